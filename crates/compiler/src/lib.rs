@@ -1,0 +1,1 @@
+//! The pure passes that turn a graphlaunch graph into a schedule.

@@ -1,0 +1,1 @@
+//! Record repeated GPU work and run it as tuned CUDA Graphs.

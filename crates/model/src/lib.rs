@@ -1,0 +1,1 @@
+//! Device profiles and the launch cost model of graphlaunch.

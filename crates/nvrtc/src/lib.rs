@@ -1,0 +1,1 @@
+//! Compiles CUDA C++ to PTX and kernel signatures, for graphlaunch.

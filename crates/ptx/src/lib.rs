@@ -1,0 +1,1 @@
+//! Parses PTX, finds a kernel's effects and rewrites it, for graphlaunch.

@@ -1,0 +1,1 @@
+//! Executes graphlaunch schedules over a back end.

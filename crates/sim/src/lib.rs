@@ -1,0 +1,1 @@
+//! The checking CPU simulator back end of graphlaunch.
