@@ -1,1 +1,5 @@
 //! Executes graphlaunch schedules over a back end.
+
+pub mod backend;
+
+pub use backend::Backend;

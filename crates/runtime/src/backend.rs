@@ -1,0 +1,282 @@
+//! What a device must be able to do. A back end carries work out and decides nothing.
+//!
+//! Every handle keeps alive what it needs, so handles may be dropped in any order. Arguments are
+//! checked above this layer; a back end reports only what its caller could not foresee.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use graphlaunch_ir::ScalarType;
+pub use graphlaunch_model::DeviceProfile;
+
+/// The result of a call into a back end.
+pub type Result<T> = std::result::Result<T, BackendError>;
+
+/// A failure in a back end, in words that a user can act on.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct BackendError {
+    /// The kind of failure.
+    pub kind: Failure,
+    /// The cause and, where there is one, the remedy.
+    pub message: String,
+    /// The [`Task::label`] of the task at fault, when the back end knows it.
+    pub task: Option<Arc<str>>,
+}
+
+impl BackendError {
+    /// A failure that is tied to no task.
+    pub fn new(kind: Failure, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), task: None }
+    }
+
+    /// Blames `task`, unless another is blamed already.
+    #[must_use]
+    pub fn in_task(mut self, task: &Task) -> Self {
+        self.task.get_or_insert_with(|| task.label.clone());
+        self
+    }
+}
+
+/// The kinds of [`BackendError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// There is no such device, or its driver is missing or too old.
+    Unavailable,
+    /// An allocation failed.
+    OutOfMemory,
+    /// The code cannot be loaded or run on this device.
+    BadCode,
+    /// The module has no such kernel or variable.
+    NotFound,
+    /// Running work went wrong: a bad access, a trap, or a failed check of the simulator.
+    Fault,
+    /// [`Backend::interrupt`] stopped a kernel.
+    Interrupted,
+    /// The driver refused a call for another reason.
+    Driver,
+}
+
+/// One GPU, or the simulator.
+pub trait Backend: Any + Send + Sync {
+    /// What the device is and what it allows. The simulator gives [`DeviceProfile::simulator`].
+    fn profile(&self) -> &DeviceProfile;
+
+    /// Allocates `bytes` of zeros, aligned to 256. `bytes` may be 0; the address is still unique.
+    fn allocate(&self, bytes: usize, space: Space) -> Result<Box<dyn Memory>>;
+
+    /// Copies device or pinned memory to the host, at once. The caller has waited for its writers.
+    ///
+    /// # Safety
+    /// The range must lie inside a live allocation or module variable.
+    unsafe fn read(&self, address: u64, into: &mut [u8]) -> Result<()>;
+
+    /// Copies host data to device or pinned memory, and returns when it has arrived.
+    ///
+    /// # Safety
+    /// The range must lie inside a live allocation or module variable.
+    unsafe fn write(&self, address: u64, from: &[u8]) -> Result<()>;
+
+    /// Loads a module. `name` is for messages. Each load has its own copy of the variables.
+    fn load(&self, name: &str, image: Image<'_>) -> Result<Arc<dyn Module>>;
+
+    /// Creates a stream that is independent of all others.
+    fn stream(&self) -> Result<Box<dyn Stream>>;
+
+    /// Creates an event.
+    fn event(&self) -> Result<Box<dyn Event>>;
+
+    /// Builds an executable graph. Each node's edges lead to earlier nodes.
+    fn instantiate(&self, nodes: &[Node]) -> Result<Box<dyn Graph>>;
+
+    /// Takes the warnings gathered since the last call.
+    fn take_warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Makes the kernel that runs now, on another thread, fail with [`Failure::Interrupted`].
+    /// A GPU cannot, and does nothing.
+    fn interrupt(&self) {}
+}
+
+/// Where memory lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// On the device.
+    Device,
+    /// On the host, locked, and reachable from kernels at the same address.
+    Pinned,
+}
+
+/// An allocation, freed on drop.
+pub trait Memory: Send + Sync {
+    /// The first byte's address.
+    fn address(&self) -> u64;
+
+    /// Tells a checking back end what to call this memory, and its element type.
+    fn describe(&self, _name: &str, _ty: ScalarType) {}
+
+    /// Tells a checking back end that the contents have no value, until they are written again.
+    /// Kernels may then not read them; copies carry the lack of a value along.
+    fn forget(&self) {}
+}
+
+/// A module's code.
+#[derive(Clone, Copy, Debug)]
+pub enum Image<'a> {
+    /// PTX text.
+    Ptx(&'a str),
+    /// Machine code.
+    Cubin(&'a [u8]),
+}
+
+/// Loaded code.
+pub trait Module: Send + Sync {
+    /// Loads the entry `symbol` completely, so that its first launch waits for nothing.
+    fn function(self: Arc<Self>, symbol: &str) -> Result<Arc<dyn Function>>;
+
+    /// The addresses of the `__device__` or `__constant__` variable `symbol`. Copies, fills,
+    /// [`Backend::read`] and [`Backend::write`] can use them.
+    fn variable(&self, symbol: &str) -> Result<Range<u64>>;
+}
+
+/// A kernel, ready to launch. It keeps its module loaded.
+pub trait Function: Any + Send + Sync {
+    /// Its parameters and limits.
+    fn info(&self) -> &FunctionInfo;
+}
+
+/// What a launch of a kernel must respect.
+#[derive(Clone, Debug, Default)]
+pub struct FunctionInfo {
+    /// Each parameter's bytes within [`Launch::arguments`].
+    pub params: Vec<Range<usize>>,
+    /// The most threads a block may have.
+    pub max_threads: u32,
+    /// The bytes of static shared memory.
+    pub static_shared: u32,
+}
+
+/// A queue of work. The simulator may do the work at once, and report a fault from that call.
+pub trait Stream: Any + Send + Sync {
+    /// Queues one task.
+    ///
+    /// # Safety
+    /// All that the task touches must stay alive until it has run.
+    unsafe fn submit(&self, task: &Task) -> Result<()>;
+
+    /// Waits for all queued work.
+    fn synchronize(&self) -> Result<()>;
+
+    /// Makes `event` stand for the work queued so far.
+    fn record(&self, event: &dyn Event) -> Result<()>;
+
+    /// Makes later work wait for `event`, without blocking the host.
+    fn wait(&self, event: &dyn Event) -> Result<()>;
+}
+
+/// A point in a stream.
+pub trait Event: Any + Send + Sync {
+    /// Waits until the point is reached.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// An executable graph. Dropping it while it runs is allowed.
+pub trait Graph: Any + Send {
+    /// Prepares the graph on `stream`, so that its first replay is as quick as the others.
+    fn upload(&mut self, _stream: &dyn Stream) -> Result<()> {
+        Ok(())
+    }
+
+    /// Replaces a node's task by one of the same kind, for later replays only.
+    fn patch(&mut self, node: usize, task: &Task) -> Result<()>;
+
+    /// Queues one run of the graph.
+    ///
+    /// # Safety
+    /// All that its tasks touch must stay alive until it has run.
+    unsafe fn replay(&mut self, stream: &dyn Stream) -> Result<()>;
+}
+
+/// A task and what it waits for.
+#[derive(Clone)]
+pub struct Node {
+    /// The work.
+    pub task: Task,
+    /// The edges into this node.
+    pub after: Vec<Edge>,
+}
+
+/// A dependency on an earlier node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    /// The earlier node's position.
+    pub from: usize,
+    /// A programmatic edge between kernels: it orders them only if the later one waits.
+    pub relaxed: bool,
+}
+
+/// Work with every address and value settled.
+#[derive(Clone)]
+pub struct Task {
+    /// What to do.
+    pub work: Work,
+    /// The step and the place where the user wrote it.
+    pub label: Arc<str>,
+    /// All that the compiler believes a kernel may touch in global memory, for the simulator to
+    /// hold it to. `None` allows any live memory. Module variables and constants need no claim to
+    /// be read; a race on them is still a race.
+    pub claims: Option<Vec<Claim>>,
+}
+
+/// Memory that a task may touch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// The addresses. Reading them is allowed.
+    pub range: Range<u64>,
+    /// Whether writing them is allowed too.
+    pub writes: bool,
+}
+
+/// The kinds of work.
+#[derive(Clone)]
+pub enum Work {
+    /// Runs a kernel.
+    Launch(Launch),
+    /// Copies between ranges that do not overlap.
+    Copy {
+        /// The source's address.
+        from: u64,
+        /// The destination's address.
+        to: u64,
+        /// The length, above 0.
+        bytes: usize,
+    },
+    /// Sets `count` elements to one value.
+    Fill {
+        /// The first element's address, a multiple of `width`.
+        to: u64,
+        /// The value, in the low `width` bytes.
+        value: u32,
+        /// The element size: 1, 2 or 4.
+        width: usize,
+        /// The number of elements, above 0.
+        count: usize,
+    },
+}
+
+/// One kernel launch.
+#[derive(Clone)]
+pub struct Launch {
+    /// The kernel.
+    pub function: Arc<dyn Function>,
+    /// Blocks, x first; none is 0.
+    pub grid: [u32; 3],
+    /// Threads a block, x first.
+    pub block: [u32; 3],
+    /// The bytes of dynamic shared memory.
+    pub shared: u32,
+    /// The parameters, laid out as [`FunctionInfo::params`] says.
+    pub arguments: Vec<u8>,
+}
