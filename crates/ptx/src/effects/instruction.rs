@@ -277,7 +277,7 @@ impl Lowering<'_, '_> {
     fn load_block(&mut self, to: Option<&Operand>, address: &Operand, control: &[Operand]) -> Lowered {
         let (loaded, from) = (self.temporary(), self.access(address, 0, None)?);
         self.emit(Flow::Load { to: loaded, from });
-        // The size is unknown, so a narrow result would otherwise be taken for a possible address.
+        // Such a load never reaches private memory, so it gives a plain number of the opcode's type.
         let result = self.opaque(&[])?;
         to.into_iter().try_for_each(|to| self.copy_to_all(to, result))?;
         self.control(control)

@@ -60,19 +60,16 @@ impl Memory {
     pub fn load(&self, offset: Option<i64>, size: u64) -> Result<Value, Reason> {
         let mut result = Value::default();
         for (&stored_size, value) in &self.anywhere {
-            include_stored(&mut result, value, stored_size == size, Term::Integer)?;
+            include_stored(&mut result, value, stored_size == size)?;
         }
         if let Some(offset) = offset {
             for (&cell, value) in self.overlapping(offset, size) {
-                include_stored(&mut result, value, cell == (offset, size), Term::Integer)?;
+                include_stored(&mut result, value, cell == (offset, size))?;
             }
         } else {
             for (&(start, stored_size), value) in &self.cells {
-                let aligned = self.align >= size;
-                let whole = aligned && stored_size == size && start % size as i64 == 0;
-                // An `int` and its padding, next to an array of pointers, cannot be a raw address.
-                let padded = aligned && size == WORD && stored_size < WORD && !self.word_is_written(start);
-                include_stored(&mut result, value, whole, if padded { Term::Null } else { Term::Integer })?;
+                let whole = self.align >= size && stored_size == size && start % size as i64 == 0;
+                include_stored(&mut result, value, whole)?;
             }
         }
         result.unary(Unary::Truncate(size))
@@ -82,16 +79,10 @@ impl Memory {
         let near = (offset.saturating_sub(WIDEST), 0)..(offset.saturating_add(size as i64), 0);
         self.cells.range(near).filter(move |&(&(start, size), _)| start.saturating_add(size as i64) > offset)
     }
-
-    /// Whether stores at known places cover the aligned word that holds this byte.
-    fn word_is_written(&self, byte: i64) -> bool {
-        let first = byte & -(WORD as i64);
-        (0..WORD as i64).all(|i| self.overlapping(first + i, 1).next().is_some())
-    }
 }
 
-/// Adds what a load sees of a stored value: all of it, or else some `part` of its bytes.
-fn include_stored(result: &mut Value, stored: &Value, whole: bool, part: Term) -> Result<(), Reason> {
+/// Adds what a load sees of a stored value: all of it, or else a number made of some of its bytes.
+fn include_stored(result: &mut Value, stored: &Value, whole: bool) -> Result<(), Reason> {
     if whole {
         result.include(stored);
         return Ok(());
@@ -99,7 +90,7 @@ fn include_stored(result: &mut Value, stored: &Value, whole: bool, part: Term) -
     let inherited = stored.unary(Unary::Opaque);
     result.include(&inherited.or(Err("it may read part of an address from a struct or local array"))?);
     for term in stored.terms() {
-        result.include(&if term == Term::Null { term } else { part }.into());
+        result.include(&if term == Term::Null { term } else { Term::Integer }.into());
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ const UNTRACED: Reason = "it uses an address that does not come from a buffer ar
                           as a pointer loaded from memory";
 const ESCAPES: Reason = "it stores an address, or something computed from one";
 
-/// The work allowed, in terms combined. Ordinary kernels need about five for each flow.
+/// The work allowed, in terms combined: it keeps the time linear in the size of any kernel.
 const BASE_BUDGET: usize = 2_000_000;
 const BUDGET_PER_FLOW: usize = 200;
 

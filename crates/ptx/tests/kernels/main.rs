@@ -1,0 +1,6 @@
+//! Effects and twins of kernels compiled from CUDA C++, and of PTX that no compiler would write.
+
+mod corpus;
+mod effects;
+mod mutations;
+mod twins;

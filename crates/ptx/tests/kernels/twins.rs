@@ -1,0 +1,144 @@
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use graphlaunch_ptx::{Function, Instruction, Module, Operand, Relaxed, Twin, add_waiting_twins, effects};
+
+use crate::corpus::{COLLECTIVES, ORDINARY, Source, TRICKY, TRICKY_DEBUG};
+
+fn relax(text: &str) -> Relaxed {
+    add_waiting_twins(&Module::parse(text).unwrap(), text)
+}
+
+fn twin_of<'a>(relaxed: &'a Relaxed, kernel: &str) -> &'a Result<Twin, String> {
+    &relaxed.entries.iter().find(|(name, _)| name == kernel).unwrap().1
+}
+
+/// The instructions of a function and of all that it calls.
+fn reachable<'a>(module: &'a Module, name: &'a str) -> Vec<&'a Instruction> {
+    let (mut seen, mut pending, mut all) = (BTreeSet::from([name]), vec![name], Vec::new());
+    while let Some(name) = pending.pop() {
+        for instruction in module.function(name).unwrap().instructions() {
+            all.push(instruction);
+            let names = instruction.operands.iter().filter_map(|operand| match operand {
+                Operand::Name(callee) if instruction.opcode == "call" => Some(callee.as_str()),
+                _ => None,
+            });
+            pending.extend(names.filter(|callee| seen.insert(callee)));
+        }
+    }
+    all
+}
+
+fn check(source: &Source, refused: &[(&str, &str)]) {
+    let relaxed = relax(&source.compiled.ptx);
+    let module = Module::parse(&relaxed.ptx).unwrap();
+    assert_eq!(module.target, ["sm_90"]);
+    assert_eq!(module.variables.len(), source.module.variables.len());
+    for original in &source.module.functions {
+        let is_kept =
+            |f: &Function| relaxed.ptx[f.span.clone()] == source.compiled.ptx[original.span.clone()];
+        assert!(module.functions.iter().any(is_kept), "{}", original.name);
+    }
+
+    for (kernel, _) in source.expectations() {
+        let twin = twin_of(&relaxed, kernel);
+        if let Some((_, words)) = refused.iter().find(|(name, _)| *name == kernel) {
+            assert!(twin.as_ref().is_err_and(|reason| reason.contains(words)), "{kernel}: {twin:?}");
+            continue;
+        }
+        let twin = twin.as_ref().unwrap();
+        let (before, after) = (reachable(&module, kernel), reachable(&module, &twin.symbol));
+        assert_eq!(after[0].mnemonic(), "griddepcontrol.wait");
+        assert!(after[0].guard.is_none());
+        let coherent: Vec<_> = before.iter().map(|i| i.mnemonic().replace(".nc.", ".")).collect();
+        assert_eq!(after[1..].iter().map(|i| i.mnemonic()).collect::<Vec<_>>(), coherent, "{kernel}");
+        assert_eq!(twin.stripped_loads, before.iter().filter(|i| i.has("nc")).count());
+
+        let [before, after] = [kernel, &twin.symbol].map(|k| effects(&module, k, &source.pointers(kernel)));
+        assert_eq!(before.unknown.is_some(), after.unknown.is_some());
+        assert_eq!((before.pointers, before.variables), (after.pointers, after.variables));
+    }
+}
+
+#[test]
+fn twins_wait_first_and_differ_only_in_their_loads() {
+    check(&ORDINARY, &[]);
+    check(&COLLECTIVES, &[]);
+    check(&TRICKY, &[("indirect", "function pointer"), ("textured", "texture"), ("own_trigger", "itself")]);
+}
+
+#[test]
+fn only_callees_that_reach_a_non_coherent_load_are_copied() {
+    let module = Module::parse(&relax(&TRICKY.compiled.ptx).ptx).unwrap();
+    let defined =
+        |word| module.functions.iter().filter(|f| f.body.is_some() && f.name.contains(word)).count();
+    assert_eq!(["staged_load", "twice", "walk", "set_two"].map(defined), [2, 2, 2, 1]);
+}
+
+#[test]
+fn a_debug_build_is_left_alone() {
+    let relaxed = relax(&TRICKY_DEBUG.compiled.ptx);
+    assert_eq!(relaxed.ptx, TRICKY_DEBUG.compiled.ptx);
+    assert!(twin_of(&relaxed, "raw").as_ref().unwrap_err().contains("-G"));
+}
+
+/// Old PTX with a uniform load, a loop at its very start, a name that a twin could want, and a
+/// callee whose name also stands in a result and in comments.
+const OLD: &str = ".version 6.0\n.target sm_52\n.address_size 64
+.global .u32 k_waits;
+.func (.reg .u32 v) get() { ldu.global.u32 v, [k_waits]; ret; }
+.visible .entry k() {
+    .reg .u32 get_result;
+again: call (get_result), /* get */ // get
+        get, ();
+    BODY
+    st.global.u32 [k_waits], get_result;
+    bra again;
+} // no newline";
+
+#[test]
+fn old_ptx_is_raised() {
+    let relaxed = relax(&OLD.replace("BODY", ""));
+    let module = Module::parse(&relaxed.ptx).unwrap();
+    assert_eq!((module.version, module.target[0].as_str()), ((7, 8), "sm_90"));
+    assert_eq!(twin_of(&relaxed, "k"), &Ok(Twin { symbol: "k_waits_".into(), stripped_loads: 1 }));
+    let mnemonics: Vec<_> = reachable(&module, "k_waits_").iter().map(|i| i.mnemonic()).collect();
+    assert_eq!(mnemonics, ["griddepcontrol.wait", "call", "st.global.u32", "bra", "ld.global.u32", "ret"]);
+}
+
+#[test]
+fn a_newer_header_is_kept() {
+    let text = OLD.replace("BODY", "").replace("6.0", "8.7").replace("sm_52", "sm_100a");
+    assert!(relax(&text).ptx.starts_with(&text));
+}
+
+#[test]
+fn what_a_twin_would_break_is_refused() {
+    for (body, words) in [
+        ("shfl.down.b32 get_result, get_result, 1, 31;", "run in step"),
+        (".shared .u32 s; ld.volatile.shared.u32 get_result, [s];", "run in step"),
+        (".global .u32 calls;", "would not share"),
+        ("call cudaLaunchDeviceV2;", "launches kernels"),
+        ("call elsewhere;", "`elsewhere`"),
+    ] {
+        let text = OLD.replace("BODY", body);
+        let relaxed = relax(&text);
+        assert!(twin_of(&relaxed, "k").as_ref().is_err_and(|reason| reason.contains(words)), "{body}");
+        assert_eq!(relaxed.ptx, text);
+    }
+}
+
+#[test]
+#[ignore = "needs ptxas, beside nvcc"]
+fn the_assembler_accepts_twins() {
+    let ptxas = graphlaunch_nvrtc::find_nvcc().expect("nvcc").with_file_name("ptxas");
+    let directory = tempfile::tempdir().unwrap();
+    let old = OLD.replace("BODY", "");
+    for text in [&ORDINARY.compiled.ptx, &COLLECTIVES.compiled.ptx, &TRICKY.compiled.ptx, &old] {
+        std::fs::write(directory.path().join("twins.ptx"), relax(text).ptx).unwrap();
+        let mut command = Command::new(&ptxas);
+        let output =
+            command.args(["-arch=sm_90", "-lineinfo", "twins.ptx"]).current_dir(&directory).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
