@@ -1,1 +1,26 @@
-//! The CUDA driver back end of graphlaunch.
+//! The CUDA driver back end of graphlaunch: every driver call, and no decision.
+//!
+//! The driver is loaded when a device is first opened, so nothing is needed at build time.
+
+mod context;
+mod cubin;
+mod driver;
+mod errors;
+mod gpu;
+mod graph;
+mod module;
+mod stream;
+mod sys;
+
+pub use cubin::{CubinContents, inspect_cubin};
+pub use driver::{MINIMUM_VERSION, device_count, driver_version};
+pub use gpu::Gpu;
+pub use stream::raw_stream;
+
+/// `object` as the concrete type that this back end hands out.
+fn ours<T: 'static>(object: &dyn std::any::Any) -> graphlaunch_runtime::backend::Result<&T> {
+    use graphlaunch_runtime::backend::{BackendError, Failure};
+    object
+        .downcast_ref()
+        .ok_or_else(|| BackendError::new(Failure::Driver, "a handle of the simulator was given to a GPU"))
+}

@@ -1,5 +1,9 @@
-//! Device profiles and the launch cost model of graphlaunch.
+//! Device profiles and the launch cost model of graphlaunch: pure arithmetic.
 
+mod batching;
+mod costs;
 mod profile;
 
+pub use batching::{Demand, MAX_BATCH_NODES, choose_batching};
+pub use costs::{Batching, LaunchCosts, PassShape, Timeline};
 pub use profile::DeviceProfile;

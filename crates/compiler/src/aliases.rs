@@ -1,0 +1,42 @@
+//! Which buffers share memory.
+
+use graphlaunch_ir::{BufferId, Program, Storage};
+
+/// Buffers grouped so that two groups never overlap.
+#[derive(Clone, Debug)]
+pub(crate) struct Aliases {
+    group: Vec<usize>,
+    members: Vec<usize>,
+}
+
+impl Aliases {
+    pub fn new(program: &Program) -> Self {
+        let mut by_address: Vec<usize> = (0..program.buffers.len()).collect();
+        by_address.sort_by_key(|buffer| program.buffers[*buffer].address);
+        let mut aliases = Self { group: vec![0; by_address.len()], members: Vec::new() };
+        let mut end = 0;
+        for position in by_address {
+            let buffer = &program.buffers[position];
+            let unplaced = buffer.storage == Storage::Temporary && buffer.address == 0;
+            if unplaced || buffer.address >= end {
+                aliases.members.push(0);
+            }
+            if !unplaced {
+                end = end.max(buffer.range().end);
+            }
+            let group = aliases.members.len() - 1;
+            aliases.group[position] = group;
+            aliases.members[group] += 1;
+        }
+        aliases
+    }
+
+    pub fn group(&self, buffer: BufferId) -> usize {
+        self.group[buffer.index()]
+    }
+
+    /// Whether no other buffer shares its memory.
+    pub fn is_alone(&self, buffer: BufferId) -> bool {
+        self.members[self.group(buffer)] == 1
+    }
+}

@@ -1,0 +1,73 @@
+//! Relaxes edges between kernels: programmatic dependent launch for code not written for it.
+//!
+//! The later kernel is scheduled as the earlier one's blocks finish, and its twin waits, as its first
+//! instruction, for the earlier one's writes. Since every such kernel waits before it can end, an
+//! edge that a path implies stays implied. No kernel triggers early: that can lose badly.
+
+use std::collections::BTreeSet;
+
+use graphlaunch_ir::{Callee, Launch, Node, Op};
+use graphlaunch_model::DeviceProfile;
+
+use crate::{Compiled, Passes, counted};
+
+/// A launch of this many threads for each multiprocessor runs for several waves. The fraction of a
+/// microsecond that a relaxed edge saves is then not worth the loss of its read-only loads.
+const LONG_LAUNCH_THREADS: u64 = 8192;
+
+/// Why no edge can be relaxed, if none can.
+pub(crate) fn refusal(passes: Passes, device: &DeviceProfile) -> Option<String> {
+    if !passes.overlap {
+        return Some("disabled: all edges are plain".into());
+    }
+    let (major, minor) = (device.architecture / 10, device.architecture % 10);
+    (!device.has_programmatic_launch()).then(|| format!("all edges are plain: relaxing them needs compute capability 9.0, and this GPU has {major}.{minor}"))
+}
+
+impl Compiled {
+    /// Why the edges of `launch` stay plain, if they do.
+    fn keeps_plain_edges(&self, launch: &Launch) -> Option<&str> {
+        let Callee::Kernel(kernel) = launch.callee else { return None };
+        let threads = launch
+            .grid
+            .iter()
+            .chain(&launch.block)
+            .fold(1u64, |threads, extent| threads.saturating_mul((*extent).into()));
+        match &self.schedule.program[kernel].twin {
+            Err(why) => Some(why),
+            Ok(stripped)
+                if *stripped > 0
+                    && threads > LONG_LAUNCH_THREADS * u64::from(self.device.multiprocessors) =>
+            {
+                Some("it is long, and would lose its read-only loads")
+            }
+            Ok(_) => None,
+        }
+    }
+
+    pub(crate) fn can_relax(&self, op: &Op) -> bool {
+        self.passes.overlap && matches!(op, Op::Launch(launch) if self.keeps_plain_edges(launch).is_none())
+    }
+
+    pub(crate) fn relax(&self, nodes: &mut [Node]) {
+        let able: Vec<bool> = nodes.iter().map(|node| self.can_relax(&node.step.op)).collect();
+        for (node, _) in nodes.iter_mut().zip(&able).filter(|(_, able)| **able) {
+            node.after.iter_mut().for_each(|edge| edge.relaxed = able[edge.from]);
+        }
+    }
+
+    pub(crate) fn overlap_notes(&self) -> Vec<String> {
+        let (mut relaxed, mut plain) = (0, BTreeSet::new());
+        for step in self.schedule.stages.iter().flat_map(|stage| &stage.steps) {
+            let Op::Launch(launch) = &step.op else { continue };
+            match self.keeps_plain_edges(launch) {
+                Some(why) => drop(plain.insert((self.schedule.program.callee_name(launch.callee), why))),
+                None => relaxed += 1,
+            }
+        }
+        let plain = plain.into_iter().map(|(name, why)| format!("`{name}` keeps plain edges: {why}"));
+        std::iter::once(format!("{} can start behind relaxed edges", counted(relaxed, "step")))
+            .chain(plain)
+            .collect()
+    }
+}

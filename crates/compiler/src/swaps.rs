@@ -1,0 +1,69 @@
+//! Turns swaps into renamed arguments, and moves data only where a step could notice.
+
+use std::collections::BTreeSet;
+
+use graphlaunch_ir::{BufferId, Note, Op, Program, Renaming, Schedule, Stage, Step, Storage};
+
+use crate::aliases::Aliases;
+use crate::moves::exchange;
+
+pub(crate) fn rename(schedule: &mut Schedule) {
+    let aliases = Aliases::new(&schedule.program);
+    let mut notes = BTreeSet::new();
+    let swapping =
+        schedule.stages.iter().flat_map(|stage| &stage.steps).any(|step| matches!(step.op, Op::Swap(..)));
+    for stage in schedule.stages.iter_mut().filter(|_| swapping) {
+        rename_stage(&schedule.program, &aliases, stage, &mut notes);
+    }
+    schedule.notes.extend(notes.into_iter().map(|text| Note { pass: "swap", text }));
+}
+
+fn rename_stage(program: &Program, aliases: &Aliases, stage: &mut Stage, notes: &mut BTreeSet<String>) {
+    // Any other memory can be reached under a second name, which renaming would not follow.
+    let can_rename = |buffer: BufferId| {
+        matches!(program[buffer].storage, Storage::Device | Storage::Temporary)
+            && aliases.is_alone(buffer)
+            && program[buffer].address.is_multiple_of(16)
+    };
+    let mut renaming = Renaming::default();
+    let mut steps = Vec::with_capacity(stage.steps.len());
+    let mut last_unknown: Option<Step> = None;
+    let mut settle = |renaming: &mut Renaming, steps: &mut Vec<Step>, unknown: &Step| {
+        if !renaming.is_identity() {
+            notes.insert(format!(
+                "data is moved for `{}` at {}, which may reach a swapped buffer by address",
+                program.title(&unknown.op),
+                unknown.site
+            ));
+        }
+        steps.extend(
+            renaming
+                .settle()
+                .into_iter()
+                .filter_map(|(one, other)| exchange(program, one, other, &unknown.site)),
+        );
+    };
+    let mut moved = Vec::new();
+    for mut step in std::mem::take(&mut stage.steps) {
+        match step.op {
+            Op::Swap(one, other) if can_rename(one) && can_rename(other) => renaming.swap(one, other),
+            Op::Swap(one, other) => {
+                moved.push(format!("`{}` at {} moves data: one side is pinned, a module variable, or overlaps another buffer", program.title(&step.op), step.site));
+                steps.extend(exchange(program, renaming.holder(one), renaming.holder(other), &step.site));
+            }
+            _ => {
+                if step.op.unknown_effects().is_some() {
+                    settle(&mut renaming, &mut steps, &step);
+                    last_unknown = Some(step.clone());
+                }
+                step.op.rename(|buffer| renaming.holder(buffer));
+                steps.push(step);
+            }
+        }
+    }
+    if let Some(unknown) = &last_unknown {
+        settle(&mut renaming, &mut steps, unknown);
+    }
+    notes.extend(moved);
+    (stage.steps, stage.renaming, stage.settled) = (steps, renaming, last_unknown.is_some());
+}

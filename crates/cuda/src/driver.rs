@@ -1,0 +1,73 @@
+//! Loads and starts the driver, once for the process.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use graphlaunch_runtime::backend::{BackendError, Failure, Result};
+
+use crate::sys::{Api, Status};
+
+/// The oldest driver that has edge data, conditional nodes and parameter queries.
+pub const MINIMUM_VERSION: u32 = 12_040;
+
+pub(crate) struct Driver {
+    pub api: Api,
+    pub version: u32,
+    _library: libloading::Library,
+}
+
+fn unavailable(message: impl Into<String>) -> BackendError {
+    BackendError::new(Failure::Unavailable, message)
+}
+
+pub(crate) fn driver() -> Result<&'static Driver> {
+    static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+    DRIVER.get_or_init(load).as_ref().map_err(Clone::clone)
+}
+
+fn load() -> Result<Driver> {
+    // SAFETY: the driver's initialisers have no preconditions.
+    let library = unsafe { libloading::Library::new("libcuda.so.1") }.map_err(|_| {
+        unavailable("no NVIDIA driver was found (libcuda.so.1 does not load); install driver 550 or later, or use the simulator, device `cpu`")
+    })?;
+    let mut version = 0;
+    // SAFETY: every driver has this function with this type, and it needs no initialisation.
+    unsafe {
+        if let Ok(get_version) =
+            library.get::<unsafe extern "C" fn(*mut c_int) -> Status>("cuDriverGetVersion")
+        {
+            get_version(&mut version);
+        }
+    }
+    let version = version as u32;
+    if version < MINIMUM_VERSION {
+        return Err(unavailable(format!(
+            "the NVIDIA driver supports CUDA {}.{}, but 12.4 is needed; update it to 550 or later, or use the simulator, device `cpu`",
+            version / 1000,
+            version % 1000 / 10
+        )));
+    }
+    // SAFETY: this is the driver, and `Driver` keeps it loaded for the life of the process.
+    let api = unsafe { Api::find(&library) }.map_err(|name| {
+        unavailable(format!("the NVIDIA driver lacks {name}; install driver 550 or later"))
+    })?;
+    let driver = Driver { api, version, _library: library };
+    // SAFETY: the flags must be 0.
+    driver
+        .check(unsafe { (driver.api.cuInit)(0) }, "start the NVIDIA driver")
+        .map_err(|error| unavailable(error.message))?;
+    Ok(driver)
+}
+
+/// The CUDA version of the driver, as 13000 for 13.0.
+pub fn driver_version() -> Result<u32> {
+    Ok(driver()?.version)
+}
+
+/// The number of GPUs that this process can see.
+pub fn device_count() -> Result<usize> {
+    let (driver, mut count) = (driver()?, 0);
+    // SAFETY: the pointer is to a local.
+    driver.check(unsafe { (driver.api.cuDeviceGetCount)(&mut count) }, "count the GPUs")?;
+    Ok(count as usize)
+}

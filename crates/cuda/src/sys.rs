@@ -1,0 +1,199 @@
+//! The part of the driver's C interface that we use, as of CUDA 12.4.
+//!
+//! Enumerations are plain integers, because newer drivers return values that older headers lack.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+pub type Status = c_int;
+
+/// Any of the driver's opaque pointers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Handle(pub usize);
+
+pub const NULL: Handle = Handle(0);
+
+pub mod device_attribute {
+    pub const MULTIPROCESSORS: i32 = 16;
+    pub const CAPABILITY_MAJOR: i32 = 75;
+    pub const CAPABILITY_MINOR: i32 = 76;
+    pub const MAX_SHARED_PER_BLOCK_OPT_IN: i32 = 97;
+}
+
+pub mod function_attribute {
+    pub const MAX_THREADS: i32 = 0;
+    pub const STATIC_SHARED: i32 = 1;
+    pub const MAX_DYNAMIC_SHARED: i32 = 8;
+}
+
+pub mod node_type {
+    pub const KERNEL: i32 = 0;
+    pub const COPY: i32 = 1;
+    pub const FILL: i32 = 2;
+}
+
+pub const STREAM_NON_BLOCKING: c_uint = 1;
+pub const EVENT_WITHOUT_TIMING: c_uint = 2;
+pub const HOST_PORTABLE_AND_MAPPED: c_uint = 1 | 2;
+pub const CAPTURE_RELAXED: c_int = 2;
+pub const MEMORY_UNIFIED: c_int = 4;
+pub const JIT_ERROR_LOG: c_int = 5;
+pub const JIT_ERROR_LOG_SIZE: c_int = 6;
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct KernelParams {
+    pub function: Handle,
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared: c_uint,
+    /// Spelt out, because a node's unused bytes must be zero.
+    pub padding: c_uint,
+    pub params: *mut *mut c_void,
+    pub extra: *mut *mut c_void,
+    pub kernel: Handle,
+    pub context: Handle,
+}
+
+/// One side of a `CUDA_MEMCPY3D`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct CopySide {
+    pub origin: [usize; 4],
+    pub memory_type: c_int,
+    pub padding: c_int,
+    pub host: usize,
+    pub device: u64,
+    pub array_and_pitch: [usize; 4],
+}
+
+/// `CUDA_MEMCPY_NODE_PARAMS`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CopyParams {
+    pub flags: [c_int; 2],
+    pub context: Handle,
+    pub from: CopySide,
+    pub to: CopySide,
+    pub extent: [usize; 3],
+}
+
+/// `CUDA_MEMSET_NODE_PARAMS_v2`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct FillParams {
+    pub to: u64,
+    pub pitch: usize,
+    pub value: c_uint,
+    pub element_size: c_uint,
+    pub width: usize,
+    pub height: usize,
+    pub context: Handle,
+}
+
+#[repr(C)]
+pub union NodeUnion {
+    pub zeros: [u64; 29],
+    pub kernel: KernelParams,
+    pub copy: CopyParams,
+    pub fill: FillParams,
+}
+
+/// `CUgraphNodeParams`.
+#[repr(C)]
+pub struct NodeParams {
+    pub node_type: c_int,
+    reserved: [c_int; 3],
+    pub of: NodeUnion,
+    reserved_end: u64,
+}
+
+impl NodeParams {
+    pub fn new(node_type: c_int) -> Self {
+        Self { node_type, reserved: [0; 3], of: NodeUnion { zeros: [0; 29] }, reserved_end: 0 }
+    }
+}
+
+/// `CUgraphEdgeData`: from port, to port, type, then zeros.
+pub type EdgeData = [u8; 8];
+pub const PLAIN_EDGE: EdgeData = [0; 8];
+pub const PROGRAMMATIC_EDGE: EdgeData = [1, 0, 1, 0, 0, 0, 0, 0];
+
+const _: () = assert!(size_of::<KernelParams>() == 72 && size_of::<CopyParams>() == 216);
+const _: () = assert!(size_of::<FillParams>() == 48 && size_of::<NodeParams>() == 256);
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*);)*) => {
+        /// The driver's entry points, under their versioned symbols.
+        #[allow(non_snake_case)]
+        pub struct Api {
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> Status,)*
+        }
+
+        impl Api {
+            /// Finds every function, or names the first that is missing.
+            ///
+            /// # Safety
+            /// `library` must be the CUDA driver, and stay loaded.
+            pub unsafe fn find(library: &libloading::Library) -> Result<Self, &'static str> {
+                // SAFETY: each symbol's type is that of the driver's header.
+                unsafe { Ok(Self { $($name: *library.get(stringify!($name)).map_err(|_| stringify!($name))?,)* }) }
+            }
+        }
+    };
+}
+
+functions! {
+    cuInit(c_uint);
+    cuGetErrorString(Status, *mut *const c_char);
+    cuDeviceGetCount(*mut c_int);
+    cuDeviceGet(*mut c_int, c_int);
+    cuDeviceGetName(*mut c_char, c_int, c_int);
+    cuDeviceGetAttribute(*mut c_int, c_int, c_int);
+    cuDeviceTotalMem_v2(*mut usize, c_int);
+    cuDevicePrimaryCtxRetain(*mut Handle, c_int);
+    cuDevicePrimaryCtxRelease_v2(c_int);
+    cuCtxGetCurrent(*mut Handle);
+    cuCtxSetCurrent(Handle);
+    cuThreadExchangeStreamCaptureMode(*mut c_int);
+
+    cuMemGetInfo_v2(*mut usize, *mut usize);
+    cuMemAlloc_v2(*mut u64, usize);
+    cuMemFree_v2(u64);
+    cuMemHostAlloc(*mut u64, usize, c_uint);
+    cuMemFreeHost(u64);
+    cuMemcpyAsync(u64, u64, usize, Handle);
+    cuMemsetD8Async(u64, u8, usize, Handle);
+    cuMemsetD16Async(u64, u16, usize, Handle);
+    cuMemsetD32Async(u64, u32, usize, Handle);
+
+    cuModuleLoadDataEx(*mut Handle, *const c_void, c_uint, *mut c_int, *mut usize);
+    cuModuleUnload(Handle);
+    cuModuleGetFunction(*mut Handle, Handle, *const c_char);
+    cuModuleGetGlobal_v2(*mut u64, *mut usize, Handle, *const c_char);
+    cuFuncLoad(Handle);
+    cuFuncGetAttribute(*mut c_int, c_int, Handle);
+    cuFuncSetAttribute(Handle, c_int, c_int);
+    cuFuncGetParamInfo(Handle, usize, *mut usize, *mut usize);
+    cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
+
+    cuStreamCreate(*mut Handle, c_uint);
+    cuStreamDestroy_v2(Handle);
+    cuStreamSynchronize(Handle);
+    cuStreamWaitEvent(Handle, Handle, c_uint);
+    cuEventCreate(*mut Handle, c_uint);
+    cuEventDestroy_v2(Handle);
+    cuEventRecord(Handle, Handle);
+    cuEventSynchronize(Handle);
+
+    cuGraphCreate(*mut Handle, c_uint);
+    cuGraphDestroy(Handle);
+    cuGraphAddNode_v2(*mut Handle, Handle, *const Handle, *const EdgeData, usize, *mut NodeParams);
+    cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
+    cuGraphExecDestroy(Handle);
+    cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const KernelParams);
+    cuGraphExecNodeSetParams(Handle, Handle, *mut NodeParams);
+    cuGraphUpload(Handle, Handle);
+    cuGraphLaunch(Handle, Handle);
+}

@@ -1,0 +1,127 @@
+//! A recorded graph: its tables of buffers, kernels and blocks of steps.
+
+use std::ops::{Index, Range};
+use std::sync::Arc;
+
+use crate::{Number, ScalarType, Step, Var};
+
+macro_rules! table {
+    ($id:ident, $entry:ty, $field:ident, $add:ident) => {
+        #[doc = concat!("A position in [`Program::", stringify!($field), "`].")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $id(pub u32);
+
+        impl $id {
+            /// The position, for side tables.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl Index<$id> for Program {
+            type Output = $entry;
+
+            fn index(&self, id: $id) -> &$entry {
+                &self.$field[id.index()]
+            }
+        }
+
+        impl Program {
+            #[doc = concat!("Appends to [`Program::", stringify!($field), "`].")]
+            pub fn $add(&mut self, entry: $entry) -> $id {
+                self.$field.push(entry);
+                $id(self.$field.len() as u32 - 1)
+            }
+        }
+    };
+}
+
+table!(BufferId, Buffer, buffers, add_buffer);
+table!(KernelId, Kernel, kernels, add_kernel);
+table!(BlockId, Block, blocks, add_block);
+
+/// A graph as it was recorded. It means its steps, one after the other.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    /// All memory that the steps name.
+    pub buffers: Vec<Buffer>,
+    /// The user's kernels.
+    pub kernels: Vec<Kernel>,
+    /// The values that may change between runs.
+    pub parameters: Vec<Parameter>,
+    /// The bodies of loops and nested graphs. A block uses only earlier ones, so none can recurse.
+    pub blocks: Vec<Block>,
+    /// What runs.
+    pub main: Vec<Step>,
+}
+
+/// A list of steps.
+pub type Block = Arc<[Step]>;
+
+/// A whole buffer.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    /// What messages call it.
+    pub name: Arc<str>,
+    /// The element type.
+    pub ty: ScalarType,
+    /// The extents, slowest axis first.
+    pub shape: Vec<usize>,
+    /// What kind of memory holds it.
+    pub storage: Storage,
+    /// Where it lives; conflicts are judged by address. A temporary has none until it is placed.
+    pub address: u64,
+}
+
+impl Buffer {
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The size in bytes.
+    pub fn bytes(&self) -> usize {
+        self.elements() * self.ty.size()
+    }
+
+    /// The addresses that it covers.
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address + self.bytes() as u64
+    }
+}
+
+/// The kinds of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// Device memory.
+    Device,
+    /// Device memory with no value before or after a run.
+    Temporary,
+    /// Locked host memory.
+    Pinned,
+    /// A `__device__` variable, which kernels reach by name.
+    Variable,
+    /// A `__constant__` variable, which only copies and fills may write.
+    Constant,
+}
+
+/// What the compiler needs to know of a kernel.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// The source name.
+    pub name: Arc<str>,
+    /// Whether a twin exists that waits for its predecessors, with the number of non-coherent loads
+    /// that the twin gave up; or why there is none.
+    pub twin: Result<usize, Arc<str>>,
+}
+
+/// A named number that may change between runs.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    /// How expressions refer to it.
+    pub var: Var,
+    /// How users refer to it.
+    pub name: Arc<str>,
+    /// The value until it is set.
+    pub value: Number,
+}

@@ -1,0 +1,204 @@
+//! The text form of programs, schedules and regions, for messages and for tests.
+
+use std::fmt::{self, Write};
+
+use crate::{
+    Builtin, Callee, Expr, Hazard, Item, Op, Operator, Program, Reason, Region, Renaming, Schedule, Slice,
+    Step, Var,
+};
+
+/// Names loop indices `i0`, `i1`, ... in order of appearance, so that the text is repeatable.
+struct Printer<'a> {
+    program: &'a Program,
+    indices: Vec<Var>,
+    text: String,
+}
+
+impl<'a> Printer<'a> {
+    fn new(program: &'a Program) -> Self {
+        Self { program, indices: Vec::new(), text: String::new() }
+    }
+
+    fn var(&mut self, var: Var) -> String {
+        if let Some(parameter) = self.program.parameters.iter().find(|parameter| parameter.var == var) {
+            return parameter.name.to_string();
+        }
+        if !self.indices.contains(&var) {
+            self.indices.push(var);
+        }
+        format!("i{}", self.indices.iter().position(|index| *index == var).unwrap_or_default())
+    }
+
+    fn expr(&mut self, expr: &Expr) -> String {
+        match expr {
+            Expr::Number(number) => number.to_string(),
+            Expr::Var(var) => self.var(*var),
+            Expr::Sqrt(value) => format!("sqrt({})", self.expr(value)),
+            Expr::AtMost(value, _) => self.expr(value),
+            Expr::Binary(operator, pair) => {
+                let (left, right) = (self.expr(&pair.0), self.expr(&pair.1));
+                let symbol = match operator {
+                    Operator::Min => return format!("min({left}, {right})"),
+                    Operator::Max => return format!("max({left}, {right})"),
+                    Operator::Add => '+',
+                    Operator::Subtract => '-',
+                    Operator::Multiply => '*',
+                    Operator::Divide => '/',
+                    Operator::Remainder => '%',
+                };
+                format!("({left} {symbol} {right})")
+            }
+        }
+    }
+
+    fn slice(&mut self, slice: &Slice) -> String {
+        let name = &self.program[slice.buffer].name;
+        if *slice == Slice::whole(self.program, slice.buffer) {
+            return name.to_string();
+        }
+        format!("{name}[{} +: {}]", self.expr(&slice.start), self.expr(&slice.len))
+    }
+
+    fn op(&mut self, op: &Op) -> String {
+        match op {
+            Op::Launch(launch) => {
+                let mut operands = Vec::new();
+                op.each_slice(|slice, access| {
+                    let verb = [["passes", "writes"], ["reads", "updates"]][usize::from(access.reads)]
+                        [usize::from(access.writes)];
+                    operands.push(format!("{verb} {}", self.slice(slice)));
+                });
+                operands.extend(
+                    launch.scalars.iter().map(|scalar| format!("takes {}", self.expr(&scalar.value))),
+                );
+                operands.extend(launch.prints.then(|| "prints".into()));
+                operands.extend(launch.unknown.as_ref().map(|_| "may touch anything".into()));
+                format!("{}({})", self.program.callee_name(launch.callee), operands.join(", "))
+            }
+            Op::Copy { from, to } => format!("copy {} to {}", self.slice(from), self.slice(to)),
+            Op::Fill { value, to } => format!("fill {} with {}", self.slice(to), self.expr(value)),
+            Op::Repeat(repeat) => {
+                format!("repeat {} as {}", self.expr(&repeat.count), self.var(repeat.index))
+            }
+            Op::Swap(..) | Op::Call(_) => self.program.title(op),
+        }
+    }
+
+    fn line(&mut self, depth: usize, text: &str) {
+        let _ = writeln!(self.text, "{:1$}{text}", "", 2 * depth);
+    }
+
+    fn steps(&mut self, steps: &[Step], depth: usize) {
+        for step in steps {
+            let text = self.op(&step.op);
+            self.line(depth, &text);
+            for block in step.op.blocks() {
+                self.steps(&self.program[*block], depth + 1);
+            }
+        }
+    }
+
+    fn renaming(&mut self, renaming: &Renaming, depth: usize) {
+        let name = |buffer: crate::BufferId| &self.program[buffer].name;
+        let pairs: Vec<_> = renaming
+            .displaced()
+            .map(|(buffer, holder)| format!("{} in {}", name(buffer), name(holder)))
+            .collect();
+        if !pairs.is_empty() {
+            self.line(depth, &format!("leaves {}", pairs.join(", ")));
+        }
+    }
+
+    fn items(&mut self, schedule: &Schedule, items: &[Item], depth: usize) {
+        for item in items {
+            match item {
+                Item::Loop(repeat, body) => {
+                    let text =
+                        format!("host loop {} as {}", self.expr(&repeat.count), self.var(repeat.index));
+                    self.line(depth, &text);
+                    self.items(schedule, body, depth + 1);
+                }
+                Item::Stage(stage) => {
+                    let stage = &schedule.stages[*stage];
+                    let mut text = String::from(if stage.settled { "settled stage" } else { "stage" });
+                    if let Some(repeat) = &stage.repeat {
+                        let _ = write!(text, " {} as {}", self.expr(&repeat.count), self.var(repeat.index));
+                    }
+                    self.line(depth, &text);
+                    self.steps(&stage.steps, depth + 1);
+                    self.renaming(&stage.renaming, depth + 1);
+                }
+            }
+        }
+    }
+}
+
+impl Program {
+    /// What messages call a launch's kernel.
+    pub fn callee_name(&self, callee: Callee) -> &str {
+        match callee {
+            Callee::Kernel(kernel) => &self[kernel].name,
+            Callee::Builtin(Builtin::Copy, _) => "copy",
+            Callee::Builtin(Builtin::Fill, _) => "fill",
+            Callee::Builtin(Builtin::Exchange, _) => "swap",
+        }
+    }
+
+    /// An operation in a few words, for messages.
+    pub fn title(&self, op: &Op) -> String {
+        match op {
+            Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_)) => {
+                format!("launch {}", self.callee_name(launch.callee))
+            }
+            Op::Launch(launch) => self.callee_name(launch.callee).into(),
+            Op::Copy { from, to } => format!("copy {} to {}", self[from.buffer].name, self[to.buffer].name),
+            Op::Fill { to, .. } => format!("fill {}", self[to.buffer].name),
+            Op::Swap(one, other) => format!("swap {}, {}", self[*one].name, self[*other].name),
+            Op::Call(_) => "nested graph".into(),
+            Op::Repeat(_) => "repeat".into(),
+        }
+    }
+
+    /// Why an edge is there, in a few words.
+    pub fn reason_text(&self, reason: Reason) -> String {
+        match reason {
+            Reason::Conflict(buffer, Hazard::ReadAfterWrite) => format!("reads {}", self[buffer].name),
+            Reason::Conflict(buffer, Hazard::WriteAfterRead) => format!("overwrites {}", self[buffer].name),
+            Reason::Conflict(buffer, Hazard::WriteAfterWrite) => format!("rewrites {}", self[buffer].name),
+            Reason::Output => "prints".into(),
+            Reason::Unknown => "unknown effects".into(),
+            Reason::Order => "order".into(),
+        }
+    }
+
+    /// A region as text: one node a line, `->` for a plain edge and `~>` for a relaxed one.
+    pub fn region_text(&self, region: &Region) -> String {
+        let mut printer = Printer::new(self);
+        for (position, node) in region.nodes.iter().enumerate() {
+            let mut text = format!("n{position} = {}", printer.op(&node.step.op));
+            for edge in &node.after {
+                let arrow = if edge.relaxed { "~>" } else { "->" };
+                let _ = write!(text, "; n{} {arrow} {}", edge.from, self.reason_text(edge.reason));
+            }
+            printer.line(0, &text);
+        }
+        printer.renaming(&region.renaming, 0);
+        printer.text
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut printer = Printer::new(self);
+        printer.steps(&self.main, 0);
+        f.write_str(&printer.text)
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut printer = Printer::new(&self.program);
+        printer.items(self, &self.items, 0);
+        f.write_str(&printer.text)
+    }
+}

@@ -1,0 +1,159 @@
+//! Measures a device's launch costs with an empty kernel, and keeps them on disk.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use graphlaunch_ir::Builtin;
+use graphlaunch_model::LaunchCosts;
+
+use crate::Context;
+use crate::backend::{Edge, Graph, Launch, Node, Result, Task, Work};
+
+/// The stored costs, or else fresh ones. Either way the driver's graph code has been warmed up.
+pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
+    let stored = cache.and_then(|cache| {
+        serde_json::from_slice::<LaunchCosts>(&std::fs::read(file(context, cache)).ok()?).ok()
+    });
+    let Some(costs) = stored.filter(LaunchCosts::is_plausible) else { return fresh(context, cache) };
+    let probe = Probe::new(context);
+    probe.replays(&mut *probe.graph(4, 1, true)?, 1)?;
+    Ok(costs)
+}
+
+pub(crate) fn fresh(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
+    let costs = Probe::new(context).measure()?;
+    if let Some(cache) = cache {
+        // Without a cache the only loss is measuring again.
+        let _ = store(&file(context, cache), &costs);
+    }
+    Ok(costs)
+}
+
+/// Host costs differ between machines that share a home directory, so the name has the host's.
+fn file(context: &Context, cache: &Path) -> PathBuf {
+    let profile = context.profile();
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let key = format!("{}-{}-{}", host.trim(), profile.name, profile.driver_version.unwrap_or_default());
+    cache.join("calibration").join(key.replace(|c: char| !c.is_ascii_alphanumeric(), "-") + ".json")
+}
+
+fn store(path: &Path, costs: &LaunchCosts) -> std::io::Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(&serde_json::to_vec_pretty(costs)?)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+struct Probe<'a> {
+    context: &'a Context,
+    /// A fill of no elements.
+    task: Task,
+}
+
+fn microseconds(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e6
+}
+
+/// The median of each of a trial's figures.
+fn typical<const N: usize>(mut trial: impl FnMut() -> Result<[f64; N]>) -> Result<[f64; N]> {
+    let mut trials = (0..7).map(|_| trial()).collect::<Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|figure| {
+        trials.sort_by(|one, other| one[figure].total_cmp(&other[figure]));
+        trials[trials.len() / 2][figure]
+    }))
+}
+
+impl<'a> Probe<'a> {
+    fn new(context: &'a Context) -> Self {
+        let function = context.builtin(Builtin::Fill, 4).clone();
+        let launch = Launch { function, grid: [1; 3], block: [32, 1, 1], shared: 0, arguments: vec![0; 24] };
+        Self { context, task: Task { work: Work::Launch(launch), label: "calibration".into(), claims: None } }
+    }
+
+    fn graph(&self, nodes: usize, lanes: usize, relaxed: bool) -> Result<Box<dyn Graph>> {
+        let relaxed = relaxed && self.context.profile().has_programmatic_launch();
+        let edge = |position: usize| position.checked_sub(lanes).map(|from| Edge { from, relaxed });
+        let nodes: Vec<Node> = (0..nodes)
+            .map(|position| Node { task: self.task.clone(), after: edge(position).into_iter().collect() })
+            .collect();
+        self.context.backend().instantiate(&nodes)
+    }
+
+    /// The host's time for `work`, and the time until the device has done it.
+    fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<[f64; 2]> {
+        let start = Instant::now();
+        work()?;
+        let host = microseconds(start);
+        self.context.stream().synchronize()?;
+        Ok([host, microseconds(start)])
+    }
+
+    fn replay(&self, graph: &mut dyn Graph, count: usize) -> Result<()> {
+        // SAFETY: the probe's kernel touches no memory, and the context keeps it loaded.
+        (0..count).try_for_each(|_| unsafe { graph.replay(&**self.context.stream()) })
+    }
+
+    fn launch(&self, count: usize) -> Result<()> {
+        // SAFETY: the probe's kernel touches no memory, and the context keeps it loaded.
+        (0..count).try_for_each(|_| unsafe { self.context.stream().submit(&self.task) })
+    }
+
+    fn replays(&self, graph: &mut dyn Graph, count: usize) -> Result<[f64; 2]> {
+        self.time(|| self.replay(graph, count))
+    }
+
+    /// Host and device time for one replay among many.
+    fn steady(&self, nodes: usize, lanes: usize, relaxed: bool) -> Result<[f64; 2]> {
+        let (mut graph, count) = (self.graph(nodes, lanes, relaxed)?, 1000 / nodes);
+        Ok(typical(|| self.replays(&mut *graph, count))?.map(|time| time / count as f64))
+    }
+
+    /// Host time to build a line of `nodes` and launch it for the first time.
+    fn creation(&self, nodes: usize) -> Result<f64> {
+        let trial = || {
+            let mut kept = None;
+            self.time(|| self.replay(&mut **kept.insert(self.graph(nodes, 1, true)?), 1))
+        };
+        Ok(typical(trial)?[0])
+    }
+
+    fn measure(&self) -> Result<LaunchCosts> {
+        const FEW: usize = 8;
+        const MANY: usize = 100;
+        let slope = |few: f64, many: f64| (many - few) / (MANY - FEW) as f64;
+
+        let plain_node = slope(self.steady(FEW, 1, false)?[1], self.steady(MANY, 1, false)?[1]);
+        let ([replay_launch, few], [_, many]) = (self.steady(FEW, 1, true)?, self.steady(MANY, 1, true)?);
+        let relaxed_node = slope(few, many);
+        let (create_few, create_many) = (self.creation(FEW)?, self.creation(MANY)?);
+        let create_node = slope(create_few, create_many);
+        let [one_host, one_total] = typical(|| self.time(|| self.launch(1)))?;
+
+        // The device's own pace shows only when launches pile up behind other work.
+        let mut line = self.graph(MANY, 1, true)?;
+        let [_, backlog] = typical(|| self.replays(&mut *line, 15))?;
+        let [_, piled] =
+            typical(|| self.time(|| self.replay(&mut *line, 15).and_then(|()| self.launch(MANY))))?;
+        let patch_all = |line: &mut dyn Graph| (0..MANY).try_for_each(|node| line.patch(node, &self.task));
+        let [patched, _] =
+            typical(|| self.time(|| patch_all(&mut *line).and_then(|()| self.replay(&mut *line, 1))))?;
+
+        let costs = LaunchCosts {
+            plain_launch: typical(|| self.time(|| self.launch(MANY)))?[0] / MANY as f64,
+            plain_kernel: (piled - backlog) / MANY as f64,
+            node: plain_node,
+            relaxed_node,
+            replay_launch,
+            branch_launch: (self.steady(40, 4, true)?[0] - replay_launch) / 3.0,
+            replay_gap: few - relaxed_node * FEW as f64,
+            create_graph: create_few - create_node * FEW as f64 - replay_launch,
+            create_node,
+            patch_node: (patched - replay_launch) / MANY as f64,
+            latency: one_total - one_host - plain_node,
+        };
+        Ok(costs.clamped())
+    }
+}

@@ -1,0 +1,137 @@
+//! Turns steps into tasks, by filling in addresses and values.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use graphlaunch_compiler::{check_copy, number_bits};
+use graphlaunch_ir::{Builtin, Callee, Op, Program, Step, StepError};
+
+use crate::Context;
+use crate::backend::{Claim, Function, Launch, Task, Work};
+use crate::bindings::Bindings;
+
+/// A kernel of the user's, loaded.
+#[derive(Clone)]
+pub struct LoadedKernel {
+    /// The kernel as it was written.
+    pub function: Arc<dyn Function>,
+    /// Its twin that waits first, for use behind relaxed edges.
+    pub twin: Option<Arc<dyn Function>>,
+}
+
+/// All that it takes to make a task of a step.
+#[derive(Clone, Copy)]
+pub(crate) struct Resolver<'a> {
+    pub context: &'a Context,
+    pub program: &'a Program,
+    pub kernels: &'a [LoadedKernel],
+}
+
+impl Resolver<'_> {
+    fn function(&self, callee: Callee, waits: bool) -> &Arc<dyn Function> {
+        match callee {
+            Callee::Builtin(builtin, width) => self.context.builtin(builtin, width),
+            Callee::Kernel(kernel) => {
+                let kernel = &self.kernels[kernel.index()];
+                kernel.twin.as_ref().filter(|_| waits).unwrap_or(&kernel.function)
+            }
+        }
+    }
+
+    /// A task with the parts of `step` that never change. [`Self::fill`] sets the rest.
+    pub fn blank(&self, step: &Step) -> Task {
+        let work = match &step.op {
+            Op::Launch(launch) => Work::Launch(Launch {
+                function: self.function(launch.callee, false).clone(),
+                grid: launch.grid,
+                block: launch.block,
+                shared: launch.shared,
+                arguments: launch.bytes.clone(),
+            }),
+            _ => Work::Copy { from: 0, to: 0, bytes: 0 },
+        };
+        let checked = self.context.profile().simulated && step.op.unknown_effects().is_none();
+        Task {
+            work,
+            label: format!("{}: {}", step.site, self.program.title(&step.op)).into(),
+            claims: checked.then(Vec::new),
+        }
+    }
+
+    /// Makes `task`, a blank of any pass of the same step, the task of `step` under `bindings`.
+    pub fn fill(
+        &self,
+        task: &mut Task,
+        step: &Step,
+        waits: bool,
+        bindings: &Bindings,
+    ) -> Result<(), StepError> {
+        self.try_fill(task, &step.op, waits, bindings)
+            .map_err(|cause| StepError::new(self.program, step, cause))
+    }
+
+    fn try_fill(
+        &self,
+        task: &mut Task,
+        op: &Op,
+        waits: bool,
+        bindings: &Bindings,
+    ) -> Result<(), Box<dyn Error>> {
+        let program = self.program;
+        match (op, &mut task.work) {
+            (Op::Launch(launch), Work::Launch(work)) => {
+                let function = self.function(launch.callee, waits);
+                if !Arc::ptr_eq(function, &work.function) {
+                    work.function = function.clone();
+                }
+                for pointer in &launch.pointers {
+                    let address = bindings.range(program, &pointer.slice)?.start;
+                    work.arguments[pointer.offset..][..8].copy_from_slice(&address.to_le_bytes());
+                }
+                for scalar in &launch.scalars {
+                    let (bits, size) =
+                        (number_bits(bindings.eval(&scalar.value)?, scalar.ty)?, scalar.ty.size());
+                    work.arguments[scalar.offset..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
+                }
+                if let (Callee::Builtin(Builtin::Copy, _), [to, from]) = (launch.callee, &launch.pointers[..])
+                {
+                    let size = program[to.slice.buffer].ty.size() as u64;
+                    check_copy(
+                        &bindings.range(program, &from.slice)?,
+                        &bindings.range(program, &to.slice)?,
+                        size,
+                    )?;
+                }
+            }
+            (Op::Copy { from, to }, work) => {
+                let size = program[to.buffer].ty.size() as u64;
+                let (from, to) = (bindings.range(program, from)?, bindings.range(program, to)?);
+                check_copy(&from, &to, size)?;
+                *work = Work::Copy { from: from.start, to: to.start, bytes: (to.end - to.start) as usize };
+            }
+            (Op::Fill { value, to }, work) => {
+                let ty = program[to.buffer].ty;
+                let (bits, to) = (number_bits(bindings.eval(value)?, ty)?, bindings.range(program, to)?);
+                if ty.size() == 8 && bits >> 32 != bits & 0xffff_ffff {
+                    return Err("a __constant__ variable of an 8-byte type cannot be filled with this value; copy to it instead".into());
+                }
+                let width = ty.size().min(4);
+                *work = Work::Fill {
+                    to: to.start,
+                    value: bits as u32,
+                    width,
+                    count: (to.end - to.start) as usize / width,
+                };
+            }
+            _ => return Err("internal error: the compiler left a step that is not a node".into()),
+        }
+        if let Some(claims) = &mut task.claims {
+            claims.clear();
+            op.each_slice(|slice, access| {
+                let range = bindings.range(program, slice).ok().filter(|_| access.reads || access.writes);
+                claims.extend(range.map(|range| Claim { range, writes: access.writes }));
+            });
+        }
+        Ok(())
+    }
+}

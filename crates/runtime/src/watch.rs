@@ -1,0 +1,63 @@
+//! Reports progress, and keeps the host close enough behind the device for a stop to be prompt.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use crate::backend::{Backend, Event, Result, Stream};
+
+/// How far a run has come, in steps.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The steps that have been handed to the device, which is at most a moment behind.
+    pub done: u64,
+    /// The steps of the whole run, if that is known.
+    pub total: Option<u64>,
+}
+
+/// Is told of progress between batches, and may stop the run.
+pub type Observer<'a> = &'a mut dyn FnMut(Progress) -> ControlFlow<()>;
+
+/// How much work is queued between two looks at the observer.
+const INTERVAL: Duration = Duration::from_millis(40);
+
+pub(crate) struct Watch<'a> {
+    observer: Observer<'a>,
+    progress: Progress,
+    /// The ends of the last two stretches of work. The host waits for the older, so the device never idles.
+    marks: [Box<dyn Event>; 2],
+    stretch: u64,
+    looked_at: (u64, Instant),
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(backend: &dyn Backend, observer: Observer<'a>, total: Option<u64>) -> Result<Self> {
+        let marks = [backend.event()?, backend.event()?];
+        Ok(Self {
+            observer,
+            progress: Progress { done: 0, total },
+            marks,
+            stretch: 1,
+            looked_at: (0, Instant::now()),
+        })
+    }
+
+    pub fn advance(&mut self, steps: u64) {
+        self.progress.done += steps;
+    }
+
+    /// Asks the observer whether to go on, if it is time to.
+    pub fn poll(&mut self, stream: &dyn Stream, synchronous: bool) -> Result<ControlFlow<()>> {
+        let (queued, since) = (self.progress.done - self.looked_at.0, self.looked_at.1);
+        if queued < self.stretch && !(synchronous && since.elapsed() >= INTERVAL) {
+            return Ok(ControlFlow::Continue(()));
+        }
+        stream.record(&*self.marks[0])?;
+        self.marks.swap(0, 1);
+        self.marks[0].synchronize()?;
+        let speed_up = (INTERVAL.as_secs_f64() / since.elapsed().as_secs_f64()).min(3.0);
+        self.stretch = (queued as f64 * speed_up).max(1.0) as u64;
+        self.looked_at = (self.progress.done, Instant::now());
+        Ok((self.observer)(self.progress))
+    }
+}
