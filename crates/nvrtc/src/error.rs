@@ -37,3 +37,12 @@ pub enum Error {
         reason: String,
     },
 }
+
+impl Error {
+    pub(crate) fn no_scratch(error: &std::io::Error) -> Self {
+        Self::Tool {
+            tool: "NVRTC".into(),
+            reason: format!("cannot write temporary files ({error}); set TMPDIR"),
+        }
+    }
+}

@@ -2,13 +2,26 @@
 //!
 //! [`compile`] is the way in. Nothing here needs a GPU, and nothing is needed at build time: NVRTC is found and loaded
 //! when a source is first compiled.
+//!
+//! A request goes: `sources` (find the files it includes), `cache`, then the first route that takes it, then
+//! `signature`. The routes are `nvrtc` with stand-in `headers`, `nvcc`, and `nvrtc` again without the `host_code`.
 
+mod cache;
 mod compile;
+mod declarations;
+mod diagnostics;
 mod error;
+mod headers;
+mod host_code;
+mod lexer;
 mod library;
 mod locate;
 mod names;
+mod nvcc;
+mod nvrtc;
+mod options;
 mod signature;
+mod sources;
 mod text;
 mod toolchain;
 

@@ -34,8 +34,6 @@ pub(crate) struct Job<'a> {
     /// Its folder is where `#include "x"` starts.
     pub path: &'a Path,
     pub text: &'a str,
-    /// Headers held in memory, as names and texts.
-    pub headers: &'a [(&'a str, &'a str)],
     pub options: &'a [String],
     /// Kernels to instantiate and report the symbols of.
     pub kernels: &'a [String],
@@ -105,22 +103,13 @@ impl Library {
 
     pub fn run(&self, job: &Job) -> Result<Built, Failure> {
         let (text, path) = (c_string(job.text), c_string(&job.path.to_string_lossy()));
-        let names = StringArray::new(job.headers.iter().map(|header| header.0));
-        let texts = StringArray::new(job.headers.iter().map(|header| header.1));
         let options = StringArray::new(job.options.iter().map(String::as_str));
         let kernels: Vec<_> = job.kernels.iter().map(|kernel| c_string(kernel)).collect();
 
         let mut program = Program { library: self, handle: ptr::null_mut() };
-        // SAFETY: the strings are terminated and outlive the call, and both arrays have `names.len()` of them.
+        // SAFETY: the strings are terminated and outlive the call, and there are no headers.
         self.check(unsafe {
-            (self.create)(
-                &mut program.handle,
-                text.as_ptr(),
-                path.as_ptr(),
-                names.len(),
-                texts.as_ptr(),
-                names.as_ptr(),
-            )
+            (self.create)(&mut program.handle, text.as_ptr(), path.as_ptr(), 0, ptr::null(), ptr::null())
         })?;
         for kernel in &kernels {
             // SAFETY: the program is live and the string is terminated.
@@ -171,8 +160,8 @@ impl Program<'_> {
     fn symbol(&self, kernel: &CStr) -> Result<String, Error> {
         let mut symbol = c"".as_ptr();
         // SAFETY: the program is live, the string is terminated, and `symbol` is a live pointer.
-        self.library
-            .check(unsafe { (self.library.lowered_name)(self.handle, kernel.as_ptr(), &mut symbol) })?;
+        let status = unsafe { (self.library.lowered_name)(self.handle, kernel.as_ptr(), &mut symbol) };
+        self.library.check(status)?;
         // SAFETY: on success it points to a terminated string that lives as long as the program.
         Ok(unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into_owned())
     }

@@ -26,6 +26,10 @@ fn demangle(symbol: &str, options: &DemangleOptions) -> Option<String> {
         let Some(length) = name[start..].find("::") else { break };
         name.replace_range(start..start + length + 2, "");
     }
+    // `(unsigned int)3` is written `3`.
+    for integer in ["unsigned int", "unsigned long", "unsigned long long", "long", "long long", "short"] {
+        name = name.replace(&format!("<({integer})"), "<").replace(&format!(", ({integer})"), ", ");
+    }
     Some(name.replace("(anonymous namespace)::", "").replace("> >", ">>").replace("> >", ">>"))
 }
 

@@ -147,9 +147,9 @@ template <class Sink_> struct visitor_ {
 
     template <class M_> __host__ __device__ constexpr void member_(M_& m_) {
         using E_ = typename run_<M_>::element_;
-        if constexpr (!reflectable_<E_>) sink_.template leaf_<E_>(&m_, run_<M_>::count_);
+        if constexpr (!reflectable_<E_>) sink_.template leaf_<E_>((const volatile void*)&m_, run_<M_>::count_);
         else if constexpr (__is_class(M_)) members_(rank_<GRAPHLAUNCH_MAX_MEMBERS>(), m_, *this);
-        else for (auto& element_ : m_) member_(element_);
+        else for (word_ i_ = 0; i_ < sizeof m_ / sizeof m_[0]; ++i_) member_(m_[i_]);
     }
     template <class... M_> __host__ __device__ constexpr void all_(M_&... m_) { (member_(m_), ...); }
 };

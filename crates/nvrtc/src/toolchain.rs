@@ -8,6 +8,11 @@ pub(crate) trait Toolchain {
     fn build(&self, appendix: &str, kernels: &[String], goal: Goal) -> Result<Built, Failure>;
 }
 
+/// The label of the line that names the kernel at `index`, where a route has to write one.
+pub(crate) fn kernel_label(index: usize) -> String {
+    format!("<instance {index}>")
+}
+
 /// What a build is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Goal {

@@ -1,0 +1,6 @@
+#pragma once
+#include <cuda/std/array>
+#include <utility>
+namespace std {
+using ::cuda::std::array;
+}

@@ -1,0 +1,218 @@
+//! The route for a whole program where there is no nvcc: NVRTC again, on a copy without its host code.
+//!
+//! The compiler says what goes. A declaration is blanked only if NVRTC refused it and nothing marks it as device code,
+//! and every line keeps its number. Device code cannot call a host function or read a host variable, so their going
+//! changes nothing. If device code needs anything else that went, it no longer compiles, with one exception: where
+//! another declaration would quietly stand in. [`Removal::could_be_replaced`] rules that out.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::Error;
+use crate::declarations::{Declaration, Kind, Macros, scan};
+use crate::diagnostics::{self, Diagnostic};
+use crate::lexer::{blank, lex};
+use crate::nvrtc::Nvrtc;
+use crate::sources::{Sources, simplified};
+use crate::text::labelled;
+use crate::toolchain::{Built, Failure, Goal, Toolchain};
+
+/// NVRTC stops at 100 errors, so a long program takes several rounds.
+const MAX_ROUNDS: usize = 200;
+
+/// What nvcc includes in every source unasked.
+const IMPLICIT_HEADERS: &str = "--pre-include=cuda_runtime.h";
+
+/// Lets the unmarked `constexpr` and member functions stay, since types and constants depend on them.
+const DEFAULT_DEVICE: &str = "-default-device";
+
+pub(crate) enum Outcome<'a> {
+    Built {
+        built: Built,
+        /// Set up for the copy, which lasts as long as `copy`.
+        nvrtc: Box<Nvrtc<'a>>,
+        copy: TempDir,
+        note: Option<String>,
+    },
+    /// These errors are left when all that can go has gone.
+    Refused { errors: Vec<Diagnostic>, had_host_code: bool },
+}
+
+pub(crate) fn build_without<'a>(original: &Nvrtc<'a>, kernels: &[String]) -> Result<Outcome<'a>, Error> {
+    let unwritable = |error| Error::no_scratch(&error);
+    let copy = tempfile::tempdir().map_err(unwritable)?;
+    let mut nvrtc = original.clone();
+    let mut editor =
+        Editor { macros: Macros::of(&original.sources), sources: original.sources.clone(), gone: vec![] };
+    let mut errors = Vec::new();
+    for _ in 0..MAX_ROUNDS {
+        nvrtc.sources = write_copy(&editor.sources, copy.path()).map_err(unwritable)?;
+        errors = match nvrtc.build("", kernels, Goal::Module) {
+            Ok(built) => {
+                if let Some(removal) = editor.gone.iter().find(|gone| gone.could_be_replaced(&editor.sources))
+                {
+                    return Ok(Outcome::Refused { errors: vec![removal.cause.clone()], had_host_code: true });
+                }
+                return Ok(Outcome::Built { built, nvrtc: Box::new(nvrtc), copy, note: editor.note() });
+            }
+            Err(Failure::Refused(log)) => diagnostics::errors(&log),
+            Err(Failure::Broken(error)) => return Err(error),
+        };
+        let says = |words| errors.iter().any(|error| error.headline().contains(words));
+        let lacks = |option| !nvrtc.extra.contains(&option);
+        if lacks(IMPLICIT_HEADERS) && says("is undefined") {
+            nvrtc.extra.push(IMPLICIT_HEADERS);
+        } else if editor.remove(&errors, Reach::FunctionsAndVariables) {
+        } else if lacks(DEFAULT_DEVICE) && says(DEFAULT_DEVICE) {
+            nvrtc.extra.push(DEFAULT_DEVICE);
+        } else if !editor.remove(&errors, Reach::Members) && !editor.remove(&errors, Reach::Everything) {
+            break;
+        }
+    }
+    Ok(Outcome::Refused { errors: editor.with_causes(errors), had_host_code: !editor.gone.is_empty() })
+}
+
+/// Writes the included files under `root`, each at its own path, and gives sources that refer to them.
+fn write_copy(sources: &Sources, root: &Path) -> std::io::Result<Sources> {
+    let moved = |path: &Path| -> PathBuf { root.join(simplified(path).iter().skip(1).collect::<PathBuf>()) };
+    let mut copy = sources.clone();
+    for (index, file) in copy.files.iter_mut().enumerate() {
+        file.path = moved(&file.path);
+        fs::create_dir_all(file.path.parent().unwrap_or(root))?;
+        if index > 0 {
+            fs::write(&file.path, labelled(&file.label, &file.text))?;
+        }
+    }
+    let options = &mut copy.options;
+    options.pre_includes.iter_mut().filter(|file| file.is_absolute()).for_each(|file| *file = moved(file));
+    // The originals come last, for files that the search could not foresee.
+    let unforeseen =
+        sources.options.include_dirs.iter().map(PathBuf::as_path).chain(sources.main().path.parent());
+    let unforeseen = unforeseen.filter(|_| !sources.complete).map(Path::to_owned);
+    options.include_dirs =
+        sources.options.include_dirs.iter().map(|dir| moved(dir)).chain(unforeseen).collect();
+    Ok(copy)
+}
+
+/// What may go in a round, from the most harmless on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    FunctionsAndVariables,
+    /// The bodies of member functions. Their declarations stay, and with them the layout of the class.
+    Members,
+    Everything,
+}
+
+struct Editor {
+    macros: Macros,
+    sources: Sources,
+    gone: Vec<Removal>,
+}
+
+struct Removal {
+    declaration: Declaration,
+    cause: Diagnostic,
+}
+
+impl Removal {
+    /// Whether remaining code may now mean something else by this name: another overload of a `constexpr` function,
+    /// a template for its specialisation, or a name in an outer namespace.
+    fn could_be_replaced(&self, remaining: &Sources) -> bool {
+        let Declaration { kind, name, namespace, template, constexpr, .. } = &self.declaration;
+        let host_variable = self.cause.headline().contains("host variable");
+        let replaceable = match kind {
+            Kind::Function => *constexpr,
+            Kind::Class | Kind::Other => *template || !namespace.is_empty() && !host_variable,
+        };
+        replaceable
+            && remaining.files.iter().any(|file| lex(&file.text).code.iter().any(|token| token.text == name))
+    }
+}
+
+impl Editor {
+    /// Blanks what `errors` point into, as far as `reach` allows. Says whether anything went.
+    fn remove(&mut self, errors: &[Diagnostic], reach: Reach) -> bool {
+        let mut changed = false;
+        for file in &mut self.sources.files {
+            let mut errors: Vec<_> = errors.iter().filter(|error| error.file == file.label).collect();
+            // That is the source's own check on its configuration, which holds for device code too.
+            errors.retain(|error| !error.headline().contains("static assertion failed"));
+            let declarations = if errors.is_empty() { Vec::new() } else { scan(&file.text, &self.macros) };
+            let mut done = Vec::new();
+            for error in errors {
+                let Some(mut target) = holder(&declarations, &file.text, error) else { continue };
+                while let Some(member) =
+                    holder(&target.members, &file.text, error).filter(|_| reach == Reach::Members)
+                {
+                    target = member;
+                }
+                if target.device || done.contains(&target.span) {
+                    continue;
+                }
+                match (reach, target.kind, target.body) {
+                    (Reach::Members, Kind::Function, Some(body)) if !target.constexpr => {
+                        blank(&mut file.text, body..target.span.end);
+                        file.text.replace_range(body..body + 1, ";");
+                    }
+                    (Reach::Members, ..) | (Reach::FunctionsAndVariables, Kind::Class, _) => continue,
+                    (Reach::FunctionsAndVariables, ..) if target.constexpr => continue,
+                    _ => {
+                        blank(&mut file.text, target.span.clone());
+                        self.gone.push(Removal { declaration: target.clone(), cause: error.clone() });
+                    }
+                }
+                done.push(target.span.clone());
+                changed = true;
+            }
+        }
+        changed
+    }
+
+    /// Puts the reason that a declaration went before the errors that miss it.
+    fn with_causes(&self, mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+        for Removal { declaration, cause } in self.gone.iter().rev() {
+            let missed = format!("\"{}\"", declaration.name);
+            let Some(index) = errors.iter().position(|error| error.headline().contains(&missed)) else {
+                continue;
+            };
+            if cause.headline().contains("JIT mode") {
+                errors[index].text += &format!(
+                    "{}({}): note: {missed} is host code; mark it __device__ or __constant__ to use it here\n",
+                    cause.file, cause.line
+                );
+            } else {
+                errors.insert(0, cause.clone());
+            }
+        }
+        errors
+    }
+
+    fn note(&self) -> Option<String> {
+        let mut names: Vec<_> = self.gone.iter().map(|gone| gone.declaration.name.as_str()).collect();
+        names.retain(|name| !name.is_empty());
+        names.sort_by_key(|&name| (name != "main", name));
+        names.dedup();
+        let more = if names.len() > 5 { format!(" and {} more", names.len() - 5) } else { String::new() };
+        names.truncate(5);
+        let label = &self.sources.main().label;
+        (!names.is_empty())
+            .then(|| format!("{label} was compiled without its host code: {}{more}", names.join(", ")))
+    }
+}
+
+/// The declaration that `error` points into.
+fn holder<'a>(declarations: &'a [Declaration], text: &str, error: &Diagnostic) -> Option<&'a Declaration> {
+    let mut lines = text.split_inclusive('\n');
+    let start: usize = lines.by_ref().take(error.line.checked_sub(1)?).map(str::len).sum();
+    let end = start + lines.next()?.len();
+    let on_line: Vec<_> = declarations.iter().filter(|d| d.span.start < end && start < d.span.end).collect();
+    match on_line[..] {
+        [only] => Some(only),
+        _ => {
+            let caret = start + error.column()?;
+            on_line.into_iter().find(|declaration| declaration.span.contains(&caret))
+        }
+    }
+}
