@@ -1,0 +1,106 @@
+//! Writes a file whole or not at all.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+/// The kernel's own limit on a chain of symbolic links.
+const MAX_LINKS: usize = 40;
+
+enum Destination {
+    /// Shared with whatever else the process prints, even if the shell sent it to a file.
+    Stdout,
+    Stderr,
+    /// A pipe, a device or an inherited descriptor, which cannot be replaced.
+    Stream(PathBuf),
+    /// A regular file, or nothing yet.
+    File(PathBuf),
+}
+
+pub(crate) fn write(path: &Path, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let fill = |out: &mut dyn Write| {
+        let mut buffered = BufWriter::with_capacity(1 << 16, out);
+        content(&mut buffered)?;
+        buffered.flush()
+    };
+    match destination(path)? {
+        Destination::Stdout => fill(&mut io::stdout().lock()),
+        Destination::Stderr => fill(&mut io::stderr().lock()),
+        Destination::Stream(path) => fill(&mut OpenOptions::new().append(true).open(path)?),
+        Destination::File(path) => {
+            let mut draft = draft_for(&path)?;
+            fill(draft.as_file_mut())?;
+            draft.as_file().sync_all()?;
+            draft.persist(path).map(drop).map_err(|failure| failure.error)
+        }
+    }
+}
+
+pub(crate) fn check(path: &Path) -> io::Result<()> {
+    match destination(path)? {
+        Destination::File(path) => draft_for(&path).map(drop),
+        // Opening a pipe would wait for its reader, and closing it would end the reader's input.
+        Destination::Stream(path) => fs::metadata(path).map(drop),
+        Destination::Stdout | Destination::Stderr => Ok(()),
+    }
+}
+
+/// Follows links one at a time, since the last may dangle and one in `/proc` must not be followed.
+fn destination(path: &Path) -> io::Result<Destination> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let names_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let Some(name) = path.file_name().filter(|_| !names_folder) else {
+            return Err(io::Error::other("it is a folder; name a file in it"));
+        };
+        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = folder.canonicalize().map_err(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                io::Error::other(format!("the folder {} does not exist", folder.display()))
+            }
+            _ => error,
+        })?;
+        let resolved = folder.join(name);
+        if fs::canonicalize("/proc/self/fd").is_ok_and(|descriptors| descriptors == folder) {
+            return Ok(match name.to_str() {
+                Some("1") => Destination::Stdout,
+                Some("2") => Destination::Stderr,
+                _ => Destination::Stream(resolved),
+            });
+        }
+        match fs::symlink_metadata(&resolved) {
+            Ok(found) if found.is_symlink() => path = folder.join(fs::read_link(&resolved)?),
+            Ok(found) if !found.is_file() => return Ok(Destination::Stream(resolved)),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => return Ok(Destination::File(resolved)),
+        }
+    }
+    Err(io::Error::other("its symbolic links form a loop"))
+}
+
+/// An empty file beside `path` that can take its place, and vanishes if it does not.
+fn draft_for(path: &Path) -> io::Result<NamedTempFile> {
+    // A rename would replace a file that its owner has made read-only.
+    let existing = match File::options().write(true).open(path) {
+        Ok(file) => Some(file.metadata()?),
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) => return Err(error),
+    };
+    let mode = existing.as_ref().map_or(0o666, MetadataExt::mode);
+    let folder = path.parent().unwrap_or(path);
+    let draft = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(folder)
+        .map_err(|error| {
+            io::Error::other(format!("cannot create a file in {}: {}", folder.display(), error.kind()))
+        })?;
+    if let Some(existing) = existing {
+        // Only root may give a file away, and some file systems have no modes: neither is worth losing a result for.
+        let _ = fchown(draft.as_file(), Some(existing.uid()), Some(existing.gid()));
+        let _ = draft.as_file().set_permissions(existing.permissions());
+    }
+    Ok(draft)
+}

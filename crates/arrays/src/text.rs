@@ -1,0 +1,223 @@
+//! Arrays as text: which fields of a table are the buffer's values.
+
+use std::io::{self, Write};
+
+use graphlaunch_ir::ScalarType;
+
+use crate::number::{self, Fault};
+use crate::table::{self, Row, Table};
+use crate::value::bits_of;
+use crate::{Layout, Loaded, Problem};
+
+/// The elements, in the file's order.
+pub(crate) fn parse(content: &[u8], layout: &Layout) -> Result<Loaded, Problem> {
+    let text = table::decode(content)?;
+    let table = Table::split(&text)?;
+    let mut notes = Vec::new();
+    if let Some(&(line, title)) = table.titles.first() {
+        let more = if table.titles.len() > 1 {
+            format!(" and {} more", table.titles.len() - 1)
+        } else {
+            String::new()
+        };
+        notes.push(format!("skipped line {line} ({}){more} as a heading", excerpt(title)));
+    }
+    let chosen = check_commas(&table, &mut notes).and_then(|()| choose(&table, layout, &mut notes));
+    let (rows, skipped_columns) = match chosen {
+        Ok(chosen) => chosen,
+        // A stray word explains a wrong count better than the count does.
+        Err(problem) => return Err(first_non_number(&table, layout.ty).unwrap_or(problem)),
+    };
+
+    let mut bytes = Vec::with_capacity(layout.count() * layout.ty.size());
+    for row in rows {
+        for field in &table.fields(row)[skipped_columns..] {
+            let bits =
+                number::parse(field, layout.ty).map_err(|fault| bad_number(row, field, fault, layout.ty))?;
+            bytes.extend_from_slice(&bits.to_le_bytes()[..layout.ty.size()]);
+        }
+    }
+    Ok(Loaded { bytes, notes })
+}
+
+/// Allows commas inside numbers only if they can be nothing but decimal commas.
+fn check_commas(table: &Table, notes: &mut Vec<String>) -> Result<(), Problem> {
+    let fields =
+        || table.rows.iter().flat_map(|row| table.fields(row).iter().map(|&field| (row.line, field)));
+    let Some((line, example)) = fields().find(|(_, field)| field.contains(',')) else { return Ok(()) };
+    let groups_thousands = |field: &str| {
+        field.trim_start_matches(['+', '-', '\u{2212}']).split_once(',').is_none_or(|(before, after)| {
+            before.len() <= 3
+                && !before.starts_with('0')
+                && after.len() == 3
+                && after.bytes().all(|b| b.is_ascii_digit())
+        })
+    };
+    let doubt = if let Some((other, _)) = fields().find(|(_, field)| field.contains('.')) {
+        format!("line {other} has a decimal point")
+    } else if let Some((other, _)) = table.comma_separated.filter(|(_, text)| !text.contains('"')) {
+        format!("commas separate the values of line {other}")
+    } else if fields().all(|(_, field)| groups_thousands(field)) {
+        "every comma here could also separate thousands".into()
+    } else {
+        notes.push("its commas were read as decimal points".into());
+        return Ok(());
+    };
+    Err(Problem::at(
+        line,
+        format!("the comma in {} is ambiguous, since {doubt}; {PLAIN_NUMBERS}", excerpt(example)),
+    ))
+}
+
+const PLAIN_NUMBERS: &str = "save the numbers with decimal points and no thousands separators";
+
+/// The rows that hold the values, and how many columns of each come before them.
+fn choose<'t>(
+    table: &'t Table,
+    layout: &Layout,
+    notes: &mut Vec<String>,
+) -> Result<(&'t [Row], usize), Problem> {
+    let mut rows = &table.rows[..];
+    if let [first, second, ..] = rows
+        && table.fields.len() > layout.count()
+        && is_numeric_heading(table.fields(first), second.fields.len(), layout)
+        && fit(table, &rows[1..], layout).is_ok()
+    {
+        notes.push(format!("skipped line {} as a heading", first.line));
+        rows = &rows[1..];
+    }
+    let skipped_columns = fit(table, rows, layout).map_err(|mut problem| {
+        if let Some(&(line, title)) = table.titles.last().filter(|_| table.fields.len() < layout.count()) {
+            problem.cause += &format!("; line {line} ({}) was skipped as a heading", excerpt(title));
+        }
+        problem
+    })?;
+    // Index-and-value lines are a format of their own, and need no remark.
+    if skipped_columns > 0 && rows[0].fields.len() > 2 {
+        notes.push("skipped the first column, which numbers the rows".into());
+    }
+    Ok((rows, skipped_columns))
+}
+
+/// Whether a first row gives the array's size, or numbers the columns as pandas does.
+fn is_numeric_heading(fields: &[&str], next_width: usize, layout: &Layout) -> bool {
+    let Ok(numbers) = fields.iter().map(|field| field.parse()).collect::<Result<Vec<usize>, _>>() else {
+        return false;
+    };
+    let stands_out = fields.len() != next_width;
+    let is_size = numbers == layout.file_shape() || numbers == [layout.count()];
+    let counts_columns = numbers.iter().copied().eq(0..numbers.len());
+    is_size && stands_out
+        || counts_columns && (next_width == fields.len() + 1 || !stands_out && next_width > 1)
+}
+
+/// Checks that `rows` have the buffer's shape, and says how many index columns they have besides: 0 or 1.
+fn fit(table: &Table, rows: &[Row], layout: &Layout) -> Result<usize, Problem> {
+    let Some((last, full_rows)) = rows.split_last() else {
+        let empty = Problem::new(format!("it has no values, which does not match {}", layout.wanted()));
+        return if layout.count() == 0 { Ok(0) } else { Err(empty) };
+    };
+    let (height, width) = (rows.len(), rows[0].fields.len());
+    let count = last.fields.end - rows[0].fields.start;
+    let indexed = width > 1 && counts_rows(table, rows);
+    let comma_doubt = decimal_comma_doubt(table, rows, layout);
+
+    if let Some(odd) = rows.iter().find(|row| row.fields.len() != width) {
+        // Fortran and C programs wrap a long list at some width, which leaves a short last line.
+        let wrapped = full_rows.iter().all(|row| row.fields.len() == width) && last.fields.len() < width;
+        if wrapped && count == layout.count() && !(indexed && width == 2) {
+            return Ok(0);
+        }
+        let (found, first) = (odd.fields.len(), rows[0].line);
+        let cause = format!("this line has {found} values, but line {first} has {width}");
+        let total = format!("; there are {count} in all, for {}", layout.wanted());
+        return Err(comma_doubt.unwrap_or(Problem::at(odd.line, cause + &total)));
+    }
+    if let Some(doubt) = comma_doubt {
+        return Err(doubt);
+    }
+    if layout.accepts(&[height, width]) {
+        // Index-and-value lines for half the buffer have just the right count.
+        if indexed && width == 2 && height > 1 && layout.file_shape().last() != Some(&2) {
+            let found = format!("{height} index-and-value lines");
+            let remedy = "; if both columns are values, put one on each line";
+            return Err(Problem::at(rows[0].line, layout.mismatch(&found, &[height]) + remedy));
+        }
+        return Ok(0);
+    }
+    // One row that starts with 0 or 1 is no evidence of an index.
+    if indexed && (height > 1 || width == 2) && layout.accepts(&[height, width - 1]) {
+        return Ok(1);
+    }
+
+    let (found, shape) = match (height, width) {
+        (1, _) | (_, 1) => (format!("{count} values"), vec![count]),
+        (_, 2) if indexed => (format!("{height} index-and-value lines"), vec![height]),
+        _ => (format!("{count} values ({height} rows of {width})"), vec![height, width]),
+    };
+    let mut cause = layout.mismatch(&found, &shape);
+    if width == 2 && height == layout.count() {
+        cause += "; a first column is taken as an index only if it counts up by one from 0 or 1";
+    }
+    Err(Problem::at(last.line, cause))
+}
+
+/// Whether the first column is 0, 1, 2, ... or 1, 2, 3, ...
+fn counts_rows(table: &Table, rows: &[Row]) -> bool {
+    let index = |row: &Row| number::parse(table.fields(row)[0], ScalarType::U64).ok();
+    index(&rows[0])
+        .is_some_and(|base| base <= 1 && rows.iter().zip(base..).all(|(row, due)| index(row) == Some(due)))
+}
+
+/// Objects to lines such as `1,5` when there is one for each element: they may be one number each, or two.
+fn decimal_comma_doubt(table: &Table, rows: &[Row], layout: &Layout) -> Option<Problem> {
+    let (line, text) = table.comma_separated?;
+    let could_be_one = |row: &Row| match table.fields(row) {
+        [_] => true,
+        [before, after] => !before.contains('.') && !after.contains('.') && !after.starts_with(['-', '+']),
+        _ => false,
+    };
+    let has_two_headings =
+        table.titles.last().is_some_and(|(_, title)| title.trim_matches(',').contains(','));
+    let doubtful = layout.ty.is_float() && rows.len() == layout.count() && rows.iter().all(could_be_one);
+    (doubtful && !has_two_headings && number::is_number(text)).then(|| {
+        Problem::at(
+            line,
+            format!("{} may be one number with a decimal comma, or two; {PLAIN_NUMBERS}", excerpt(text)),
+        )
+    })
+}
+
+fn first_non_number(table: &Table, ty: ScalarType) -> Option<Problem> {
+    table.rows.iter().find_map(|row| {
+        let field = table.fields(row).iter().find(|field| !number::is_number(field))?;
+        Some(bad_number(row, field, Fault::NotANumber, ty))
+    })
+}
+
+fn bad_number(row: &Row, field: &str, fault: Fault, ty: ScalarType) -> Problem {
+    let digits_and_marks =
+        field.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || ".,'-_’".contains(c));
+    let cause = match fault {
+        Fault::NotANumber if digits_and_marks => format!("is not a number; {PLAIN_NUMBERS}"),
+        Fault::NotANumber => "is not a number; remove it, or start a comment with #".into(),
+        Fault::NotWhole => format!("is not a whole number, as the buffer's type, {ty}, needs"),
+        Fault::OutOfRange => format!("is out of range for the buffer's type, {ty}"),
+    };
+    Problem::at(row.line, format!("{} {cause}", excerpt(field)))
+}
+
+/// The start of `text`, quoted and safe for a terminal.
+fn excerpt(text: &str) -> String {
+    let mut characters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    let start: String = characters.by_ref().take(40).collect();
+    format!("`{start}{}`", if characters.next().is_some() { "..." } else { "" })
+}
+
+/// Writes one value a line.
+pub(crate) fn write(out: &mut dyn Write, ty: ScalarType, bytes: &[u8]) -> io::Result<()> {
+    bytes.chunks_exact(ty.size()).try_for_each(|element| {
+        number::write(out, bits_of(element), ty)?;
+        out.write_all(b"\n")
+    })
+}
