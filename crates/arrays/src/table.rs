@@ -23,6 +23,7 @@ pub(crate) struct Table<'a> {
     pub titles: Vec<(usize, &'a str)>,
     /// The first row that commas split.
     pub comma_separated: Option<(usize, &'a str)>,
+    pub semicolon_separated: bool,
 }
 
 impl<'a> Table<'a> {
@@ -51,6 +52,7 @@ impl<'a> Table<'a> {
             if separator == Some(',') && fields.len() > 1 {
                 table.comma_separated.get_or_insert((line, content));
             }
+            table.semicolon_separated |= separator == Some(';');
             table.rows.push(Row { line, fields: table.fields.len()..table.fields.len() + fields.len() });
             table.fields.extend(fields);
         }
@@ -117,16 +119,20 @@ fn split_line<'a>(line: &'a str, separator: Option<char>, fields: &mut Vec<&'a s
     fields.push(unquoted(&line[start..]).trim_end_matches(']'));
 }
 
-/// A line of numbers with one mistake in it is not a title, so that the mistake is reported.
+/// Whether a line is mostly words. One of numbers with a mistake or a gap in it is not, so that it is reported.
 fn is_title(fields: &[&str]) -> bool {
-    let is_word =
-        |field: &str| !is_number(field) && field.chars().any(|c| c.is_alphabetic() || "-=*_".contains(c));
-    let starts_as_word =
-        |field: &str| !field.trim_start_matches(['+', '-', '.']).starts_with(|c: char| c.is_ascii_digit());
-    let words = fields.iter().filter(|field| is_word(field) && starts_as_word(field)).count();
-    let numbers = fields.iter().filter(|field| is_number(field)).count();
-    words > 0 && (words >= numbers || is_word(fields[0]))
-        || numbers == 0 && fields.iter().any(|f| f.contains(" ") && is_word(f))
+    let is_missing = |field: &str| {
+        field.starts_with('#')
+            || ["na", "n/a", "null", "none"].iter().any(|mark| field.eq_ignore_ascii_case(mark))
+    };
+    let is_word = |field: &str| {
+        let starts_as_number =
+            field.trim_start_matches(['+', '-', '.']).starts_with(|c: char| c.is_ascii_digit());
+        let has_letters = field.chars().any(|c| c.is_alphabetic() || "-=*_".contains(c));
+        has_letters && (!starts_as_number || field.contains(' ')) && !is_number(field) && !is_missing(field)
+    };
+    let words = fields.iter().filter(|field| is_word(field)).count();
+    words >= fields.iter().filter(|field| is_number(field)).count().max(1) || is_word(fields[0])
 }
 
 /// The text of a file in UTF-8, UTF-16 or any encoding that agrees with ASCII, with every line ending in `\n`.

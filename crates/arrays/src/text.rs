@@ -22,6 +22,7 @@ pub(crate) fn parse(content: &[u8], layout: &Layout) -> Result<Loaded, Problem> 
         };
         notes.push(format!("skipped line {line} ({}){more} as a heading", excerpt(title)));
     }
+    check_points(&table, layout.ty, &mut notes)?;
     let chosen = check_commas(&table, &mut notes).and_then(|()| choose(&table, layout, &mut notes));
     let (rows, skipped_columns) = match chosen {
         Ok(chosen) => chosen,
@@ -45,19 +46,11 @@ fn check_commas(table: &Table, notes: &mut Vec<String>) -> Result<(), Problem> {
     let fields =
         || table.rows.iter().flat_map(|row| table.fields(row).iter().map(|&field| (row.line, field)));
     let Some((line, example)) = fields().find(|(_, field)| field.contains(',')) else { return Ok(()) };
-    let groups_thousands = |field: &str| {
-        field.trim_start_matches(['+', '-', '\u{2212}']).split_once(',').is_none_or(|(before, after)| {
-            before.len() <= 3
-                && !before.starts_with('0')
-                && after.len() == 3
-                && after.bytes().all(|b| b.is_ascii_digit())
-        })
-    };
     let doubt = if let Some((other, _)) = fields().find(|(_, field)| field.contains('.')) {
         format!("line {other} has a decimal point")
     } else if let Some((other, _)) = table.comma_separated.filter(|(_, text)| !text.contains('"')) {
         format!("commas separate the values of line {other}")
-    } else if fields().all(|(_, field)| groups_thousands(field)) {
+    } else if fields().all(|(_, field)| may_group_thousands(field, ',')) {
         "every comma here could also separate thousands".into()
     } else {
         notes.push("its commas were read as decimal points".into());
@@ -67,6 +60,33 @@ fn check_commas(table: &Table, notes: &mut Vec<String>) -> Result<(), Problem> {
         line,
         format!("the comma in {} is ambiguous, since {doubt}; {PLAIN_NUMBERS}", excerpt(example)),
     ))
+}
+
+/// Objects if every point may separate thousands, as in `12.000`, and something suggests that it does.
+fn check_points(table: &Table, ty: ScalarType, notes: &mut Vec<String>) -> Result<(), Problem> {
+    if !table.fields.iter().all(|field| !field.contains(',') && may_group_thousands(field, '.')) {
+        return Ok(());
+    }
+    let with_point =
+        |row: &Row| Some((row.line, *table.fields(row).iter().find(|field| field.contains('.'))?));
+    let Some((line, example)) = table.rows.iter().find_map(with_point) else { return Ok(()) };
+    if !ty.is_float() {
+        let cause = "may be a decimal point or separate thousands; save whole numbers without one";
+        return Err(Problem::at(line, format!("the point in {} {cause}", excerpt(example))));
+    }
+    if table.semicolon_separated {
+        notes
+            .push(format!("the point in {} was read as a decimal point, not as thousands", excerpt(example)));
+    }
+    Ok(())
+}
+
+/// Whether `field` lacks `mark`, or has it just where a thousands separator would be.
+fn may_group_thousands(field: &str, mark: char) -> bool {
+    field.trim_start_matches(['+', '-', '\u{2212}']).split_once(mark).is_none_or(|(before, after)| {
+        let three_digits = after.len() == 3 && after.bytes().all(|byte| byte.is_ascii_digit());
+        (1..=3).contains(&before.len()) && !before.starts_with('0') && three_digits
+    })
 }
 
 const PLAIN_NUMBERS: &str = "save the numbers with decimal points and no thousands separators";

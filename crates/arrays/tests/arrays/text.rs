@@ -57,7 +57,9 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         ("1\n2\nTotal 3", &[2], "in:3: `Total` is not a number"),
         ("1\n#N/A\n2", &[2], "in:2: `#N/A`"),
         ("1\n50 %", &[2], "in:2: `%`"),
-        ("NA\n2", &[2], "line 1 (`NA`) was skipped"),
+        ("NA\n2", &[2], "in:1: `NA` is not a number"),
+        ("0 n/a\n1 2", &[2], "in:1: `n/a` is not a number"),
+        ("about 1\n2", &[2], "line 1 (`about 1`) was skipped"),
         ("0 7.5\n1 8.5", &[4], "2 index-and-value lines"),
         ("0 7.5\n2 8.5\n1 9.5", &[3], "counts up by one"),
         ("0,5\n1,5", &[2], "in:1: `0,5` may be one number"),
@@ -76,6 +78,8 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
 
 #[test]
 fn integers_are_exact() {
+    assert_refused("7;12.000", &layout(I32, &[2]), "separate thousands");
+    assert_eq!(loaded("0.000 12.000", &layout(U8, &[2])), [0, 12]);
     assert_eq!(loaded("1.8446744073709551615e19", &layout(U64, &[])), u64::MAX.to_le_bytes());
     assert_eq!(loaded("-128 1.0 1D2 -0.0", &layout(I8, &[4])), [128, 1, 100, 0]);
     for (text, expected) in
