@@ -1,1 +1,28 @@
 //! The checking CPU simulator back end of graphlaunch.
+//!
+//! [`Simulator`] runs the PTX that a GPU would get, a warp at a time, and checks every access.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `backend` | the traits of the runtime: modules, streams and graphs |
+//! | `decode` | a kernel's syntax tree to a `program`, once |
+//! | `formula`, `float` | what arithmetic instructions compute |
+//! | `exec` | launches, blocks and warps |
+//! | `memory`, `races` | the address space, and what a task may touch in it |
+
+#[cfg(target_endian = "big")]
+compile_error!("the simulator stores values in the host's byte order, which must be the GPU's");
+
+mod backend;
+mod decode;
+mod exec;
+mod float;
+mod formula;
+mod memory;
+mod modifiers;
+mod program;
+mod races;
+mod registers;
+mod types;
+
+pub use backend::{Options, Simulator};

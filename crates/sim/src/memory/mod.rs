@@ -1,0 +1,202 @@
+//! The simulated address space.
+//!
+//! The upper bits of a generic address number a region. The first few regions are the windows
+//! onto shared, local and parameter memory. Each later one holds one allocation in its middle and
+//! is never used again, so a stray or stale pointer lands in no other buffer, and the region
+//! tells which buffer was meant.
+
+mod bytes;
+mod ranges;
+mod views;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use graphlaunch_runtime::backend::{BackendError, Failure, Memory, ScalarType};
+
+pub(crate) use bytes::with_cells;
+pub use bytes::{Bytes, Cell};
+pub use ranges::{RangeLog, RangeSet};
+pub use views::{Footprint, Problem, Rules, View, Views};
+
+const REGION_BITS: u32 = 37;
+pub const SHARED_WINDOW: u64 = 1 << REGION_BITS;
+pub const LOCAL_WINDOW: u64 = 2 << REGION_BITS;
+pub const PARAMETER_WINDOW: u64 = 3 << REGION_BITS;
+/// Function addresses, which can be called but not read.
+pub const CODE_WINDOW: u64 = 4 << REGION_BITS;
+const FIRST_ALLOCATION: u64 = 8;
+const REGIONS: u64 = 1 << (63 - REGION_BITS);
+
+/// Away from multiples of 2^32, so that the lanes of an access mostly share their upper word.
+const ALLOCATION_START: u64 = (1 << (REGION_BITS - 2)) + (1 << 30);
+const MAX_ALLOCATION: u64 = 1 << (REGION_BITS - 1);
+
+/// Shared variables are kept apart in the same way, each in the middle of this many addresses.
+pub const SHARED_SLOT: u64 = 1 << 19;
+
+/// The generic address at which the region of `address` starts.
+pub fn region(address: u64) -> u64 {
+    address >> REGION_BITS << REGION_BITS
+}
+
+/// Whether `address` is outside the windows.
+pub fn is_global(address: u64) -> bool {
+    !matches!(region(address), SHARED_WINDOW | LOCAL_WINDOW | PARAMETER_WINDOW)
+}
+
+/// Locks a mutex whose data stays sound if a holder panics.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What an allocation is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Buffer,
+    /// A `__device__` variable.
+    Variable,
+    /// A `__constant__` variable.
+    Constant,
+}
+
+/// A buffer or a module's variable.
+pub struct Allocation {
+    pub addresses: Range<u64>,
+    pub role: Role,
+    pub data: Bytes,
+    /// Not zero for each byte that has no value. Only temporaries have it.
+    unwritten: OnceLock<Bytes>,
+    /// The name for messages, and the size of an element.
+    label: Mutex<Option<(String, u64)>>,
+}
+
+impl Allocation {
+    pub fn length(&self) -> usize {
+        (self.addresses.end - self.addresses.start) as usize
+    }
+
+    /// The offset of an address inside the allocation.
+    pub fn offset(&self, address: u64) -> usize {
+        (address - self.addresses.start) as usize
+    }
+
+    pub fn unwritten(&self) -> Option<&Bytes> {
+        self.unwritten.get()
+    }
+
+    /// Starts to keep track of which bytes have a value. All have one at first.
+    pub fn track_unwritten(&self) -> &Bytes {
+        self.unwritten.get_or_init(|| Bytes::new(self.length()))
+    }
+
+    pub fn mark_written(&self, range: Range<usize>) {
+        if let Some(unwritten) = self.unwritten() {
+            unwritten.fill(range, 1, 0);
+        }
+    }
+
+    pub fn set_label(&self, name: &str, element_size: u64) {
+        *lock(&self.label) = Some((name.to_owned(), element_size.max(1)));
+    }
+
+    /// Names the place of `address`, which may lie outside the allocation.
+    pub fn describe(&self, address: u64) -> String {
+        let offset = address.wrapping_sub(self.addresses.start) as i64;
+        let length = self.length() as u64;
+        let Some((name, size)) = lock(&self.label).clone() else {
+            return format!("byte {offset} of an unnamed buffer ({length} bytes)");
+        };
+        if size == 1 {
+            return format!("byte {offset} of `{name}` ({length} bytes)");
+        }
+        let element =
+            format!("element {} of `{name}` ({} elements)", offset.div_euclid(size as i64), length / size);
+        match offset.rem_euclid(size as i64) {
+            0 => element,
+            byte => format!("byte {byte} of {element}"),
+        }
+    }
+}
+
+/// All live allocations of one simulator.
+#[derive(Default)]
+pub struct AddressSpace {
+    live: Mutex<HashMap<u64, Arc<Allocation>>>,
+    allocated: AtomicU64,
+}
+
+impl AddressSpace {
+    pub fn allocate(self: &Arc<Self>, length: u64, role: Role) -> Result<Owner, BackendError> {
+        let refusal = |cause: &str| {
+            BackendError::new(
+                Failure::OutOfMemory,
+                format!("the simulator cannot allocate {length} bytes: {cause}"),
+            )
+        };
+        let data = usize::try_from(length).ok().filter(|_| length <= MAX_ALLOCATION).and_then(Bytes::try_new);
+        let data =
+            data.ok_or_else(|| refusal("this machine has too little memory; try a smaller problem"))?;
+        let number = FIRST_ALLOCATION + self.allocated.fetch_add(1, Ordering::Relaxed);
+        if number >= REGIONS {
+            return Err(refusal("it has used up its addresses; create a new device"));
+        }
+        let start = (number << REGION_BITS) + ALLOCATION_START;
+        let allocation = Arc::new(Allocation {
+            addresses: start..start + length,
+            role,
+            data,
+            unwritten: OnceLock::new(),
+            label: Mutex::new(None),
+        });
+        lock(&self.live).insert(region(start), allocation.clone());
+        Ok(Owner { allocation, space: self.clone() })
+    }
+
+    /// The live allocation in the region of `address`.
+    pub fn near(&self, address: u64) -> Option<Arc<Allocation>> {
+        lock(&self.live).get(&region(address)).cloned()
+    }
+
+    /// Names the place of any global address.
+    pub fn describe(&self, address: u64) -> String {
+        let allocated = FIRST_ALLOCATION..FIRST_ALLOCATION + self.allocated.load(Ordering::Relaxed);
+        match self.near(address) {
+            Some(allocation) => allocation.describe(address),
+            None if allocated.contains(&(address >> REGION_BITS)) => {
+                format!("address {address:#x}, in a freed buffer")
+            }
+            None if address < 1 << 16 => format!("address {address:#x}, through a null pointer"),
+            None => format!("address {address:#x}, which is in no buffer"),
+        }
+    }
+}
+
+/// Keeps an allocation alive.
+pub struct Owner {
+    pub allocation: Arc<Allocation>,
+    space: Arc<AddressSpace>,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        lock(&self.space.live).remove(&region(self.address()));
+    }
+}
+
+impl Memory for Owner {
+    fn address(&self) -> u64 {
+        self.allocation.addresses.start
+    }
+
+    fn describe(&self, name: &str, ty: ScalarType) {
+        self.allocation.set_label(name, ty.size() as u64);
+    }
+
+    fn forget(&self) {
+        let unwritten = self.allocation.track_unwritten();
+        unwritten.fill(0..unwritten.capacity(), 1, 0xFF);
+    }
+}

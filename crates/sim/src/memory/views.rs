@@ -1,0 +1,154 @@
+//! Global memory as one task may use it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use graphlaunch_runtime::backend::Claim;
+
+use super::{AddressSpace, Allocation, RangeLog, RangeSet, Role, region};
+use crate::races::{Record, Rivals};
+
+/// What a task is held to.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub space: &'a AddressSpace,
+    pub claims: Option<&'a [Claim]>,
+    /// Set when the task is a node of a graph in which some nodes are unordered.
+    pub rivals: Option<Rivals<'a>>,
+}
+
+/// Why an access is refused.
+pub enum Problem {
+    Misaligned,
+    OutOfBounds,
+    ReadOnly,
+    Unclaimed,
+    Unwritten,
+    /// It meets an access of a node that nothing orders it with.
+    Race {
+        rival: Arc<str>,
+        rival_wrote: bool,
+    },
+}
+
+impl Problem {
+    /// The rest of a sentence that starts with the access.
+    pub fn explain(&self) -> String {
+        match self {
+            Self::Misaligned => "is misaligned: the address must be a multiple of the size".into(),
+            Self::OutOfBounds => "is out of bounds".into(),
+            Self::ReadOnly => "is not allowed: kernels can only read this memory".into(),
+            Self::Unclaimed => {
+                "is outside the effects that the compiler relied on: pass all that the kernel \
+                touches as an argument, or correct its declared effects"
+                    .into()
+            }
+            Self::Unwritten => {
+                "is of a temporary that nothing wrote: write it first, or make it an ordinary buffer".into()
+            }
+            Self::Race { rival, rival_wrote } => {
+                let access = if *rival_wrote { "write" } else { "read" };
+                format!("races with a {access} by {rival}: the graph has no path between the two nodes")
+            }
+        }
+    }
+}
+
+/// The addresses that a task read and wrote, by region.
+#[derive(Default)]
+pub struct Footprint(pub BTreeMap<u64, [RangeLog; 2]>);
+
+/// One allocation under the rules of one task.
+pub struct View<'a> {
+    region: u64,
+    pub allocation: Arc<Allocation>,
+    readable: RangeSet,
+    writable: RangeSet,
+    rivals: Vec<&'a Record>,
+    /// The reads and the writes so far, if races are looked for.
+    log: Option<[RangeLog; 2]>,
+}
+
+impl<'a> View<'a> {
+    fn new(allocation: Arc<Allocation>, rules: Rules<'a>) -> Self {
+        let whole = &allocation.addresses;
+        let everything = || RangeSet::new(vec![whole.clone()]);
+        let claimed = |writing: bool| {
+            let Some(claims) = rules.claims else { return everything() };
+            let ranges = claims.iter().filter(|claim| claim.writes || !writing).map(|claim| &claim.range);
+            let clipped = ranges.map(|range| range.start.max(whole.start)..range.end.min(whole.end));
+            RangeSet::new(clipped.filter(|range| !range.is_empty()).collect())
+        };
+        let readable = if allocation.role == Role::Buffer { claimed(false) } else { everything() };
+        let writable = claimed(true);
+        let region = region(whole.start);
+        let may_meet = |record: &&Record| {
+            let meets =
+                |set: &RangeSet, writing| set.ranges().iter().any(|r| record.conflict(r, writing).is_some());
+            meets(&readable, false) || meets(&writable, true)
+        };
+        let rivals =
+            rules.rivals.iter().flat_map(|rivals| rivals.in_region(region)).filter(may_meet).collect();
+        Self { region, readable, writable, rivals, log: rules.rivals.map(|_| Default::default()), allocation }
+    }
+
+    /// Whether the task may touch all of `range`.
+    #[inline]
+    pub fn check(&self, range: &Range<u64>, writing: bool) -> Result<(), Problem> {
+        if !if writing { &self.writable } else { &self.readable }.contains(range) {
+            let whole = &self.allocation.addresses;
+            let is_inside = whole.start <= range.start && range.end <= whole.end;
+            return Err(if is_inside { Problem::Unclaimed } else { Problem::OutOfBounds });
+        }
+        self.rivals.iter().find_map(|rival| rival.conflict(range, writing)).map_or(Ok(()), Err)
+    }
+
+    /// Where to note the task's reads or writes, if races are looked for.
+    pub fn log(&mut self, writing: bool) -> Option<&mut RangeLog> {
+        self.log.as_mut().map(|log| &mut log[usize::from(writing)])
+    }
+}
+
+/// The allocations that one host thread has touched for one task, so that it locks nothing twice.
+pub struct Views<'a> {
+    rules: Rules<'a>,
+    /// Sorted by region.
+    views: Vec<View<'a>>,
+}
+
+impl<'a> Views<'a> {
+    pub fn new(rules: Rules<'a>) -> Self {
+        Self { rules, views: Vec::new() }
+    }
+
+    /// The view of the allocation in the region of `address`.
+    #[inline]
+    pub fn near(&mut self, address: u64) -> Result<&mut View<'a>, Problem> {
+        let index = match self.views.binary_search_by_key(&region(address), |view| view.region) {
+            Ok(index) => index,
+            Err(index) => {
+                self.open(index, address)?;
+                index
+            }
+        };
+        Ok(&mut self.views[index])
+    }
+
+    #[cold]
+    fn open(&mut self, index: usize, address: u64) -> Result<(), Problem> {
+        let allocation = self.rules.space.near(address).ok_or(Problem::OutOfBounds)?;
+        self.views.insert(index, View::new(allocation, self.rules));
+        Ok(())
+    }
+
+    pub fn add_to(self, footprint: &mut Footprint) {
+        for view in self.views {
+            if let Some([reads, writes]) = view.log {
+                let [all_reads, all_writes] = footprint.0.entry(view.region).or_default();
+                all_reads.append(reads);
+                all_writes.append(writes);
+            }
+        }
+    }
+}

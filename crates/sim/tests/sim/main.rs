@@ -1,0 +1,6 @@
+//! The simulator, through the traits of a back end.
+
+mod checks;
+mod execution;
+mod graphs;
+mod support;
