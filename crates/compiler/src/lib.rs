@@ -19,7 +19,7 @@ use graphlaunch_model::{DeviceProfile, PassShape};
 
 pub use builtins::{builtin_ptx, builtin_symbol, builtins};
 pub use moves::exchange;
-pub use ranges::{affected_by, check_copy, check_ranges, number_bits};
+pub use ranges::{affected_by, check_constant, check_copy, check_ranges, number_bits};
 
 use aliases::Aliases;
 

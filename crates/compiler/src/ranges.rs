@@ -33,7 +33,7 @@ pub fn check_copy(from: &Range<u64>, to: &Range<u64>, size: u64) -> Result<(), S
 
 /// The part of `program` that must be checked again when `parameter` changes.
 pub fn affected_by(program: &Program, parameter: Var) -> Program {
-    let mut part = Program { main: Vec::new(), ..program.clone() };
+    let mut part = program.clone();
     let mut pruned: Vec<BlockId> = Vec::new();
     let prune = |steps: &[Step], part: &Program, pruned: &[BlockId]| -> Vec<Step> {
         let keep = |step: &Step| {
@@ -50,7 +50,7 @@ pub fn affected_by(program: &Program, parameter: Var) -> Program {
         let steps = prune(block, &part, &pruned);
         pruned.push(part.add_block(steps.into()));
     }
-    part.main = prune(&program.main, &part, &pruned);
+    part.main = prune(&program.main, &part, &pruned).into();
     part
 }
 
@@ -59,6 +59,13 @@ pub fn check_ranges(program: &Program, parameters: &BTreeMap<Var, Number>) -> Re
     let scope = parameters.iter().map(|(var, value)| (*var, (*value, *value))).collect();
     let mut search = Search { program, scope, effort: EFFORT };
     search.steps(&program.main).map(drop)
+}
+
+/// Checks an operation that depends on no variable, so that it can be refused as it is recorded.
+pub fn check_constant(program: &Program, op: &Op) -> Result<(), String> {
+    let mut varies = false;
+    op.each_expr(|expr| expr.each_var(&mut |_| varies = true));
+    if varies { Ok(()) } else { Search { program, scope: Vec::new(), effort: 1 }.evaluate(op) }
 }
 
 struct Search<'a> {

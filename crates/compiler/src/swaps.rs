@@ -20,10 +20,11 @@ pub(crate) fn rename(schedule: &mut Schedule) {
 
 fn rename_stage(program: &Program, aliases: &Aliases, stage: &mut Stage, notes: &mut BTreeSet<String>) {
     // Any other memory can be reached under a second name, which renaming would not follow.
+    // A kernel may also choose its path by alignment.
     let can_rename = |buffer: BufferId| {
         matches!(program[buffer].storage, Storage::Device | Storage::Temporary)
             && aliases.is_alone(buffer)
-            && program[buffer].address.is_multiple_of(16)
+            && program[buffer].address.is_multiple_of(256)
     };
     let mut renaming = Renaming::default();
     let mut steps = Vec::with_capacity(stage.steps.len());

@@ -1,1 +1,61 @@
 //! Record repeated GPU work and run it as tuned CUDA Graphs.
+//!
+//! A [`Graph`] means its steps in recorded order. Compiling it batches its loops, runs independent
+//! steps side by side and overlaps launches, and gives the same bits as launching each step alone.
+//!
+//! ```
+//! use graphlaunch::{Device, Graph, Source};
+//!
+//! # fn main() -> graphlaunch::Result<()> {
+//! let device = Device::auto()?;
+//! let source = "__global__ void add(const float* x, float* y, float a) { y[threadIdx.x] = x[threadIdx.x] + a; }";
+//! let add = device.load(Source::cuda("add.cu", source))?.kernel("add")?;
+//! let (x, y) = (device.zeros::<f32>(32)?, device.zeros::<f32>(32)?);
+//!
+//! let mut graph = Graph::new(&device);
+//! graph.repeat(101, |g, step| {
+//!     // SAFETY: the 32 threads touch only the 32 cells of each buffer.
+//!     unsafe { g.launch(add.grid(1).block(32), (&x, &y, step))? };
+//!     g.swap(&x, &y)
+//! })?;
+//! graph.compile()?.run()?;
+//! assert_eq!(x.to_vec()?, [5050.0; 32]);
+//! # Ok(())
+//! # }
+//! ```
+
+mod arguments;
+mod buffer;
+mod check;
+mod code;
+mod device;
+mod element;
+mod error;
+mod executable;
+mod graph;
+mod launch;
+mod names;
+mod options;
+mod packing;
+mod report;
+mod resources;
+mod snapshot;
+mod stream;
+mod value;
+
+pub use arguments::{Argument, Arguments};
+pub use buffer::{Buffer, Shape, View};
+pub use check::{Check, Difference, Verdict};
+pub use code::{Access, Kernel, Module, Source};
+pub use device::{Device, SimulatorOptions};
+pub use element::{Element, ElementType, Untyped};
+pub use error::{Error, ErrorKind, Result};
+pub use executable::{Executable, LoopStats, Progress, RunStats};
+pub use graph::Graph;
+pub use half::{bf16, f16};
+pub use launch::{Extent, Launch};
+pub use options::{Mode, Optimization, Options};
+pub use report::Report;
+pub use snapshot::Snapshot;
+pub use stream::Stream;
+pub use value::{Value, Variable};

@@ -158,6 +158,16 @@ impl Expr {
 
     /// A constant that has no value stays unfolded, and fails when it is evaluated.
     fn folded(self) -> Self {
+        if let Self::Binary(operator, pair) = &self {
+            match (operator, &pair.0, &pair.1) {
+                (Operator::Add, same, Self::Number(Number::Int(0)))
+                | (Operator::Add, Self::Number(Number::Int(0)), same @ (Self::AtMost(..) | Self::Var(_)))
+                | (Operator::Multiply | Operator::Divide, same, Self::Number(Number::Int(1))) => {
+                    return same.clone();
+                }
+                _ => {}
+            }
+        }
         let ready = match &self {
             Self::Binary(_, pair) => pair.0.constant().is_some() && pair.1.constant().is_some(),
             Self::Sqrt(value) | Self::AtMost(value, _) => value.constant().is_some(),
@@ -223,6 +233,41 @@ impl Expr {
             Self::Sqrt(value) => value.substitute(var, with).sqrt(),
             Self::AtMost(value, limit) => value.substitute(var, with).at_most(*limit),
         }
+    }
+
+    /// `self - other`, if that is one integer whatever the variables are, as for `2 * (t + 1)` and `2 * t`.
+    pub fn offset_from(&self, other: &Self) -> Option<i128> {
+        let mut terms = Vec::new();
+        let constant = self.gather_terms(1, &mut terms)?.checked_add(other.gather_terms(-1, &mut terms)?)?;
+        terms.iter().all(|(_, factor)| *factor == 0).then_some(constant)
+    }
+
+    /// Adds `factor` times this sum's other terms to `terms`, and gives as much of its constant one.
+    fn gather_terms<'a>(&'a self, factor: i128, terms: &mut Vec<(&'a Self, i128)>) -> Option<i128> {
+        match self {
+            Self::Number(number) => return number.as_whole()?.checked_mul(factor),
+            Self::Binary(operator, pair) => match (operator, &pair.0, &pair.1) {
+                (Operator::Add, left, right) => {
+                    return left.gather_terms(factor, terms)?.checked_add(right.gather_terms(factor, terms)?);
+                }
+                (Operator::Subtract, left, right) => {
+                    return left
+                        .gather_terms(factor, terms)?
+                        .checked_add(right.gather_terms(factor.checked_neg()?, terms)?);
+                }
+                (Operator::Multiply, Self::Number(Number::Int(scale)), rest)
+                | (Operator::Multiply, rest, Self::Number(Number::Int(scale))) => {
+                    return rest.gather_terms(factor.checked_mul(*scale)?, terms);
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        match terms.iter_mut().find(|(term, _)| *term == self) {
+            Some((_, sum)) => *sum = sum.checked_add(factor)?,
+            None => terms.push((self, factor)),
+        }
+        Some(0)
     }
 
     /// Calls `visit` on each use of a variable.

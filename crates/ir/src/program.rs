@@ -1,9 +1,10 @@
 //! A recorded graph: its tables of buffers, kernels and blocks of steps.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
-use crate::{Number, ScalarType, Step, Var};
+use crate::{Expr, Number, ScalarType, Step, Var};
 
 macro_rules! table {
     ($id:ident, $entry:ty, $field:ident, $add:ident) => {
@@ -52,7 +53,27 @@ pub struct Program {
     /// The bodies of loops and nested graphs. A block uses only earlier ones, so none can recurse.
     pub blocks: Vec<Block>,
     /// What runs.
-    pub main: Vec<Step>,
+    pub main: Block,
+}
+
+impl Program {
+    /// The steps of `block` with `var` replaced by `with`, in the blocks below it too.
+    pub fn substituted(&mut self, block: BlockId, var: Var, with: &Expr) -> Vec<Step> {
+        let mut steps = self[block].to_vec();
+        for step in &mut steps {
+            step.op.substitute(var, with);
+            for inner in step.op.blocks_mut() {
+                let steps = self.substituted(*inner, var, with);
+                *inner = self.add_block(steps.into());
+            }
+        }
+        steps
+    }
+
+    /// Each parameter's initial value.
+    pub fn initial_values(&self) -> BTreeMap<Var, Number> {
+        self.parameters.iter().map(|parameter| (parameter.var, parameter.value)).collect()
+    }
 }
 
 /// A list of steps.

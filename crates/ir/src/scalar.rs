@@ -6,7 +6,6 @@ use half::{bf16, f16};
 
 /// The type of a buffer's elements, or of a number passed to a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum ScalarType {
     F16,

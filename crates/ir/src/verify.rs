@@ -4,7 +4,7 @@
 //! - With nested graphs written out and each loop's body counted once, there are at most
 //!   [`MAX_NODES`] steps.
 //! - Each variable is a parameter or the index of an enclosing loop.
-//! - A swap joins two disjoint buffers of one type and shape; a copy, slices of one type.
+//! - A swap joins two disjoint buffers of one type and size; a copy, slices of one type.
 //! - No kernel is given the address of a `__constant__` variable.
 
 use std::collections::BTreeSet;
@@ -98,11 +98,8 @@ impl Program {
         match op {
             Op::Swap(one_id, other_id) => {
                 let (one, other) = (&self[*one_id], &self[*other_id]);
-                if (one.ty, &one.shape) != (other.ty, &other.shape) {
-                    return Err(format!(
-                        "`{}` is {}{:?} but `{}` is {}{:?}; a swap needs one type and shape",
-                        one.name, one.ty, one.shape, other.name, other.ty, other.shape
-                    ));
+                if (one.ty, one.elements()) != (other.ty, other.elements()) {
+                    return Err("a swap needs two buffers of one type and size".into());
                 }
                 let placed = one.storage != Storage::Temporary && other.storage != Storage::Temporary;
                 if one_id == other_id

@@ -18,8 +18,7 @@ pub(crate) struct Bindings {
 
 impl Bindings {
     pub fn new(program: &Program, homes: Vec<u64>) -> Self {
-        let parameters =
-            program.parameters.iter().map(|parameter| (parameter.var, parameter.value)).collect();
+        let parameters = program.initial_values();
         Self {
             homes,
             renaming: Renaming::default(),

@@ -196,6 +196,11 @@ impl Executor {
         })
     }
 
+    /// Waits for the queued runs.
+    pub fn wait(&self) -> Result<()> {
+        Ok(self.context.ordering.wait_for_runs(&self.footprint)?)
+    }
+
     fn steps_in(&self, items: &[Item]) -> Option<u64> {
         let passes =
             |repeat: Option<&Loop>| repeat.map_or(Some(1), |repeat| self.bindings.count(&repeat.count).ok());

@@ -131,25 +131,25 @@ impl Ordering {
     }
 
     pub fn wait_for_memory(&self, range: &Range<u64>, writes: bool) -> Result<()> {
-        self.wait_for(|run| run.footprint.conflicts(range, writes))
+        let (mut runs, now): (Vec<Queued>, u64) = {
+            let (queued, now) = &*lock(&self.queued);
+            (queued.iter().filter(|run| run.footprint.conflicts(range, writes)).cloned().collect(), *now)
+        };
+        runs.dedup_by(|run, other| Arc::ptr_eq(&run.stream, &other.stream));
+        runs.iter().try_for_each(|run| self.finish(&run.stream, now, Some(&run.footprint)))
     }
 
     pub fn wait_for_runs(&self, footprint: &Arc<Footprint>) -> Result<()> {
-        self.wait_for(|run| Arc::ptr_eq(&run.footprint, footprint))
+        let (run, now) = {
+            let (queued, now) = &*lock(&self.queued);
+            (queued.iter().find(|run| Arc::ptr_eq(&run.footprint, footprint)).cloned(), *now)
+        };
+        run.map_or(Ok(()), |run| self.finish(&run.stream, now, Some(footprint)))
     }
 
     pub fn wait_for_stream(&self, stream: &Arc<dyn Stream>) -> Result<()> {
         let now = lock(&self.queued).1;
         self.finish(stream, now, None)
-    }
-
-    fn wait_for(&self, matters: impl Fn(&Queued) -> bool) -> Result<()> {
-        let (mut runs, now): (Vec<Queued>, u64) = {
-            let (queued, now) = &*lock(&self.queued);
-            (queued.iter().filter(|run| matters(run)).cloned().collect(), *now)
-        };
-        runs.dedup_by(|run, other| Arc::ptr_eq(&run.stream, &other.stream));
-        runs.iter().try_for_each(|run| self.finish(&run.stream, now, Some(&run.footprint)))
     }
 
     /// Waits for `stream` without the lock, then drops its notes up to ticket `now`.

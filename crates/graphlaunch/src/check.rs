@@ -1,0 +1,251 @@
+//! Compares an optimised run with a plain one, and finds the step at which they part.
+
+use std::fmt;
+
+use graphlaunch_ir::{Callee, Expr, Number, Op, Program, Repeat, Step};
+
+use crate::buffer::Allocation;
+use crate::{Error, Executable, Graph, Mode, Options, Result, Snapshot};
+
+/// How often mode `plain` is repeated to see whether it agrees with itself.
+const REPEATS: usize = 4;
+
+/// The outcome of [`Graph::check`]. It prints as a short report.
+#[derive(Clone, Debug)]
+pub struct Check {
+    verdict: Verdict,
+    difference: Option<Difference>,
+    warnings: Vec<String>,
+}
+
+/// Whether the optimised graph can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Every bit is the same.
+    Same,
+    /// A kernel gives different bits from run to run in any mode, as float atomics do.
+    NotDeterministic,
+    /// The optimised graph is wrong: a kernel breaks its effects, or graphlaunch has a fault.
+    Different,
+}
+
+/// The first place at which two runs differ.
+#[derive(Clone, Debug)]
+pub struct Difference {
+    step: String,
+    buffer: String,
+    element: Vec<usize>,
+    values: [Number; 2],
+}
+
+impl Check {
+    /// The verdict.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// Where the runs part, unless they are the same.
+    pub fn difference(&self) -> Option<&Difference> {
+        self.difference.as_ref()
+    }
+
+    /// The buffers that end with NaNs, and the simulator's warnings.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl Difference {
+    /// The step, with its file, line and pass.
+    pub fn step(&self) -> &str {
+        &self.step
+    }
+
+    /// The buffer's name.
+    pub fn buffer(&self) -> &str {
+        &self.buffer
+    }
+
+    /// The element's indices, slowest axis first.
+    pub fn element(&self) -> &[usize] {
+        &self.element
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.difference {
+            None => write!(f, "the optimised graph gives the same bits as mode plain")?,
+            Some(Difference { step, buffer, element, values: [plain, other] }) => {
+                let meaning = if self.verdict == Verdict::Different {
+                    "the optimised graph differs from mode plain. If the kernels keep inside their arguments (the simulator checks), this is a fault of graphlaunch"
+                } else {
+                    "this step is not deterministic in any mode, as with float atomics, so later steps cannot be compared"
+                };
+                write!(
+                    f,
+                    "{step}: {buffer}{element:?} is {plain} in one run and {other} in the other: {meaning}"
+                )?;
+            }
+        }
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
+    }
+}
+
+impl Graph {
+    /// Runs mode `plain` and the form that `options` give from the same state, and compares all
+    /// buffers. It leaves them as it found them.
+    pub fn check(&self, options: &Options) -> Result<Check> {
+        let start = self.snapshot()?;
+        let mut checker =
+            Checker { graph: self, program: self.finished()?, options: options.clone().wait(true), start };
+        let outcome = checker.check();
+        let restored = checker.start.restore();
+        outcome.and_then(|check| restored.map(|()| check))
+    }
+}
+
+struct Checker<'a> {
+    graph: &'a Graph,
+    program: Program,
+    options: Options,
+    start: Snapshot,
+}
+
+impl Checker<'_> {
+    fn run(&self, steps: &[Step], options: &Options) -> Result<Snapshot> {
+        self.start.restore()?;
+        let program = Program { main: steps.into(), ..self.program.clone() };
+        Executable::new(&self.graph.device, program, self.graph.resources.clone(), options)?.run()?;
+        self.graph.snapshot()
+    }
+
+    /// Where a plain run of `steps` differs from one of up to `tries` runs under `options`.
+    fn differ(&self, steps: &[Step], options: &Options, tries: usize) -> Result<Option<Difference>> {
+        let plain = self.run(steps, &Options::new().mode(Mode::Plain))?;
+        (0..tries)
+            .map(|_| Ok(first_difference(&plain, &self.run(steps, options)?)))
+            .find_map(Result::transpose)
+            .transpose()
+    }
+
+    fn check(&mut self) -> Result<Check> {
+        let (all, plainly) = (self.program.main.to_vec(), Options::new().mode(Mode::Plain));
+        let plain = self.run(&all, &plainly)?;
+        let mut check = Check { verdict: Verdict::Same, difference: None, warnings: not_numbers(&plain) };
+        if let Some(difference) = first_difference(&plain, &self.run(&all, &self.options)?) {
+            let (prefix, difference) = self.narrow(all, difference)?;
+            let adds_floats = matches!(prefix.last().map(|step| &step.op), Some(Op::Launch(launch))
+                if matches!(launch.callee, Callee::Kernel(kernel) if self.graph.resources.kernels[kernel.index()].has_float_atomics()));
+            let wavers = adds_floats || self.differ(&prefix, &plainly, REPEATS)?.is_some();
+            (check.verdict, check.difference) =
+                (if wavers { Verdict::NotDeterministic } else { Verdict::Different }, Some(difference));
+        }
+        check.warnings.extend(self.graph.device.take_warnings());
+        Ok(check)
+    }
+
+    /// The least count in `1..=most` for which `steps_for` differs; it does so for `most`, by `found`.
+    fn bisect(&self, most: u64, found: &mut Difference, steps_for: impl Fn(u64) -> Vec<Step>) -> Result<u64> {
+        let (mut same, mut different) = (0, most);
+        while different - same > 1 {
+            // Faults tend to show early, and short runs are cheap.
+            let middle = same.midpoint(different).min(2 * same + 1);
+            match self.differ(&steps_for(middle), &self.options, 3)? {
+                Some(difference) => (different, *found) = (middle, difference),
+                None => same = middle,
+            }
+        }
+        Ok(different)
+    }
+
+    /// The shortest beginning of `suspects` that differs, as far as it can be cut, and how it differs.
+    fn narrow(&mut self, mut suspects: Vec<Step>, mut found: Difference) -> Result<(Vec<Step>, Difference)> {
+        let (mut good, mut passes) = (Vec::new(), Vec::new());
+        let parameters = self.program.initial_values();
+        loop {
+            let count = self.bisect(suspects.len() as u64, &mut found, |count| {
+                [&good, &suspects[..count as usize]].concat()
+            })?;
+            good.extend(suspects.into_iter().take(count as usize));
+            let culprit =
+                good.pop().ok_or_else(|| Error::input("the buffers changed although the graph is empty"))?;
+            let (before, inner) = match &culprit.op {
+                Op::Call(body) => (None, self.program[*body].to_vec()),
+                Op::Repeat(repeat) => {
+                    let cut = |count: u64| Step {
+                        op: Op::Repeat(Repeat { count: Expr::int(count), ..repeat.clone() }),
+                        site: culprit.site.clone(),
+                    };
+                    let most =
+                        repeat.count.eval_count(&|var| parameters.get(&var).copied()).unwrap_or(1).max(1);
+                    let pass =
+                        self.bisect(most, &mut found, |count| [&good[..], &[cut(count)]].concat())? - 1;
+                    passes.insert(0, pass.to_string());
+                    (Some(cut(pass)), self.program.substituted(repeat.body, repeat.index, &Expr::int(pass)))
+                }
+                _ => (None, Vec::new()),
+            };
+            let opened = [&good[..], before.as_slice(), &inner].concat();
+            // A pass taken out of its loop is compiled differently, and may no longer show the fault.
+            if let Some(difference) =
+                if inner.is_empty() { None } else { self.differ(&opened, &self.options, REPEATS)? }
+            {
+                (suspects, found) = (inner, difference);
+                good.extend(before);
+                continue;
+            }
+            let pass = if passes.is_empty() {
+                String::new()
+            } else {
+                format!(", on pass {}", passes.join(" of outer pass "))
+            };
+            found.step = format!("{}: {}{pass}", culprit.site, self.program.title(&culprit.op));
+            good.push(culprit);
+            return Ok((good, found));
+        }
+    }
+}
+
+/// The indices of element `position`, slowest axis first.
+fn indices(buffer: &Allocation, mut position: usize) -> Vec<usize> {
+    let mut indices = buffer.shape.clone();
+    for index in indices.iter_mut().rev() {
+        (*index, position) = (position % *index, position / *index);
+    }
+    indices
+}
+
+fn first_difference(one: &Snapshot, other: &Snapshot) -> Option<Difference> {
+    one.contents.iter().zip(&other.contents).filter(|((_, one), (_, other))| one != other).find_map(
+        |((buffer, one), (_, other))| {
+            let size = buffer.ty.size();
+            let position = one.iter().zip(other).position(|(one, other)| one != other)? / size;
+            let values = [one, other].map(|bytes| Number::from_bytes(&bytes[position * size..], buffer.ty));
+            Some(Difference {
+                step: String::new(),
+                buffer: buffer.name().to_string(),
+                element: indices(buffer, position),
+                values,
+            })
+        },
+    )
+}
+
+fn not_numbers(state: &Snapshot) -> Vec<String> {
+    let warn = |(buffer, bytes): &(std::sync::Arc<Allocation>, Vec<u8>)| {
+        let values =
+            bytes.chunks(buffer.ty.size()).map(|bytes| Number::from_bytes(bytes, buffer.ty).as_real());
+        let mut positions =
+            values.enumerate().filter(|(_, value)| value.is_nan()).map(|(position, _)| position);
+        let first = indices(buffer, positions.next()?);
+        Some(format!(
+            "`{}` ends with NaN in {} of {} elements, the first at {first:?}",
+            buffer.name(),
+            positions.count() + 1,
+            buffer.elements()
+        ))
+    };
+    state.contents.iter().filter(|(buffer, _)| buffer.ty.is_float()).filter_map(warn).collect()
+}

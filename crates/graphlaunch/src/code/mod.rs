@@ -1,0 +1,13 @@
+//! Device code: sources, the modules that they load as, and their kernels.
+
+mod effects;
+mod kernel;
+mod module;
+mod source;
+
+pub use effects::Access;
+pub(crate) use effects::LaunchEffects;
+pub use kernel::Kernel;
+pub(crate) use kernel::{KernelCode, Param};
+pub use module::Module;
+pub use source::Source;

@@ -1,0 +1,308 @@
+//! Recording a graph.
+
+use graphlaunch_ir::{
+    self as ir, BlockId, Callee, Expr, Op, Parameter, Pointer, Program, Repeat, Site, Slice, Step, Var,
+};
+
+use crate::buffer::Part;
+use crate::packing::pack;
+use crate::resources::Resources;
+use crate::{
+    Argument, Arguments, Buffer, Device, Error, Executable, Launch, Options, Result, Value, Variable, View,
+};
+
+/// Steps in the order in which they are to happen. Recording runs nothing.
+///
+/// A graph keeps alive every buffer and kernel that it is given. A step that is refused is not
+/// recorded, and the graph stays usable.
+#[derive(Clone)]
+pub struct Graph {
+    pub(crate) device: Device,
+    /// The tables; `main` stays empty until the graph is compiled.
+    pub(crate) program: Program,
+    pub(crate) resources: Resources,
+    /// The top-level steps, then those of each body that is being recorded.
+    steps: Vec<Step>,
+    open_bodies: usize,
+}
+
+impl Graph {
+    /// An empty graph for `device`.
+    pub fn new(device: &Device) -> Self {
+        Self {
+            device: device.clone(),
+            program: Program::default(),
+            resources: Resources::default(),
+            steps: Vec::new(),
+            open_bodies: 0,
+        }
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Launches a kernel. The arguments are checked against its signature.
+    ///
+    /// # Safety
+    /// The kernel must stay inside the buffers and views that it is given. Any other memory that it
+    /// reaches, through a raw or a stored pointer, must be alive whenever the graph runs; see
+    /// [`Self::keep_alive`]. The simulator checks all this.
+    #[track_caller]
+    pub unsafe fn launch(&mut self, launch: Launch, arguments: impl Arguments) -> Result<()> {
+        self.launch_at(Site::caller(), &launch, &arguments.into_arguments())
+    }
+
+    /// Copies `from` to `to`, which have one length and do not overlap.
+    #[track_caller]
+    pub fn copy<T>(&mut self, from: &View<T>, to: &View<T>) -> Result<()> {
+        self.copy_at(Site::caller(), &from.part, &to.part)
+    }
+
+    /// Sets every element of `to`.
+    #[track_caller]
+    pub fn fill<T>(&mut self, value: impl Into<Value>, to: &View<T>) -> Result<()> {
+        self.fill_at(Site::caller(), value.into().0, &to.part)
+    }
+
+    /// Exchanges the contents of two buffers of one shape. In a loop this normally moves no data.
+    #[track_caller]
+    pub fn swap<T>(&mut self, one: &Buffer<T>, other: &Buffer<T>) -> Result<()> {
+        self.swap_at(Site::caller(), &one.part, &other.part)
+    }
+
+    /// Repeats the steps that `body` records. It is called once, with the pass number from 0.
+    ///
+    /// A count that is a [parameter](Self::parameter) can change between runs.
+    #[track_caller]
+    pub fn repeat(
+        &mut self,
+        count: impl Into<Value>,
+        body: impl FnOnce(&mut Self, Variable) -> Result<()>,
+    ) -> Result<()> {
+        self.repeat_at(Site::caller(), count.into().0, body)
+    }
+
+    /// Runs the steps that `other` has now, as a nested graph. Its parameters become this graph's too.
+    #[track_caller]
+    pub fn call(&mut self, other: &Self) -> Result<()> {
+        let site = Site::caller();
+        self.device.check_owns(&other.device, "the nested graph").map_err(|error| error.at(&site))?;
+        let body = self.import(&other.finished().map_err(|error| error.at(&site))?, &other.resources);
+        self.push(site, Op::Call(body))
+    }
+
+    /// A named number that [`Executable::set`] can change between runs, without compiling again.
+    /// It stays an integer, or a real number, as `initial` is.
+    #[track_caller]
+    pub fn parameter(&mut self, name: &str, initial: impl Into<Value>) -> Result<Variable> {
+        let site = Site::caller();
+        let refuse = |cause: &str| Error::input(format!("{site}: the parameter `{name}` {cause}"));
+        let value = initial.into().0.constant().ok_or_else(|| refuse("must start as a plain number"))?;
+        if self.program.parameters.iter().any(|parameter| &*parameter.name == name) {
+            return Err(refuse("exists already"));
+        }
+        let var = Var::fresh();
+        self.program.parameters.push(Parameter { var, name: name.into(), value });
+        Ok(Variable(var))
+    }
+
+    /// Keeps alive, and counts as part of the graph's state, a buffer that no step names: one that
+    /// kernels reach through a raw or a stored pointer.
+    #[track_caller]
+    pub fn keep_alive<T>(&mut self, buffer: &View<T>) -> Result<()> {
+        let site = Site::caller();
+        self.slice(&buffer.part).map(drop).map_err(|error| error.at(&site))
+    }
+
+    /// Compiles with every optimisation. Nothing is launched.
+    pub fn compile(&self) -> Result<Executable> {
+        self.compile_with(&Options::new())
+    }
+
+    /// Compiles as `options` say. Nothing is launched.
+    pub fn compile_with(&self, options: &Options) -> Result<Executable> {
+        Executable::new(&self.device, self.finished()?, self.resources.clone(), options)
+    }
+}
+
+/// The same steps, for fronts that know better than the call stack where they were written.
+impl Graph {
+    pub(crate) fn launch_at(&mut self, site: Site, launch: &Launch, arguments: &[Argument]) -> Result<()> {
+        let op = self
+            .launch_op(launch, arguments)
+            .map_err(|error| error.within(format_args!("{site}: launch {}", launch.kernel.name())))?;
+        self.push(site, op)
+    }
+
+    fn launch_op(&mut self, launch: &Launch, arguments: &[Argument]) -> Result<Op> {
+        let code = &launch.kernel.code;
+        self.device.check_owns(&code.module.device, "the kernel")?;
+        let (grid, block, shared) = launch.checked(self.device.profile())?;
+        let packed = pack(code, arguments, &self.program.parameters).map_err(Error::input)?;
+        let effects = launch.kernel.effects(&packed.words)?;
+        let pointer = |((offset, part), access): (&(usize, &Part), &ir::Access)| {
+            Ok(Pointer { offset: *offset, slice: self.slice(part)?, access: *access })
+        };
+        let pointers = packed.pointers.iter().zip(&effects.pointers).map(pointer).collect::<Result<_>>()?;
+        let variables = effects
+            .variables
+            .iter()
+            .map(|(variable, access)| Ok((self.slice(&Part::whole(variable.clone()))?, *access)));
+        Ok(Op::Launch(Box::new(ir::Launch {
+            variables: variables.collect::<Result<_>>()?,
+            callee: Callee::Kernel(self.resources.kernel(&mut self.program, code)),
+            grid,
+            block,
+            shared,
+            bytes: packed.bytes,
+            pointers,
+            scalars: packed.scalars,
+            prints: effects.prints,
+            unknown: effects.unknown.clone(),
+        })))
+    }
+
+    pub(crate) fn copy_at(&mut self, site: Site, from: &Part, to: &Part) -> Result<()> {
+        let [from, to] = self.operands(&site, "copy", [from, to])?;
+        self.push(site, Op::Copy { from, to })
+    }
+
+    pub(crate) fn fill_at(&mut self, site: Site, value: Expr, to: &Part) -> Result<()> {
+        let [to] = self.operands(&site, "fill", [to])?;
+        self.push(site, Op::Fill { value, to })
+    }
+
+    pub(crate) fn swap_at(&mut self, site: Site, one: &Part, other: &Part) -> Result<()> {
+        let [first, second] = self.operands(&site, "swap", [one, other])?;
+        if (one.allocation.ty, &one.shape) != (other.allocation.ty, &other.shape) {
+            let describe = |part: &Part| {
+                format!(
+                    "`{}` is {}{:?}",
+                    part.allocation.name(),
+                    part.allocation.ty,
+                    part.shape.as_deref().unwrap_or_default()
+                )
+            };
+            return Err(Error::input(format!(
+                "{site}: swap: {} but {}; a swap needs one type and shape",
+                describe(one),
+                describe(other)
+            )));
+        }
+        self.push(site, Op::Swap(first.buffer, second.buffer))
+    }
+
+    pub(crate) fn repeat_at(
+        &mut self,
+        site: Site,
+        count: Expr,
+        body: impl FnOnce(&mut Self, Variable) -> Result<()>,
+    ) -> Result<()> {
+        let index = Var::fresh();
+        let body = self.body(&site, |graph| body(graph, Variable(index)))?;
+        self.push(site, Op::Repeat(Repeat { count, index, body }))
+    }
+
+    /// Records what `body` records as a nested graph.
+    pub(crate) fn nest_at(&mut self, site: Site, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let body = self.body(&site, body)?;
+        self.push(site, Op::Call(body))
+    }
+
+    fn body(&mut self, site: &Site, record: impl FnOnce(&mut Self) -> Result<()>) -> Result<BlockId> {
+        let (start, depth) = (self.steps.len(), self.open_bodies);
+        if depth == ir::MAX_DEPTH {
+            return Err(Error::input(format!(
+                "{site}: graphs and loops nest deeper than the limit of {depth}"
+            )));
+        }
+        self.open_bodies += 1;
+        let recorded = record(self);
+        if self.open_bodies != depth + 1 {
+            return Err(Error::input(format!(
+                "{site}: the body replaced its graph, or went on after a panic"
+            )));
+        }
+        self.open_bodies = depth;
+        let steps = self.steps.split_off(start);
+        recorded.map(|()| self.program.add_block(steps.into()))
+    }
+
+    fn slice(&mut self, part: &Part) -> Result<Slice> {
+        self.device.check_owns(&part.allocation.device, format_args!("`{}`", part.allocation.name()))?;
+        Ok(Slice {
+            buffer: self.resources.buffer(&mut self.program, &part.allocation),
+            start: part.start.clone(),
+            len: part.len.clone(),
+        })
+    }
+
+    fn operands<const N: usize>(&mut self, site: &Site, verb: &str, parts: [&Part; N]) -> Result<[Slice; N]> {
+        let slices = parts.into_iter().map(|part| self.slice(part)).collect::<Result<Vec<_>>>();
+        let slices = slices.map_err(|error| error.within(format_args!("{site}: {verb}")))?;
+        Ok(std::array::from_fn(|position| slices[position].clone()))
+    }
+
+    fn push(&mut self, site: Site, op: Op) -> Result<()> {
+        let step = Step { op, site };
+        let checked = self
+            .program
+            .check_operands(&step.op)
+            .and_then(|()| graphlaunch_compiler::check_constant(&self.program, &step.op));
+        checked.map_err(|cause| Error::step(ir::StepError::new(&self.program, &step, cause)))?;
+        self.steps.push(step);
+        Ok(())
+    }
+
+    /// Copies another graph's tables into this one's, and gives the block of its top-level steps.
+    fn import(&mut self, other: &Program, resources: &Resources) -> BlockId {
+        let buffers: Vec<_> =
+            resources.buffers.iter().map(|buffer| self.resources.buffer(&mut self.program, buffer)).collect();
+        let kernels: Vec<_> =
+            resources.kernels.iter().map(|kernel| self.resources.kernel(&mut self.program, kernel)).collect();
+        for parameter in &other.parameters {
+            if !self.program.parameters.iter().any(|own| own.var == parameter.var) {
+                self.program.parameters.push(parameter.clone());
+            }
+        }
+        let first_block = self.program.blocks.len() as u32;
+        let renumber = |mut step: Step| {
+            step.op.rename(|buffer| buffers[buffer.index()]);
+            step.op.blocks_mut().iter_mut().for_each(|block| block.0 += first_block);
+            if let Op::Launch(launch) = &mut step.op
+                && let Callee::Kernel(kernel) = &mut launch.callee
+            {
+                *kernel = kernels[kernel.index()];
+            }
+            step
+        };
+        let mut add =
+            |block: &ir::Block| self.program.add_block(block.iter().cloned().map(renumber).collect());
+        for block in &other.blocks {
+            add(block);
+        }
+        add(&other.main)
+    }
+
+    /// The program as recorded so far, with its buffers' present names.
+    pub(crate) fn finished(&self) -> Result<Program> {
+        if self.open_bodies > 0 {
+            return Err(Error::input(
+                "the graph is in the middle of recording a body, or a panic left it there",
+            ));
+        }
+        let buffers = self.resources.buffers.iter().map(|buffer| buffer.describe()).collect();
+        Ok(Program { buffers, main: self.steps.as_slice().into(), ..self.program.clone() })
+    }
+}
+
+impl std::fmt::Debug for Graph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.finished() {
+            Ok(program) => std::fmt::Display::fmt(&program, f),
+            Err(error) => std::fmt::Display::fmt(&error, f),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The shape of a launch.
+
+use graphlaunch_model::DeviceProfile;
+
+use crate::{Error, Kernel, Result};
+
+/// Up to three extents, x first: made from an integer or an array of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    axes: [i128; 3],
+    rank: usize,
+}
+
+impl Extent {
+    /// `extents` has one to three entries.
+    pub(crate) fn new(extents: &[i128]) -> Self {
+        Self {
+            axes: std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1)),
+            rank: extents.len(),
+        }
+    }
+}
+
+macro_rules! extents {
+    ($($ty:ty),*) => {$(
+        impl From<$ty> for Extent {
+            fn from(x: $ty) -> Self {
+                Self::new(&[x as i128])
+            }
+        }
+        extents!(@arrays $ty: 1 2 3);
+    )*};
+    (@arrays $ty:ty: $($rank:literal)*) => {$(
+        impl From<[$ty; $rank]> for Extent {
+            fn from(extents: [$ty; $rank]) -> Self {
+                Self::new(&extents.map(|extent| extent as i128))
+            }
+        }
+    )*};
+}
+
+extents!(i32, u32, i64, u64, usize);
+
+/// A kernel with the shape to launch it in. [`Kernel::threads`] and [`Kernel::grid`] make one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Launch {
+    pub(crate) kernel: Kernel,
+    size: Extent,
+    size_is_threads: bool,
+    block: Option<Extent>,
+    shared: usize,
+}
+
+impl Kernel {
+    /// A launch of at least this many threads along each axis, rounded up to whole blocks.
+    pub fn threads(&self, threads: impl Into<Extent>) -> Launch {
+        Launch { size_is_threads: true, ..self.grid(threads) }
+    }
+
+    /// A launch of this many blocks along each axis.
+    pub fn grid(&self, blocks: impl Into<Extent>) -> Launch {
+        Launch { kernel: self.clone(), size: blocks.into(), size_is_threads: false, block: None, shared: 0 }
+    }
+}
+
+impl Launch {
+    /// Sets the threads of a block. Without this it is 256, 16 x 16 or 8 x 8 x 4, by the launch's rank.
+    pub fn block(self, threads: impl Into<Extent>) -> Self {
+        Self { block: Some(threads.into()), ..self }
+    }
+
+    /// Sets the bytes of dynamic shared memory for each block.
+    pub fn shared(self, bytes: usize) -> Self {
+        Self { shared: bytes, ..self }
+    }
+
+    /// The grid, the block and the dynamic shared memory, if the device can launch them.
+    pub(crate) fn checked(&self, device: &DeviceProfile) -> Result<([u32; 3], [u32; 3], u32)> {
+        let code = &self.kernel.code;
+        let info = code.loaded.function.info();
+        let default_block = [[256, 1, 1], [16, 16, 1], [8, 8, 4]][self.size.rank - 1];
+        let block = within(
+            self.block.map_or(default_block, |block| block.axes),
+            DeviceProfile::MAX_BLOCK,
+            "block",
+            "threads",
+        )?;
+        let threads: u32 = block.iter().product();
+        if threads > info.max_threads {
+            let reason = if threads > DeviceProfile::MAX_THREADS {
+                ""
+            } else {
+                ", because of its registers or its __launch_bounds__"
+            };
+            return Err(Error::input(format!(
+                "the block {block:?} has {threads} threads, but this kernel can have at most {}{reason}",
+                info.max_threads
+            )));
+        }
+        if let Some(required) =
+            code.entry().and_then(graphlaunch_ptx::Function::reqntid).filter(|required| *required != block)
+        {
+            return Err(Error::input(format!(
+                "the block is {block:?}, but this kernel was compiled for {required:?}"
+            )));
+        }
+        let blocks = |axis: usize| match (self.size.axes[axis], i128::from(block[axis])) {
+            (threads @ 1.., each) if self.size_is_threads => (threads - 1) / each + 1,
+            (blocks, _) => blocks,
+        };
+        let grid = within(std::array::from_fn(blocks), DeviceProfile::MAX_GRID, "grid", "blocks")?;
+        let room = device.max_shared_per_block.saturating_sub(info.static_shared);
+        let shared = u32::try_from(self.shared).ok().filter(|shared| *shared <= room);
+        let too_much = || {
+            Error::input(format!(
+                "it asks for {} bytes of dynamic shared memory, but a block has room for {room}",
+                self.shared
+            ))
+        };
+        Ok((grid, block, shared.ok_or_else(too_much)?))
+    }
+}
+
+fn within(extents: [i128; 3], limits: [u32; 3], what: &str, unit: &str) -> Result<[u32; 3]> {
+    match (0..3).find(|axis| !(1..=limits[*axis].into()).contains(&extents[*axis])) {
+        Some(axis) => Err(Error::input(format!(
+            "the {what} has {} {unit} along {}, but it must have from 1 to {}",
+            extents[axis],
+            ["x", "y", "z"][axis],
+            limits[axis]
+        ))),
+        None => Ok(extents.map(|extent| extent as u32)),
+    }
+}

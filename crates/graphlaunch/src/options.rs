@@ -1,0 +1,121 @@
+//! How to compile a graph.
+
+use std::fmt;
+use std::str::FromStr;
+
+use graphlaunch_compiler::Passes;
+use graphlaunch_runtime::Policy;
+
+use crate::names::suggest;
+use crate::{Error, Result};
+
+/// How much is optimised. Every mode gives the same bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// One stream and one launch a step: the reference.
+    Plain,
+    /// What a careful person writes by hand: a line of about 100 passes with plain edges.
+    Graph,
+    /// Everything.
+    #[default]
+    Auto,
+}
+
+/// An optimisation that can be switched off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Optimization {
+    /// Merging nested graphs and short inner loops into their parents.
+    Flatten,
+    /// Running independent steps side by side.
+    Branch,
+    /// Scheduling a kernel while the one before it is finishing.
+    Overlap,
+}
+
+macro_rules! spellings {
+    ($ty:ident, $noun:literal: $($variant:ident $name:literal),*) => {
+        impl fmt::Display for $ty {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $name,)* })
+            }
+        }
+
+        impl FromStr for $ty {
+            type Err = Error;
+
+            fn from_str(name: &str) -> Result<Self> {
+                match name {
+                    $($name => Ok(Self::$variant),)*
+                    _ => Err(Error::input(format!("there is no {} `{name}`; {}", $noun, suggest(name, [$($name),*])))),
+                }
+            }
+        }
+    };
+}
+
+spellings!(Mode, "mode": Plain "plain", Graph "graph", Auto "auto");
+spellings!(Optimization, "optimisation": Flatten "flatten", Branch "branch", Overlap "overlap");
+
+/// Options for [`Graph::compile_with`](crate::Graph::compile_with).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) mode: Mode,
+    batch: Option<u64>,
+    pub(crate) wait: bool,
+    disabled: Vec<Optimization>,
+}
+
+impl Options {
+    /// The defaults: mode `auto`, with graphs built as they come to pay.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the mode.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Puts this many passes of each loop in a graph, instead of what the cost model advises.
+    pub fn batch(self, passes: u64) -> Self {
+        Self { batch: Some(passes), ..self }
+    }
+
+    /// Builds, while compiling, the form that many runs would settle on. The first run is then as fast
+    /// as any.
+    pub fn wait(self, wait: bool) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Switches an optimisation off.
+    pub fn disable(mut self, optimization: Optimization) -> Self {
+        self.disabled.push(optimization);
+        self
+    }
+
+    /// The mode, passes and policy that these options and the environment come to.
+    pub(crate) fn resolve(&self) -> Result<(Mode, Passes, Policy)> {
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
+        let locating = is_set("GRAPHLAUNCH_LOCATE_FAULTS");
+        let mode = if locating || is_set("GRAPHLAUNCH_PLAIN") { Mode::Plain } else { self.mode };
+        let policy = match (mode, self.batch) {
+            (_, Some(0)) => return Err(Error::input("a batch needs at least one pass")),
+            _ if locating => Policy::LocateFaults,
+            (Mode::Plain, _) => Policy::Plain,
+            (_, Some(size)) => Policy::Batch(size),
+            (Mode::Graph, None) => Policy::Customary,
+            (Mode::Auto, None) => Policy::Model,
+        };
+        let allowed = if mode == Mode::Auto { Passes::ALL } else { Passes::LINE };
+        let is_on = |optimization| !self.disabled.contains(&optimization);
+        let passes = Passes {
+            flatten: allowed.flatten && is_on(Optimization::Flatten),
+            branch: allowed.branch && is_on(Optimization::Branch),
+            overlap: allowed.overlap && is_on(Optimization::Overlap),
+        };
+        Ok((mode, passes, policy))
+    }
+}

@@ -1,0 +1,62 @@
+//! What the compiler and the runtime decided.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use graphlaunch_model::Batching;
+
+use crate::{Executable, Mode};
+
+/// What each optimisation did, or why it did nothing. It prints as one line a note.
+#[derive(Clone, Debug)]
+pub struct Report {
+    notes: Vec<(&'static str, String)>,
+}
+
+impl Report {
+    pub(crate) fn of(executable: &Executable) -> Self {
+        let loading: BTreeSet<&String> =
+            executable.resources.kernels.iter().flat_map(|kernel| &kernel.module.notes).collect();
+        let mut notes: Vec<_> = loading.into_iter().map(|text| ("source", text.clone())).collect();
+        notes.extend(executable.executor.notes().map(|note| (note.pass, note.text)));
+        for (stage, batching) in
+            executable.executor.batchings().filter(|(_, batching)| **batching != Batching::default())
+        {
+            let subject = match (&stage.repeat, stage.steps.first()) {
+                (Some(repeat), _) => format!("the loop at {}", repeat.site),
+                (None, Some(first)) => format!("the steps from {}", first.site),
+                (None, None) => continue,
+            };
+            let mut parts: Vec<String> = batching
+                .batches
+                .iter()
+                .map(|(size, replays)| format!("{replays} x a graph of {}", passes(*size)))
+                .collect();
+            if batching.plain > 0 {
+                let reason = if parts.is_empty() && executable.mode() != Mode::Plain {
+                    ", as a graph would not yet repay its creation"
+                } else {
+                    ""
+                };
+                parts.push(format!("{} launched plainly{reason}", passes(batching.plain)));
+            }
+            notes.push(("batch", format!("{subject}: {}", parts.join(", then "))));
+        }
+        Self { notes }
+    }
+
+    /// Each note, after the name of the optimisation that it is about. The wording may change.
+    pub fn notes(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.notes.iter().map(|(topic, text)| (*topic, text.as_str()))
+    }
+}
+
+fn passes(count: u64) -> String {
+    format!("{count} pass{}", if count == 1 { "" } else { "es" })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.notes().try_for_each(|(topic, text)| writeln!(f, "{topic:<8}{text}"))
+    }
+}

@@ -1,0 +1,34 @@
+//! The buffers and kernels behind a program's tables, which a graph keeps alive.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use graphlaunch_ir::{BufferId, KernelId, Program};
+
+use crate::buffer::Allocation;
+use crate::code::KernelCode;
+
+/// Each list is in the order of the program's table.
+#[derive(Clone, Default)]
+pub(crate) struct Resources {
+    pub buffers: Vec<Arc<Allocation>>,
+    pub kernels: Vec<Arc<KernelCode>>,
+    /// The position of each of the above, by its address on the host.
+    positions: HashMap<usize, u32>,
+}
+
+impl Resources {
+    pub fn buffer(&mut self, program: &mut Program, allocation: &Arc<Allocation>) -> BufferId {
+        BufferId(*self.positions.entry(Arc::as_ptr(allocation) as usize).or_insert_with(|| {
+            self.buffers.push(allocation.clone());
+            program.add_buffer(allocation.describe()).0
+        }))
+    }
+
+    pub fn kernel(&mut self, program: &mut Program, code: &Arc<KernelCode>) -> KernelId {
+        KernelId(*self.positions.entry(Arc::as_ptr(code) as usize).or_insert_with(|| {
+            self.kernels.push(code.clone());
+            program.add_kernel(graphlaunch_ir::Kernel { name: code.name.clone(), twin: code.twin.clone() }).0
+        }))
+    }
+}
