@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::registers::{Mask, Register, Registers, Row, Source};
+use crate::registers::{Mask, Register, Registers, Source, StoredRow};
 use crate::types::Type;
 
 /// An index into [`Program::ops`].
@@ -23,7 +23,7 @@ pub struct Program {
     pub places: Vec<Arc<str>>,
     /// For each op, its turn among diverged lanes: the lowest runs first.
     pub ranks: Vec<u32>,
-    pub constants: Vec<Row>,
+    pub constants: Vec<StoredRow>,
     /// The kernel first, then its callees.
     pub routines: Vec<Routine>,
     /// The routine that each function address stands for.

@@ -11,6 +11,11 @@ pub const LANES: usize = 32;
 /// One word for each lane.
 pub type Row = [u32; LANES];
 
+/// A row as it is kept: no vector of it straddles two cache lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(align(64))]
+pub struct StoredRow(pub Row);
+
 /// A set of lanes, lane 0 in the lowest bit.
 pub type Mask = u32;
 
@@ -38,7 +43,15 @@ pub fn row_of(word: impl Fn(usize) -> u32) -> Row {
     row
 }
 
-const LANE_BITS: Row = {
+/// A row whose length the compiler cannot see. A reduction over it stays a loop and is vectorised;
+/// over a plain row it is unrolled into scalar code.
+#[inline(always)]
+pub fn looped(row: &Row) -> &[u32] {
+    &row[..std::hint::black_box(LANES)]
+}
+
+/// Each lane's bit of a mask.
+pub const LANE_BITS: Row = {
     let (mut row, mut lane) = ([0; LANES], 0);
     while lane < LANES {
         row[lane] = 1 << lane;
@@ -47,13 +60,27 @@ const LANE_BITS: Row = {
     row
 };
 
+/// Each byte of a mask as eight words of 0 or all ones. Were they computed, the compiler would
+/// turn a blend into masked stores, which some processors take ten times as long for.
+static EXPANDED: [[u32; 8]; 256] = {
+    let (mut table, mut index) = ([[0; 8]; 256], 0);
+    while index < 256 * 8 {
+        table[index / 8][index % 8] = ((index / 8) as u32 >> (index % 8) & 1).wrapping_neg();
+        index += 1;
+    }
+    table
+};
+
 /// `chosen` in the lanes of `mask`, and `others` in the rest.
 #[inline(always)]
 pub fn blend(mask: Mask, chosen: &Row, others: &Row) -> Row {
-    row_of(|lane| {
-        let keep = u32::from(mask & LANE_BITS[lane] != 0).wrapping_neg();
-        chosen[lane] & keep | others[lane] & !keep
-    })
+    let mut row = *others;
+    for (part, byte) in mask.to_le_bytes().into_iter().enumerate() {
+        for (lane, keep) in (8 * part..).zip(&EXPANDED[usize::from(byte)]) {
+            row[lane] ^= (row[lane] ^ chosen[lane]) & keep;
+        }
+    }
+    row
 }
 
 /// Marks a row number as one of the program's constants, which all warps share.
@@ -91,20 +118,20 @@ impl From<Register> for Source {
 
 /// The rows of one call of a function.
 pub struct Registers<'a> {
-    pub rows: &'a mut [Row],
-    pub constants: &'a [Row],
+    pub rows: &'a mut [StoredRow],
+    pub constants: &'a [StoredRow],
 }
 
 impl Registers<'_> {
     #[inline(always)]
     pub fn row(&self, row: u32) -> &Row {
         let rows = if row & CONSTANT == 0 { &*self.rows } else { self.constants };
-        &rows[(row & !CONSTANT) as usize]
+        &rows[(row & !CONSTANT) as usize].0
     }
 
     #[inline(always)]
     pub fn set_row(&mut self, row: u32, mask: Mask, values: &Row) {
-        let row = &mut self.rows[row as usize];
+        let row = &mut self.rows[row as usize].0;
         if mask == Mask::MAX {
             *row = *values;
         } else {
@@ -115,7 +142,7 @@ impl Registers<'_> {
     /// The lanes in which a predicate is true.
     #[inline(always)]
     pub fn truth(&self, row: u32) -> Mask {
-        self.row(row).iter().zip(&LANE_BITS).fold(0, |mask, (word, bit)| mask | word & bit)
+        looped(self.row(row)).iter().zip(&LANE_BITS).fold(0, |mask, (word, bit)| mask | word & bit)
     }
 
     #[inline(always)]
@@ -129,9 +156,18 @@ impl Registers<'_> {
 
     #[inline(always)]
     pub fn set(&mut self, register: Register, lane: usize, value: u64) {
-        self.rows[register.row as usize][lane] = value as u32;
+        self.rows[register.row as usize].0[lane] = value as u32;
         if register.wide {
-            self.rows[register.row as usize + 1][lane] = (value >> 32) as u32;
+            self.rows[register.row as usize + 1].0[lane] = (value >> 32) as u32;
+        }
+    }
+
+    /// Writes unsigned 32-bit values to a register of either width.
+    #[inline(always)]
+    pub fn set_words(&mut self, register: Register, mask: Mask, values: &Row) {
+        self.set_row(register.row, mask, values);
+        if register.wide {
+            self.set_row(register.row + 1, mask, &[0; LANES]);
         }
     }
 
@@ -152,6 +188,23 @@ pub fn predicate(truth: bool) -> u64 {
 
 /// Whether code may be run that was compiled for AVX2 and FMA.
 #[cfg(target_arch = "x86_64")]
+#[inline]
 pub fn has_wide_vectors() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+}
+
+/// Runs `body`, an always-inlined closure, as a function of its own with the widest vectors at hand.
+#[inline(always)]
+pub fn vectorised<T>(body: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_wide_vectors() {
+        #[target_feature(enable = "avx2,fma")]
+        #[inline(never)]
+        fn with_features<T>(body: impl FnOnce() -> T) -> T {
+            body()
+        }
+        // SAFETY: the processor has both features.
+        return unsafe { with_features(body) };
+    }
+    body()
 }

@@ -19,7 +19,7 @@ use graphlaunch_runtime::backend::{DeviceProfile, FunctionInfo};
 
 use crate::memory::SHARED_SLOT;
 use crate::program::{Program, SharedVariable};
-use crate::registers::{LANES, Source};
+use crate::registers::{LANES, Source, StoredRow};
 pub use symbols::{Symbols, source_name};
 
 /// The error is the reason for a refusal.
@@ -36,7 +36,7 @@ pub fn decode(module: &Module, symbols: &Symbols, entry: &Function) -> Result<(P
         symbols,
         program: Program {
             name: source_name(&entry.name),
-            constants: vec![[0; LANES]],
+            constants: vec![StoredRow::default()],
             ..Program::default()
         },
         functions: vec![entry],
@@ -90,7 +90,7 @@ impl<'m> Linker<'m> {
     fn constant(&mut self, value: u64) -> Source {
         let [low, high] = [value as u32, (value >> 32) as u32].map(|word| {
             *self.constant_rows.entry(word).or_insert_with(|| {
-                self.program.constants.push([word; LANES]);
+                self.program.constants.push(StoredRow([word; LANES]));
                 self.program.constants.len() as u32 - 1
             })
         });

@@ -7,14 +7,14 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
 use super::block::Context;
+use super::group::Group;
 use super::{Fault, Faulting};
 use crate::memory::{
     Bytes, Cell, LOCAL_WINDOW, PARAMETER_WINDOW, Problem, Role, SHARED_SLOT, SHARED_WINDOW, View, is_global,
     region, with_cells,
 };
 use crate::program::{Access, Pc, Transfer};
-use crate::registers::{LANES, Mask, Register, Registers, Row, blend, first_lane, lanes, row_of};
-use crate::types::Type;
+use crate::registers::{LANES, Mask, Registers, lanes};
 
 /// An op of a warp, and the local memory that it can reach.
 pub struct Site<'w> {
@@ -26,46 +26,9 @@ pub struct Site<'w> {
     pub local_end: usize,
 }
 
-/// The addresses of some lanes.
-struct Group {
-    mask: Mask,
-    /// From the first byte that any lane touches to the last.
-    span: Range<u64>,
-    /// Each lane's distance from the span's start. Lanes outside the mask repeat one inside it.
-    offsets: Row,
-    is_aligned: bool,
-}
-
-impl Group {
-    /// `None` if the lanes are far apart.
-    #[inline(always)]
-    fn new(access: &Access, registers: &Registers, mask: Mask) -> Option<Self> {
-        let first = first_lane(mask);
-        let (low, high) = (registers.row(access.base.low), registers.row(access.base.high));
-        let low = blend(mask, low, &[low[first]; LANES]);
-        let (least, greatest) =
-            low.iter().fold((u32::MAX, 0), |(least, greatest), &x| (least.min(x), greatest.max(x)));
-        let start = match access.window {
-            Some(window) => window | u64::from(least.wrapping_add(access.offset as u32)),
-            None if blend(mask, high, &[high[first]; LANES])
-                .iter()
-                .fold(0, |sum, x| sum | x ^ high[first])
-                != 0 =>
-            {
-                return None;
-            }
-            None => (u64::from(high[first]) << 32 | u64::from(least)).wrapping_add_signed(access.offset),
-        };
-        let offsets = row_of(|lane| low[lane].wrapping_sub(least));
-        let low_bits = offsets.iter().fold(start as u32, |sum, offset| sum | offset);
-        let end = start.saturating_add(u64::from(greatest - least) + access.size as u64);
-        Some(Self { mask, span: start..end, offsets, is_aligned: low_bits as usize & (access.size - 1) == 0 })
-    }
-}
-
 impl Site<'_> {
     /// Does an access. Gives whether it looks like waiting for another thread.
-    #[inline(always)]
+    #[inline(never)]
     pub fn access(
         &self,
         access: &Access,
@@ -76,8 +39,9 @@ impl Site<'_> {
         if access.signals {
             fence(Ordering::SeqCst);
         }
-        if let Some(group) = Group::new(access, registers, mask)
-            && let Ok(polls) = self.access_group(access, group, registers, context)
+        let mut group = Group::default();
+        if group.measure(access, registers, mask)
+            && let Ok(polls) = self.access_group(access, &mut group, registers, context)
         {
             return Ok(polls);
         }
@@ -94,9 +58,10 @@ impl Site<'_> {
     ) -> Faulting<bool> {
         let mut polls = false;
         for lane in lanes(mask) {
-            let group = Group::new(access, registers, 1 << lane).expect("one lane is near itself");
+            let mut group = Group::default();
+            group.measure(access, registers, 1 << lane);
             let address = group.span.start;
-            match (self.access_group(access, group, registers, context), &access.transfer) {
+            match (self.access_group(access, &mut group, registers, context), &access.transfer) {
                 (Ok(lane_polls), _) => polls |= lane_polls,
                 (Err(problem @ (Problem::OutOfBounds | Problem::Unclaimed)), Transfer::Load(results))
                     if context.worker.launch.host.stray_reads_warn =>
@@ -131,7 +96,7 @@ impl Site<'_> {
     fn access_group(
         &self,
         access: &Access,
-        mut group: Group,
+        group: &mut Group,
         registers: &mut Registers,
         context: &mut Context,
     ) -> Result<bool, Problem> {
@@ -145,20 +110,17 @@ impl Site<'_> {
             if writing && view.allocation.role == Role::Constant {
                 return Err(Problem::ReadOnly);
             }
-            observe(view, access, &group)?;
+            observe(view, access, group)?;
             (&view.allocation.data, view.allocation.offset(group.span.start))
         } else {
             match region(group.span.start) {
                 PARAMETER_WINDOW if writing => return Err(Problem::ReadOnly),
-                LOCAL_WINDOW => {
-                    group.offsets =
-                        row_of(|lane| group.offsets[lane].wrapping_add((lane * self.stride) as u32))
-                }
+                LOCAL_WINDOW => group.spread(self.stride),
                 _ => {}
             }
             self.locate_in_window(&group.span, context).ok_or(Problem::OutOfBounds)?
         };
-        Ok(with_cells!(bytes, access.ty.bytes(), |cells| transfer(cells, start, access, &group, registers)))
+        Ok(with_cells!(bytes, access.ty.bytes(), |cells| transfer(cells, start, access, group, registers)))
     }
 
     /// The storage and offset of a span of shared, local or parameter memory; local as lane 0 sees it.
@@ -258,30 +220,16 @@ fn observe(view: &mut View, access: &Access, group: &Group) -> Result<(), Proble
         let (start, width) = (view.allocation.offset(group.span.start), access.size.min(8));
         for piece in (start..start + access.size).step_by(width) {
             with_cells!(unwritten, width, |cells| {
-                let cell =
-                    |lane: usize| &cells[(piece + group.offsets[lane] as usize) / size_of_val(&cells[0])];
                 if !reads {
-                    (0..LANES).for_each(|lane| cell(lane).set(0));
-                } else if (0..LANES).fold(0, |any, lane| any | cell(lane).get()) != 0 {
+                    group.scatter(cells, piece, [&[0; LANES]; 2]);
+                } else if group.any_set(cells, piece) {
                     return Err(Problem::Unwritten);
                 }
             });
         }
     }
     if let Some(log) = view.log(writes) {
-        let range = |lane: usize| {
-            let start = group.span.start + u64::from(group.offsets[lane]);
-            start..start + access.size as u64
-        };
-        let mut run = range(first_lane(group.mask));
-        for next in lanes(group.mask).map(range) {
-            if (run.start..=run.end).contains(&next.start) {
-                run.end = run.end.max(next.end);
-            } else {
-                log.add(std::mem::replace(&mut run, next));
-            }
-        }
-        log.add(run);
+        group.for_each_run(access.size, |run| log.add(run));
     }
     Ok(())
 }
@@ -295,12 +243,11 @@ fn transfer<C: Cell>(
     group: &Group,
     registers: &mut Registers,
 ) -> bool {
-    let cells = &cells[start / size_of::<C>()..];
-    let indices = row_of(|lane| group.offsets[lane] / size_of::<C>() as u32);
+    let element_start = |element: usize| start + element * size_of::<C>();
     match &access.transfer {
         Transfer::Load(results) => {
             for (element, &result) in results.iter().enumerate() {
-                load(&cells[element..], &indices, access.ty, result, group.mask, registers);
+                group.gather(cells, element_start(element), access.ty, result, registers);
             }
             if access.signals {
                 fence(Ordering::Acquire);
@@ -309,16 +256,11 @@ fn transfer<C: Cell>(
         }
         Transfer::Store(sources) => {
             for (element, source) in sources.iter().enumerate() {
-                let (cells, low, high) =
-                    (&cells[element..], registers.row(source.low), registers.row(source.high));
-                let store = |lane: usize| {
-                    cells[indices[lane] as usize].set(u64::from(low[lane]) | u64::from(high[lane]) << 32)
-                };
-                if group.mask == Mask::MAX {
-                    (0..LANES).for_each(store)
-                } else {
-                    lanes(group.mask).for_each(store)
-                }
+                group.scatter(
+                    cells,
+                    element_start(element),
+                    [registers.row(source.low), registers.row(source.high)],
+                );
             }
             false
         }
@@ -326,8 +268,10 @@ fn transfer<C: Cell>(
             let (global, mut changed) = (is_global(group.span.start), false);
             for lane in lanes(group.mask) {
                 for (element, sources) in operands.iter().enumerate() {
-                    let (cell, values) =
-                        (&cells[indices[lane] as usize + element], sources.map(|s| registers.get(s, lane)));
+                    let (cell, values) = (
+                        group.cell(cells, element_start(element), lane),
+                        sources.map(|s| registers.get(s, lane)),
+                    );
                     let old = cell.modify(|old| update(old, values, global));
                     changed |= cell.get() != old;
                     if let Some(&result) = results.get(element) {
@@ -337,33 +281,5 @@ fn transfer<C: Cell>(
             }
             !changed
         }
-    }
-}
-
-#[inline(always)]
-fn load<C: Cell>(
-    cells: &[C],
-    indices: &Row,
-    ty: Type,
-    result: Register,
-    mask: Mask,
-    registers: &mut Registers,
-) {
-    let (mut low, mut high) = ([0; LANES], [0; LANES]);
-    for lane in 0..LANES {
-        let value = cells[indices[lane] as usize].get();
-        low[lane] = value as u32;
-        if size_of::<C>() == 8 {
-            high[lane] = (value >> 32) as u32;
-        }
-    }
-    if size_of::<C>() < 8 && ty.is_signed() {
-        let unused = 32 - ty.bits;
-        low = row_of(|lane| ((low[lane] << unused) as i32 >> unused) as u32);
-        high = row_of(|lane| (low[lane] as i32 >> 31) as u32);
-    }
-    registers.set_row(result.row, mask, &low);
-    if result.wide {
-        registers.set_row(result.row + 1, mask, &high);
     }
 }

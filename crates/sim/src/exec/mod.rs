@@ -4,6 +4,7 @@ mod access;
 mod block;
 mod call;
 mod collective;
+mod group;
 mod printf;
 mod step;
 mod warp;

@@ -6,22 +6,16 @@ use super::access::Site;
 use super::block::Context;
 use super::warp::{Path, State, Warp};
 use super::{Faulting, PROCESSORS};
-use crate::program::{Action, Special};
-use crate::registers::{Mask, Register, Registers, first_lane, lanes, row_of};
+use crate::program::{Action, Op, Special};
+use crate::registers::{Mask, Register, Registers, first_lane, lanes, row_of, vectorised};
 
 impl Warp {
     /// Runs a path until it ends, or until another may have to run first.
     pub fn advance(&mut self, path: Path, context: &mut Context) -> Faulting<()> {
-        #[cfg(target_arch = "x86_64")]
-        if crate::registers::has_wide_vectors() {
-            #[target_feature(enable = "avx2,fma")]
-            fn with_features(warp: &mut Warp, path: Path, context: &mut Context) -> Faulting<()> {
-                warp.interpret(path, context)
-            }
-            // SAFETY: the processor has both features.
-            return unsafe { with_features(self, path, context) };
-        }
-        self.interpret(path, context)
+        vectorised(
+            #[inline(always)]
+            || self.interpret(path, context),
+        )
     }
 
     #[inline(always)]
@@ -29,11 +23,17 @@ impl Warp {
         let launch = context.worker.launch;
         let program = launch.program;
         loop {
-            let (pc, op) = (path.pc, &program.ops[path.pc]);
             let mut registers =
                 Registers { rows: &mut self.rows[path.frame.first_row..], constants: &program.constants };
-            context.worker.ops += 1;
-            path.pc += 1;
+            let (mut pc, mut op) = (path.pc, &program.ops[path.pc]);
+            // Most ops are of this kind, and need none of what follows.
+            while let Op { guard: None, action: Action::Compute(compute) } = op {
+                compute(&mut registers, path.mask);
+                pc += 1;
+                op = &program.ops[pc];
+            }
+            context.worker.ops += (pc + 1 - path.pc) as u64;
+            path.pc = pc + 1;
             let mut mask = path.mask;
             if let Some(guard) = op.guard {
                 mask &= registers.truth(guard.row) ^ if guard.negated { Mask::MAX } else { 0 };
@@ -142,7 +142,12 @@ fn read_special(
 ) {
     let launch = context.worker.launch;
     let uniform = match special {
-        Special::Thread(_) | Special::Lane(_) => 0,
+        Special::Thread(axis) => {
+            return registers.set_words(result, mask, &launch.thread_indices[warp][axis]);
+        }
+        Special::Lane(function) => {
+            return registers.set_words(result, mask, &row_of(|lane| function(lane as u32)));
+        }
         Special::BlockShape(axis) => launch.block[axis].into(),
         Special::Block(axis) => context.block[axis].into(),
         Special::GridShape(axis) => launch.grid[axis].into(),
@@ -154,9 +159,4 @@ fn read_special(
         Special::Frame => path.frame.start as u64,
     };
     registers.broadcast(result, mask, uniform);
-    match special {
-        Special::Thread(axis) => registers.set_row(result.row, mask, &launch.thread_indices[warp][axis]),
-        Special::Lane(function) => registers.set_row(result.row, mask, &row_of(|lane| function(lane as u32))),
-        _ => {}
-    }
 }

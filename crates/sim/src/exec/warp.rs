@@ -9,7 +9,7 @@ use super::block::Context;
 use super::{Fault, Faulting, Launch};
 use crate::memory::Bytes;
 use crate::program::{Action, Pc, Program};
-use crate::registers::{LANES, Mask, Registers, Row, first_lane};
+use crate::registers::{LANES, Mask, Registers, StoredRow, first_lane};
 
 /// The backward branches and calls in one turn of a warp.
 const TURN: i32 = 1024;
@@ -102,7 +102,7 @@ pub struct Warp {
     pub live: Mask,
     /// All paths but the one that runs.
     pub paths: Vec<Path>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<StoredRow>,
     /// Each lane's local memory, one after another.
     pub local: Bytes,
     pub local_stride: usize,
@@ -134,7 +134,7 @@ impl Warp {
     /// Makes room for this many rows, and this many local bytes in each lane.
     pub fn reserve(&mut self, rows: usize, local_bytes: usize) {
         if self.rows.len() < rows {
-            self.rows.resize(rows, [0; LANES]);
+            self.rows.resize(rows, StoredRow::default());
         }
         if self.local_stride < local_bytes {
             let (old, stride) = (self.local_stride, local_bytes.next_power_of_two());

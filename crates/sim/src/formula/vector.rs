@@ -7,7 +7,7 @@ use crate::registers::{LANES, Mask, Register, Registers, Source};
 trait Lane: Copy + 'static {
     const WIDE: bool;
     fn from_words(low: u32, high: u32) -> Self;
-    fn to_bits(self) -> u64;
+    fn to_words(self) -> (u32, u32);
 }
 
 macro_rules! lane {
@@ -20,9 +20,9 @@ macro_rules! lane {
                 from(u64::from(low) | if $wide { u64::from(high) << 32 } else { 0 })
             }
             #[inline(always)]
-            fn to_bits(self) -> u64 {
+            fn to_words(self) -> (u32, u32) {
                 let to: fn(Self) -> u64 = $to;
-                to(self)
+                (to(self) as u32, (to(self) >> 32) as u32)
             }
         }
     )*};
@@ -36,6 +36,31 @@ lane! {
     u64, true, |bits| bits, |value| value;
     i64, true, |bits| bits as i64, |value| value as u64;
     f64, true, f64::from_bits, f64::to_bits;
+}
+
+/// A 64-bit value left in its two words, which saves shuffling them in the arithmetic of addresses.
+#[derive(Clone, Copy)]
+struct Words(u32, u32);
+
+impl Lane for Words {
+    const WIDE: bool = true;
+    #[inline(always)]
+    fn from_words(low: u32, high: u32) -> Self {
+        Self(low, high)
+    }
+    #[inline(always)]
+    fn to_words(self) -> (u32, u32) {
+        (self.0, self.1)
+    }
+}
+
+impl Words {
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        let low = self.0.wrapping_add(other.0);
+        let carry = (self.0 & other.0 | (self.0 | other.0) & !low) >> 31;
+        Self(low, self.1.wrapping_add(other.1).wrapping_add(carry))
+    }
 }
 
 /// Compiles `body` a second time for AVX2 and FMA, and takes that if the processor has them.
@@ -83,7 +108,7 @@ impl Operands {
                             B::from_words(b_low[lane], b_high[lane]),
                             C::from_words(c_low[lane], c_high[lane]),
                         );
-                        (low[lane], high[lane]) = (value.to_bits() as u32, (value.to_bits() >> 32) as u32);
+                        (low[lane], high[lane]) = value.to_words();
                     }
                     registers.set_row(result.row, mask, &low);
                     if D::WIDE {
@@ -158,7 +183,7 @@ pub fn find(opcode: &str, modifiers: &[String], results: &[Register], sources: &
     let words: Vec<&str> = modifiers.iter().map(String::as_str).filter(|&word| word != "rn").collect();
     match (opcode, &words[..]) {
         ("mov", ["b16" | "u16" | "b32" | "u32" | "s32" | "f32" | "pred"]) => on.one(|a: u32| a),
-        ("mov", ["b64" | "u64" | "s64" | "f64"]) => on.one(|a: u64| a),
+        ("mov", ["b64" | "u64" | "s64" | "f64"]) => on.one(|a: Words| a),
         ("selp", ["b16" | "u16" | "b32" | "u32" | "s32" | "f32"]) => {
             on.three(|a: u32, b: u32, p: u32| a & p | b & !p)
         }
@@ -182,7 +207,7 @@ pub fn find(opcode: &str, modifiers: &[String], results: &[Register], sources: &
 fn integer(opcode: &str, words: &[&str], on: Operands) -> Option<Compute> {
     match (opcode, words) {
         ("add", ["s32" | "u32"]) => on.two(u32::wrapping_add),
-        ("add", ["s64" | "u64"]) => on.two(u64::wrapping_add),
+        ("add", ["s64" | "u64"]) => on.two(Words::plus),
         ("sub", ["s32" | "u32"]) => on.two(u32::wrapping_sub),
         ("sub", ["s64" | "u64"]) => on.two(u64::wrapping_sub),
         ("neg", ["s32"]) => on.one(u32::wrapping_neg),
@@ -225,8 +250,8 @@ fn integer(opcode: &str, words: &[&str], on: Operands) -> Option<Compute> {
 
 fn conversion(to: &str, from: &str, on: Operands) -> Option<Compute> {
     match (to, from) {
-        ("s64" | "u64", "s32") => on.one(|a: i32| i64::from(a)),
-        ("s64" | "u64", "u32") => on.one(|a: u32| u64::from(a)),
+        ("s64" | "u64", "s32") => on.one(|a: i32| Words(a as u32, (a >> 31) as u32)),
+        ("s64" | "u64", "u32") => on.one(|a: u32| Words(a, 0)),
         ("s32" | "u32", "s64" | "u64") => on.one(|a: u32| a),
         ("f32", "s32") => on.one(|a: i32| a as f32),
         ("f32", "u32") => on.one(|a: u32| a as f32),
@@ -289,6 +314,7 @@ mod tests {
     use super::*;
     use crate::formula::Formula;
     use crate::modifiers::Modifiers;
+    use crate::registers::StoredRow;
     use crate::types::Type;
 
     /// Every combination of these, of which those with a loop are tested.
@@ -324,8 +350,8 @@ mod tests {
                 }
                 let mask = word();
                 let [expected, found] = [&scalar, &vector].map(|compute| {
-                    let mut rows = rows;
-                    compute(&mut Registers { rows: &mut rows, constants: &[[0; LANES]] }, mask);
+                    let mut rows = rows.map(StoredRow);
+                    compute(&mut Registers { rows: &mut rows, constants: &[StoredRow::default()] }, mask);
                     rows
                 });
                 assert_eq!(expected, found, "{mnemonic}");

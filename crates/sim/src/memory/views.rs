@@ -9,6 +9,9 @@ use graphlaunch_runtime::backend::Claim;
 use super::{AddressSpace, Allocation, RangeLog, RangeSet, Role, region};
 use crate::races::{Record, Rivals};
 
+/// As many buffers as nearly any kernel touches, and few enough to search one by one.
+const FEW: usize = 12;
+
 /// What a task is held to.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
@@ -113,33 +116,38 @@ impl<'a> View<'a> {
 /// The allocations that one host thread has touched for one task, so that it locks nothing twice.
 pub struct Views<'a> {
     rules: Rules<'a>,
-    /// Sorted by region.
     views: Vec<View<'a>>,
+    /// By region, the index of each view after the first few.
+    later: BTreeMap<u64, usize>,
 }
 
 impl<'a> Views<'a> {
     pub fn new(rules: Rules<'a>) -> Self {
-        Self { rules, views: Vec::new() }
+        Self { rules, views: Vec::new(), later: BTreeMap::new() }
     }
 
     /// The view of the allocation in the region of `address`.
     #[inline]
     pub fn near(&mut self, address: u64) -> Result<&mut View<'a>, Problem> {
-        let index = match self.views.binary_search_by_key(&region(address), |view| view.region) {
-            Ok(index) => index,
-            Err(index) => {
-                self.open(index, address)?;
-                index
-            }
+        let region = region(address);
+        let among_first = self.views.iter().take(FEW).position(|view| view.region == region);
+        let index = match among_first {
+            Some(index) => index,
+            None => self.find_or_open(region)?,
         };
         Ok(&mut self.views[index])
     }
 
     #[cold]
-    fn open(&mut self, index: usize, address: u64) -> Result<(), Problem> {
-        let allocation = self.rules.space.near(address).ok_or(Problem::OutOfBounds)?;
-        self.views.insert(index, View::new(allocation, self.rules));
-        Ok(())
+    fn find_or_open(&mut self, region: u64) -> Result<usize, Problem> {
+        if let Some(&index) = self.later.get(&region) {
+            return Ok(index);
+        }
+        let (allocation, index) =
+            (self.rules.space.near(region).ok_or(Problem::OutOfBounds)?, self.views.len());
+        self.views.push(View::new(allocation, self.rules));
+        self.later.extend((index >= FEW).then_some((region, index)));
+        Ok(index)
     }
 
     pub fn add_to(self, footprint: &mut Footprint) {
