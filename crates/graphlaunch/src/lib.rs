@@ -24,6 +24,9 @@
 //! # }
 //! ```
 
+#[cfg(test)]
+extern crate self as graphlaunch;
+
 mod arguments;
 mod buffer;
 mod check;
@@ -39,6 +42,8 @@ mod options;
 mod packing;
 mod report;
 mod resources;
+#[cfg(test)]
+mod sabotage;
 mod snapshot;
 mod stream;
 mod value;

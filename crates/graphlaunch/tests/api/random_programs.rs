@@ -1,0 +1,324 @@
+//! Random programs with aliasing views, swaps and nested loops, and what they mean: a model on the
+//! host that runs each step in order and always moves data.
+
+use graphlaunch::{
+    Argument, Buffer, Device, Graph, Module, Optimization, Options, Result, Source, Value, Variable, View,
+};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+const BUFFERS: usize = 6;
+const LEN: usize = 48;
+/// The last buffer is pinned, so that it cannot be renamed.
+const PINNED: usize = BUFFERS - 1;
+
+/// `len` elements of a buffer from `start`, plus the innermost pass modulo 3 if it `moves`.
+#[derive(Clone, Copy, Debug)]
+struct Window {
+    buffer: usize,
+    start: usize,
+    len: usize,
+    moves: bool,
+}
+
+/// A number, plus the indices of all enclosing loops if it `varies`.
+#[derive(Clone, Copy, Debug)]
+struct Salt {
+    base: u32,
+    varies: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Mix(Window, Window, Window, Salt),
+    Bump(Window, Salt),
+    InStruct(Window, Window, Salt),
+    ByStoredPointer(usize, Salt),
+    Absorb(Window, Salt),
+    Emit(Window, Salt),
+    SetTable(Window),
+    Copy(Window, Window),
+    Fill(Window, Salt),
+    Swap(usize, usize),
+    Nested(Vec<Step>),
+    Repeat(u32, Vec<Step>),
+}
+
+#[derive(Debug)]
+pub struct Program {
+    steps: Vec<Step>,
+    pub options: Options,
+}
+
+struct Generator {
+    random: ChaCha8Rng,
+    /// Steps of unknown effect order everything, so most programs have none.
+    allows_unknown: bool,
+}
+
+impl Generator {
+    fn window(&mut self, len: usize) -> Window {
+        let moves = len + 2 <= LEN && self.random.random_bool(0.2);
+        let start = self.random.random_range(0..=LEN - len - 2 * usize::from(moves));
+        Window { buffer: self.random.random_range(0..BUFFERS), start, len, moves }
+    }
+
+    /// A window that never overlaps `others`.
+    fn apart_from(&mut self, others: &[Window]) -> Window {
+        let end = |window: &Window| window.start + window.len + 2 * usize::from(window.moves);
+        loop {
+            let window = self.window(others[0].len);
+            if others.iter().all(|other| {
+                other.buffer != window.buffer || end(other) <= window.start || end(&window) <= other.start
+            }) {
+                return window;
+            }
+        }
+    }
+
+    fn steps(&mut self, depth: usize) -> Vec<Step> {
+        (0..self.random.random_range(1..7)).map(|_| self.step(depth)).collect()
+    }
+
+    fn step(&mut self, depth: usize) -> Step {
+        let len = [1, 4, 8, 17, LEN][self.random.random_range(0..5)];
+        let (window, other) = (self.window(len), self.window(len));
+        let salt = Salt { base: self.random.random_range(0..1000), varies: self.random.random_bool(0.3) };
+        match self.random.random_range(0..20) {
+            0..4 => Step::Mix(window, other, self.apart_from(&[window, other]), salt),
+            4 => Step::InStruct(window, self.apart_from(&[window]), salt),
+            5 if self.allows_unknown => Step::ByStoredPointer(window.buffer, salt),
+            6 => Step::Absorb(window, salt),
+            7 => Step::Emit(window, salt),
+            8 => Step::SetTable(self.window(4)),
+            9 => Step::Copy(window, self.apart_from(&[window])),
+            10 => Step::Fill(window, salt),
+            11..14 if window.buffer != other.buffer => Step::Swap(window.buffer, other.buffer),
+            14 if depth < 3 => Step::Nested(self.steps(depth + 1)),
+            15..18 if depth < 2 => Step::Repeat(
+                [0, 1, 2, 3, 5, 12, 13, 70][self.random.random_range(0..8 - depth)],
+                self.steps(depth + 1),
+            ),
+            _ => Step::Bump(window, salt),
+        }
+    }
+}
+
+impl Program {
+    pub fn new(seed: u64) -> Self {
+        let mut generator =
+            Generator { random: ChaCha8Rng::seed_from_u64(seed), allows_unknown: seed.is_multiple_of(3) };
+        let main_loop = Step::Repeat(generator.random.random_range(0..16), generator.steps(1));
+        let steps = [generator.steps(0), vec![main_loop], generator.steps(1)].concat();
+        let random = &mut generator.random;
+        let mut options = match random.random_range(0..12) {
+            0 => Options::new(),
+            1 | 2 => Options::new().wait(true),
+            3 => Options::new().mode(graphlaunch::Mode::Graph),
+            size => Options::new().batch(size - 3),
+        };
+        for optimization in [Optimization::Flatten, Optimization::Branch, Optimization::Overlap] {
+            if random.random_bool(0.2) {
+                options = options.disable(optimization);
+            }
+        }
+        Self { steps, options }
+    }
+
+    /// The buffers, then the module's `total`, after this many runs.
+    pub fn meaning(&self, runs: usize) -> Vec<Vec<u32>> {
+        let mut model = Model {
+            buffers: (0..BUFFERS).map(initial).collect(),
+            total: [0; 4],
+            table: [0; 4],
+            passes: Vec::new(),
+        };
+        (0..runs).for_each(|_| model.run(&self.steps));
+        model.buffers.push(model.total.into());
+        model.buffers
+    }
+}
+
+fn initial(buffer: usize) -> Vec<u32> {
+    (0..LEN).map(|cell| (buffer * 1000 + cell) as u32).collect()
+}
+
+fn stir(value: u32, salt: u32) -> u32 {
+    (0..=salt % 7 * 20)
+        .fold(value, |value, _| (value ^ value >> 15).wrapping_mul(2_654_435_761).wrapping_add(salt))
+}
+
+struct Model {
+    buffers: Vec<Vec<u32>>,
+    total: [u32; 4],
+    table: [u32; 4],
+    passes: Vec<u32>,
+}
+
+impl Model {
+    fn cells(&mut self, window: Window) -> &mut [u32] {
+        let shift = self.passes.last().filter(|_| window.moves).map_or(0, |pass| pass % 3);
+        &mut self.buffers[window.buffer][window.start + shift as usize..][..window.len]
+    }
+
+    fn salt(&self, salt: Salt) -> u32 {
+        salt.base + if salt.varies { self.passes.iter().sum() } else { 0 }
+    }
+
+    fn update(&mut self, window: Window, salt: Salt, rule: impl Fn(usize, u32, u32) -> u32) {
+        let salt = self.salt(salt);
+        self.cells(window).iter_mut().enumerate().for_each(|(i, cell)| *cell = rule(i, *cell, salt));
+    }
+
+    fn run(&mut self, steps: &[Step]) {
+        for step in steps {
+            let (table, total) = (self.table, self.total);
+            match *step {
+                Step::Mix(a, b, out, salt) => {
+                    let (a, b, n) = (self.cells(a).to_vec(), self.cells(b).to_vec(), out.len);
+                    self.update(out, salt, |i, _, salt| {
+                        stir(a[(i + 1) % n].wrapping_add(b[n - 1 - i].wrapping_mul(3)), salt)
+                    });
+                }
+                Step::Bump(x, salt) => {
+                    self.update(x, salt, |i, x, salt| stir(x.wrapping_add(table[i % 4]), salt))
+                }
+                Step::InStruct(from, to, salt) => {
+                    let from = self.cells(from).to_vec();
+                    self.update(to, salt, |i, to, salt| to.wrapping_add(stir(from[i].wrapping_add(7), salt)));
+                }
+                Step::ByStoredPointer(buffer, salt) => {
+                    self.update(Window { buffer, start: 0, len: LEN, moves: false }, salt, |_, x, salt| {
+                        stir(x, salt)
+                    })
+                }
+                Step::Absorb(x, salt) => {
+                    let salt = self.salt(salt);
+                    self.total[salt as usize % 4] =
+                        stir(total[salt as usize % 4].wrapping_add(self.cells(x)[0]), salt);
+                }
+                Step::Emit(x, salt) => self.update(Window { len: 1, ..x }, salt, |_, x, salt| {
+                    x.wrapping_add(stir(total[salt as usize % 4], salt))
+                }),
+                Step::SetTable(from) => self.table = self.cells(from).try_into().unwrap(),
+                Step::Copy(from, to) => {
+                    let from = self.cells(from).to_vec();
+                    self.cells(to).copy_from_slice(&from);
+                }
+                Step::Fill(to, salt) => self.update(to, salt, |_, _, salt| salt),
+                Step::Swap(one, other) => self.buffers.swap(one, other),
+                Step::Nested(ref steps) => self.run(steps),
+                Step::Repeat(count, ref steps) => {
+                    for pass in 0..count {
+                        self.passes.push(pass);
+                        self.run(steps);
+                        self.passes.pop();
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The kernels and buffers that programs run on.
+pub struct Bench {
+    device: Device,
+    module: Module,
+    buffers: Vec<Buffer<u32>>,
+    pointers: Buffer<u64>,
+    total: Buffer<u32>,
+    table: Buffer<u32>,
+}
+
+impl Bench {
+    pub fn new(device: &Device) -> Result<Self> {
+        let module = device.load(Source::cuda("random_programs.cu", include_str!("random_programs.cu")))?;
+        let buffer = |number| {
+            Ok(if number == PINNED { device.pinned(LEN) } else { device.zeros(LEN) }?
+                .named(&format!("b{number}")))
+        };
+        let buffers = (0..BUFFERS).map(buffer).collect::<Result<Vec<Buffer<u32>>>>()?;
+        let pointers =
+            device.upload(&buffers.iter().map(|buffer| buffer.address()).collect::<Result<Vec<_>>>()?)?;
+        Ok(Self {
+            device: device.clone(),
+            total: module.variable("total")?,
+            table: module.variable("table")?,
+            module,
+            buffers,
+            pointers,
+        })
+    }
+
+    /// The same as [`Program::meaning`], from the device.
+    pub fn run(&self, program: &Program, options: &Options, runs: usize) -> Result<Vec<Vec<u32>>> {
+        self.buffers.iter().enumerate().try_for_each(|(number, buffer)| buffer.write(&initial(number)))?;
+        self.total.write(&[0; 4])?;
+        self.table.write(&[0; 4])?;
+        let mut graph = Graph::new(&self.device);
+        self.record(&mut graph, &program.steps, &[])?;
+        let mut executable = graph.compile_with(options)?;
+        (0..runs).try_for_each(|_| executable.run().map(drop))?;
+        self.buffers.iter().chain([&self.total]).map(|buffer| buffer.to_vec()).collect()
+    }
+
+    fn record(&self, graph: &mut Graph, steps: &[Step], passes: &[Variable]) -> Result<()> {
+        let view = |window: Window| -> Result<View<u32>> {
+            let start = passes.last().filter(|_| window.moves).map_or(Value::from(0), |pass| *pass % 3)
+                + window.start;
+            self.buffers[window.buffer].slice(start.clone()..start + window.len)
+        };
+        let salted = |salt: Salt| {
+            passes.iter().filter(|_| salt.varies).fold(Value::from(salt.base), |sum, pass| sum + *pass)
+        };
+        for step in steps {
+            let mut launch = |name: &str, threads: usize, arguments: Vec<Argument>| {
+                // SAFETY: each kernel stays inside its windows, and the stored pointers are to live buffers.
+                unsafe {
+                    graph.launch(self.module.kernel(name)?.threads(threads).block(threads.min(32)), arguments)
+                }
+            };
+            match *step {
+                Step::Mix(a, b, out, salt) => launch(
+                    "mix",
+                    out.len,
+                    vec![
+                        view(a)?.into(),
+                        view(b)?.into(),
+                        view(out)?.into(),
+                        out.len.into(),
+                        salted(salt).into(),
+                    ],
+                ),
+                Step::Bump(x, salt) => {
+                    launch("bump", x.len, vec![view(x)?.into(), x.len.into(), salted(salt).into()])
+                }
+                Step::InStruct(from, to, salt) => launch(
+                    "in_struct",
+                    to.len,
+                    vec![Argument::fields((7, view(from)?, to.len, view(to)?)), salted(salt).into()],
+                ),
+                Step::ByStoredPointer(which, salt) => launch(
+                    "by_stored_pointer",
+                    LEN,
+                    vec![(&self.pointers).into(), which.into(), LEN.into(), salted(salt).into()],
+                ),
+                Step::Absorb(x, salt) => launch("absorb", 1, vec![view(x)?.into(), salted(salt).into()]),
+                Step::Emit(x, salt) => launch("emit", 1, vec![view(x)?.into(), salted(salt).into()]),
+                Step::SetTable(from) => graph.copy(&view(from)?, &self.table),
+                Step::Copy(from, to) => graph.copy(&view(from)?, &view(to)?),
+                Step::Fill(to, salt) => graph.fill(salted(salt), &view(to)?),
+                Step::Swap(one, other) => graph.swap(&self.buffers[one], &self.buffers[other]),
+                Step::Nested(ref steps) => {
+                    let mut nested = Graph::new(&self.device);
+                    self.record(&mut nested, steps, passes)?;
+                    graph.call(&nested)
+                }
+                Step::Repeat(count, ref steps) => {
+                    graph.repeat(count, |graph, pass| self.record(graph, steps, &[passes, &[pass]].concat()))
+                }
+            }?;
+        }
+        Ok(())
+    }
+}
