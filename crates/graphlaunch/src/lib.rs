@@ -40,6 +40,7 @@ mod launch;
 mod names;
 mod options;
 mod packing;
+mod plan;
 mod report;
 mod resources;
 #[cfg(test)]
@@ -60,6 +61,7 @@ pub use graph::Graph;
 pub use half::{bf16, f16};
 pub use launch::{Extent, Launch};
 pub use options::{Mode, Optimization, Options};
+pub use plan::{LoadedPlan, Plan};
 pub use report::Report;
 pub use snapshot::Snapshot;
 pub use stream::Stream;

@@ -19,7 +19,7 @@ use crate::{Buffer, Device, Element, Error, ErrorKind, Result};
 /// The kernels and variables of one [`Source`] on one device.
 #[derive(Clone)]
 pub struct Module {
-    code: Arc<ModuleCode>,
+    pub(crate) code: Arc<ModuleCode>,
     kernels: Arc<Mutex<HashMap<String, Kernel>>>,
 }
 

@@ -1,0 +1,124 @@
+//! What `run`, `bench` and `check` share: a plan on a device, with its outputs checked.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use graphlaunch::{Device, Executable, Graph, LoadedPlan, Plan, RunStats, SimulatorOptions};
+use serde::Serialize;
+
+use crate::arguments::{Assignment, JobArguments, StrayReads};
+use crate::failure::{Failure, Result};
+use crate::interrupt::Watch;
+use crate::progress::Progress;
+use crate::{Status, console, locate};
+
+pub struct Job<'a> {
+    pub arguments: &'a JobArguments,
+    pub device: Device,
+    pub plan: LoadedPlan,
+}
+
+/// The keys that say where a result comes from.
+#[derive(Serialize)]
+pub struct Origin {
+    pub device: String,
+    pub device_name: String,
+    pub simulated: bool,
+}
+
+/// Loads a plan and hands it to `command`.
+pub fn with(arguments: &JobArguments, command: impl FnOnce(&Job<'_>) -> Result<Status>) -> Result<Status> {
+    let job = Job::load(arguments)?;
+    let outcome = command(&job);
+    job.device.take_warnings().iter().for_each(|warning| console::remark("warning", warning));
+    let device = job.device.to_string();
+    // A second process may need the memory.
+    drop(job);
+    outcome.map_err(|failure| locate::sharpen(failure, arguments, &device))
+}
+
+impl<'a> Job<'a> {
+    fn load(arguments: &'a JobArguments) -> Result<Self> {
+        let mut plan = Plan::open(&arguments.plan)?;
+        for Assignment { name, value } in &arguments.set {
+            plan.set(name, &value.to_string_lossy())?;
+        }
+        for Assignment { name, value } in &arguments.input {
+            plan.input(name, value)?;
+        }
+        plan.check()?;
+        let device = open_device(arguments)?;
+        // SAFETY: whoever runs a plan vouches for it, as for any program.
+        let plan = unsafe { plan.load(&device)? };
+        plan.notes().iter().for_each(console::note);
+        let mut files = BTreeSet::new();
+        for Assignment { name, value } in &arguments.output {
+            plan.check_output(name, value)?;
+            let path = Path::new(value);
+            if is_replaced(path) && !files.insert(std::path::absolute(path).unwrap_or_else(|_| path.into())) {
+                return Err(Failure::input(format!(
+                    "two outputs go to {}; give each its own file",
+                    path.display()
+                )));
+            }
+        }
+        Ok(Self { arguments, device, plan })
+    }
+
+    pub fn graph(&self) -> &Graph {
+        self.plan.graph()
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin {
+            device: self.device.to_string(),
+            device_name: self.device.name().into(),
+            simulated: self.device.is_simulator(),
+        }
+    }
+
+    /// Runs with a progress bar, until the end or Ctrl-C.
+    pub fn run(&self, executable: &mut Executable) -> Result<RunStats> {
+        let (watch, mut bar) = (Watch::new(&self.device), Progress::new("steps"));
+        Ok(executable.run_with(|progress| {
+            bar.show(progress.done(), progress.total());
+            if watch.is_asked_to_stop() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?)
+    }
+
+    pub fn write_outputs(&self) -> Result<()> {
+        // Ending in the middle of a file would leave its draft behind.
+        let _watch = Watch::new(&self.device);
+        Ok(self
+            .arguments
+            .output
+            .iter()
+            .try_for_each(|output| self.plan.write(&output.name, &output.value))?)
+    }
+}
+
+/// Whether writing to `path` replaces a file, as it does not for a pipe or a device.
+pub fn is_replaced(path: &Path) -> bool {
+    !path.starts_with("/dev") && path.metadata().ok().is_none_or(|found| found.is_file())
+}
+
+fn open_device(arguments: &JobArguments) -> Result<Device> {
+    let device = Device::open(&arguments.device)?;
+    match device.fallback_reason() {
+        Some(reason) => console::note(format_args!("using the CPU simulator, because {reason}")),
+        None if arguments.device == "auto" => {
+            console::note(format_args!("using {device} ({}), the first GPU", device.name()));
+        }
+        None => {}
+    }
+    if arguments.seed.is_none() && arguments.stray_reads.is_none() {
+        return Ok(device);
+    }
+    if !device.is_simulator() {
+        console::note("--seed and --stray-reads are for the simulator, and do nothing on a GPU");
+        return Ok(device);
+    }
+    let warn = arguments.stray_reads == Some(StrayReads::Warn);
+    Ok(Device::cpu_with(SimulatorOptions::new().seed(arguments.seed.unwrap_or(0)).warn_of_stray_reads(warn))?)
+}

@@ -1,0 +1,131 @@
+//! `graphlaunch run`.
+
+use std::time::Instant;
+
+use graphlaunch::{Buffer, LoopStats, Untyped};
+use graphlaunch_ir::{Number, ScalarType};
+use serde::Serialize;
+
+use crate::failure::Result;
+use crate::job::{Job, Origin};
+use crate::{Status, console, format};
+
+#[derive(Serialize)]
+struct Outcome {
+    #[serde(flatten)]
+    origin: Origin,
+    mode: String,
+    launches: u64,
+    kernels: u64,
+    loops: Vec<Loop>,
+    compile_seconds: f64,
+    run_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    report: Option<Vec<Note>>,
+}
+
+#[derive(Serialize)]
+struct Loop {
+    site: String,
+    passes: u64,
+    stopped: bool,
+}
+
+#[derive(Serialize)]
+struct Note {
+    topic: String,
+    text: String,
+}
+
+impl From<&LoopStats> for Loop {
+    fn from(stats: &LoopStats) -> Self {
+        Self { site: stats.site().into(), passes: stats.passes(), stopped: false }
+    }
+}
+
+pub fn run(job: &Job<'_>, wants_report: bool) -> Result<Status> {
+    let started = Instant::now();
+    let mut executable =
+        job.graph().compile_with(&job.arguments.options(job.arguments.mode.unwrap_or_default()))?;
+    let compiled = Instant::now();
+    let stats = job.run(&mut executable)?;
+    let run_seconds = compiled.elapsed().as_secs_f64();
+    job.write_outputs()?;
+
+    let report = wants_report.then(|| executable.report());
+    let note = |(topic, text): (&str, &str)| Note { topic: topic.into(), text: text.into() };
+    let outcome = Outcome {
+        origin: job.origin(),
+        mode: executable.mode().to_string(),
+        launches: stats.launches(),
+        kernels: stats.kernels(),
+        loops: executable.loops().iter().map(Loop::from).collect(),
+        compile_seconds: (compiled - started).as_secs_f64(),
+        run_seconds,
+        report: report.as_ref().map(|report| report.notes().map(note).collect()),
+    };
+    let mut parts: Vec<String> = report.iter().map(ToString::to_string).collect();
+    if !console::wants_json() {
+        console::remark("done", outcome.in_words());
+        if job.arguments.output.is_empty() {
+            parts.push(summary(job)?);
+        }
+    }
+    console::result(&outcome, || parts.join("\n"))?;
+    Ok(Status::Done)
+}
+
+impl Outcome {
+    fn in_words(&self) -> String {
+        format!(
+            "{} in {}, mode {}, in {} on {}",
+            format::count(self.kernels, "kernel", "kernels"),
+            format::count(self.launches, "launch", "launches"),
+            self.mode,
+            format::time(self.compile_seconds + self.run_seconds),
+            if self.origin.simulated { "the simulator" } else { &self.origin.device },
+        )
+    }
+}
+
+/// A line for each buffer that has a value.
+fn summary(job: &Job<'_>) -> Result<String> {
+    let lasting = job.plan.buffers().filter(|(_, buffer)| !buffer.is_temporary());
+    let rows = lasting.map(|(name, buffer)| {
+        let mut row = vec![name.into(), format!("{}{:?}", buffer.element_type(), buffer.shape())];
+        row.extend(statistics(buffer)?);
+        Ok(row)
+    });
+    Ok(format::table(&["buffer", "type", "min", "mean", "max", "NaNs"], 2, rows.collect::<Result<Vec<_>>>()?))
+}
+
+/// The least, the mean and the greatest of the elements that are numbers, and how many are not.
+fn statistics(buffer: &Buffer<Untyped>) -> Result<[String; 4]> {
+    let Some(ty) = ScalarType::from_name(&buffer.element_type().to_string()) else {
+        return Ok(Default::default());
+    };
+    let is_less = |one: Number, other: Number| match (one, other) {
+        (Number::Int(one), Number::Int(other)) => one < other,
+        _ => one.as_real() < other.as_real(),
+    };
+    let (mut extremes, mut sum, mut count) = (None, 0.0, 0);
+    for bytes in buffer.to_bytes()?.chunks_exact(ty.size()) {
+        let number = Number::from_bytes(bytes, ty);
+        if !number.as_real().is_nan() {
+            let [least, most] = extremes.get_or_insert([number; 2]);
+            *least = if is_less(number, *least) { number } else { *least };
+            *most = if is_less(*most, number) { number } else { *most };
+            (sum, count) = (sum + number.as_real(), count + 1);
+        }
+    }
+    let show = |number| if let Number::Real(real) = number { format::real(real) } else { number.to_string() };
+    let [least, mean, most] = extremes
+        .map(|[least, most]| [least, Number::Real(sum / count as f64), most].map(show))
+        .unwrap_or_default();
+    Ok([
+        least,
+        mean,
+        most,
+        if count < buffer.len() { (buffer.len() - count).to_string() } else { String::new() },
+    ])
+}

@@ -1,0 +1,170 @@
+//! The constants, which may refer to each other in any order.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use graphlaunch_ir::{Expr, Number};
+
+use super::document::{Document, Name};
+use super::formula::{Formula, is_identifier};
+use super::node::Node;
+use crate::names::suggest;
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub(super) struct Constants(BTreeMap<String, Constant>);
+
+#[derive(Clone)]
+struct Constant {
+    written: Formula,
+    /// What it was set to since, as text too.
+    replacement: Option<(Formula, String)>,
+}
+
+/// The value of each constant.
+pub(super) struct Values(HashMap<String, Number>);
+
+impl Values {
+    pub fn get(&self, name: &str) -> Option<Expr> {
+        let built_in = || (name == "pi").then_some(Number::Real(std::f64::consts::PI));
+        self.0.get(name).copied().or_else(built_in).map(Expr::Number)
+    }
+
+    fn try_number(&self, formula: &Formula) -> Result<Number, String> {
+        let expr = formula.resolve(&|name| self.get(name))?;
+        expr.eval(&|_| None).map_err(|cause| cause.to_string())
+    }
+
+    /// The value of a formula that uses only constants.
+    pub fn number(&self, document: &Document, formula: &Formula) -> Result<Number> {
+        self.try_number(formula).map_err(|cause| document.error(formula.span, cause))
+    }
+
+    /// The same, for a size of at least `least`.
+    pub fn size(&self, document: &Document, formula: &Formula, least: usize) -> Result<usize> {
+        let number = self.number(document, formula)?;
+        let size = number.as_whole().and_then(|whole| usize::try_from(whole).ok());
+        size.filter(|size| *size >= least).ok_or_else(|| {
+            let cause = format!("this comes to {number}, but must be a whole number from {least} to 2^64");
+            document.error(formula.span, cause)
+        })
+    }
+}
+
+/// Refuses a name that expressions could not use.
+pub(super) fn check_identifier(document: &Document, name: &Name) -> Result<()> {
+    if is_identifier(&name.text) {
+        return Ok(());
+    }
+    let cause = format!("`{}` cannot be a name; use letters, digits and `_`, with no digit first", name.text);
+    Err(document.error(name.span, cause))
+}
+
+impl Constants {
+    pub fn read(document: &Document, entries: Vec<(Name, Node<'_>)>) -> Result<Self> {
+        let read = |(name, node): (Name, Node<'_>)| {
+            check_identifier(document, &name)?;
+            Ok((name.text, Constant { written: node.formula()?, replacement: None }))
+        };
+        let constants = Self(entries.into_iter().map(read).collect::<Result<_>>()?);
+        for Constant { written, .. } in constants.0.values() {
+            constants.check_names(written).map_err(|cause| document.error(written.span, cause))?;
+        }
+        Ok(constants)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn declares(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// Whether `name` is a constant, declared or built in.
+    pub fn knows(&self, name: &str) -> bool {
+        self.declares(name) || name == "pi"
+    }
+
+    fn check_names(&self, formula: &Formula) -> Result<(), String> {
+        match formula.names().into_iter().find(|name| !self.knows(name)) {
+            Some(name) => Err(format!("there is no constant `{name}`; {}", suggest(name, self.names()))),
+            None => Ok(()),
+        }
+    }
+
+    /// Reads a formula that may use only constants.
+    pub fn formula(&self, node: Node<'_>) -> Result<Formula> {
+        let formula = node.formula()?;
+        self.check_names(&formula).map_err(|cause| node.error(cause))?;
+        Ok(formula)
+    }
+
+    pub fn set(&mut self, document: &Document, name: &str, value: &str) -> Result<()> {
+        let Some(Constant { written, .. }) = self.0.get(name) else {
+            let hint = suggest(name, self.names());
+            return Err(Error::input(format!("{} has no constant `{name}`; {hint}", document.name())));
+        };
+        let formula = Formula::parse(value, written.span)
+            .and_then(|formula| self.check_names(&formula).map(|()| formula))
+            .map_err(|cause| Error::input(format!("cannot set `{name}` to `{value}`: {cause}")))?;
+        self.0.entry(name.into()).and_modify(|constant| constant.replacement = Some((formula, value.into())));
+        Ok(())
+    }
+
+    pub fn evaluate(&self, document: &Document) -> Result<Values> {
+        let as_written = self.evaluate_with(document, |_| None, None);
+        if self.0.values().all(|constant| constant.replacement.is_none()) {
+            return as_written;
+        }
+        self.evaluate_with(document, |constant| constant.replacement.as_ref(), as_written.as_ref().ok())
+    }
+
+    /// A depth-first walk with its own stack, since a chain of constants may be long.
+    fn evaluate_with(
+        &self,
+        document: &Document,
+        replacement: fn(&Constant) -> Option<&(Formula, String)>,
+        as_written: Option<&Values>,
+    ) -> Result<Values> {
+        let formula = |name: &str| replacement(&self.0[name]).map_or(&self.0[name].written, |(new, _)| new);
+        let refuse = |name: &str, cause: String| match replacement(&self.0[name]) {
+            Some((_, text)) => Error::input(format!("cannot set `{name}` to `{text}`: {cause}")),
+            None => document.error(formula(name).span, cause),
+        };
+        let (mut values, mut entered) = (Values(HashMap::new()), BTreeSet::new());
+        let (mut path, mut pending) = (Vec::new(), vec![self.names().collect::<Vec<_>>().into_iter()]);
+        while let Some(needs) = pending.last_mut() {
+            if let Some(name) = needs.find(|name| self.declares(name) && !values.0.contains_key(*name)) {
+                if !entered.insert(name) {
+                    let cycle = describe_cycle(&path, name);
+                    return Err(refuse(name, format!("the constant `{name}` depends on itself: {cycle}")));
+                }
+                path.push(name);
+                pending.push(formula(name).names().into_iter());
+                continue;
+            }
+            pending.pop();
+            let Some(name) = path.pop() else { break };
+            let value = values.try_number(formula(name)).map_err(|cause| refuse(name, cause))?;
+            // Otherwise setting `dx` to 2 would turn `1 / dx` into a division of integers.
+            let value =
+                match as_written.filter(|_| replacement(&self.0[name]).is_some()).map(|old| old.0[name]) {
+                    Some(Number::Real(_)) => Number::Real(value.as_real()),
+                    Some(Number::Int(_)) => value.as_whole().map_or(value, Number::Int),
+                    None => value,
+                };
+            values.0.insert(name.into(), value);
+        }
+        Ok(values)
+    }
+}
+
+/// `a -> b -> a`, for a `path` that has come back to `name`.
+pub(super) fn describe_cycle(path: &[&str], name: &str) -> String {
+    const MOST_SHOWN: usize = 20;
+    let mut cycle: Vec<&str> = path.iter().copied().skip_while(|step| *step != name).collect();
+    if cycle.len() > MOST_SHOWN {
+        cycle.splice(MOST_SHOWN.., ["..."]);
+    }
+    format!("{} -> {name}", cycle.join(" -> "))
+}

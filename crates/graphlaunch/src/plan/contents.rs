@@ -1,0 +1,113 @@
+//! Makes a plan's buffers and gives them their first contents.
+
+use graphlaunch_ir::{Number, ScalarType, Storage};
+
+use super::Plan;
+use super::buffers::{Settled, Start};
+use crate::{Buffer, Device, Error, ErrorKind, Result, Untyped};
+
+/// Refuses buffers that cannot fit, before any is made: the host would promise the memory, and then
+/// kill the process for using it.
+pub(super) fn check_room(plan: &Plan, buffers: &[Settled<'_>], device: &Device) -> Result<()> {
+    let mut rooms = [("the device", device.profile().memory, 0), ("this machine", host_memory(), 0)];
+    for buffer in buffers.iter().filter(|buffer| buffer.spec.storage != Storage::Temporary) {
+        let is_on_host = device.is_simulator() || buffer.spec.storage == Storage::Pinned;
+        let (holder, room, used) = &mut rooms[usize::from(is_on_host)];
+        *used += buffer.bytes;
+        if *used > *room {
+            let (name, gib) = (&buffer.spec.name, |bytes: u64| bytes as f64 / f64::from(1 << 30));
+            let cause = format!(
+                "with `{}` the buffers need {:.1} GiB of memory, but {holder} has {:.1} GiB",
+                name.text,
+                gib(*used),
+                gib(*room)
+            );
+            return Err(plan.document.locate(name.span, Error::new(ErrorKind::OutOfMemory, cause)));
+        }
+    }
+    Ok(())
+}
+
+fn host_memory() -> u64 {
+    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let total = text.lines().find_map(|line| line.strip_prefix("MemTotal:"));
+    total
+        .and_then(|kib| kib.trim_end_matches("kB").trim().parse::<u64>().ok())
+        .map_or(u64::MAX, |kib| kib << 10)
+}
+
+pub(super) fn create(
+    plan: &Plan,
+    settled: &Settled<'_>,
+    device: &Device,
+    notes: &mut Vec<String>,
+) -> Result<Buffer<Untyped>> {
+    let Settled { spec, layout, start, .. } = settled;
+    let locate = |error| plan.document.locate(spec.name.span, error);
+    let buffer =
+        device.allocate(&spec.name.text, layout.ty, layout.shape.clone(), spec.storage).map_err(locate)?;
+    let mut read = |path: &std::path::Path| {
+        let loaded =
+            graphlaunch_arrays::read(path, layout).map_err(|error| Error::input(error.to_string()))?;
+        notes.extend(loaded.notes);
+        buffer.part.write(&loaded.bytes)
+    };
+    match start {
+        Start::Zeros => {}
+        Start::Fill(value) => generate(&buffer, |_| *value).map_err(locate)?,
+        Start::Random(bounds) => {
+            let seed = seed(&spec.name.text);
+            generate(&buffer, |position| between(*bounds, layout.ty, random(seed, position)))
+                .map_err(locate)?;
+        }
+        Start::File(name) => {
+            read(&plan.directory.join(&name.text)).map_err(|error| plan.document.locate(name.span, error))?;
+        }
+        Start::Input(path) => {
+            read(path).map_err(|error| error.within(format_args!("the input of `{}`", spec.name.text)))?;
+        }
+    }
+    Ok(buffer)
+}
+
+/// Sets each element from its position, a piece at a time so that the host needs little memory.
+fn generate(buffer: &Buffer<Untyped>, element: impl Fn(u64) -> Number) -> Result<()> {
+    const PIECE: usize = 1 << 20;
+    let (allocation, mut bytes) = (&buffer.part.allocation, Vec::new());
+    for start in (0..buffer.len()).step_by(PIECE) {
+        bytes.clear();
+        for position in start..buffer.len().min(start + PIECE) {
+            let bits = graphlaunch_compiler::number_bits(element(position as u64), allocation.ty);
+            bytes.extend_from_slice(&bits.map_err(Error::input)?.to_le_bytes()[..allocation.ty.size()]);
+        }
+        allocation.write(start, &bytes)?;
+    }
+    Ok(())
+}
+
+// Users' results depend on the three functions below, which docs/plans.md specifies. They must never change.
+
+/// The 64-bit FNV-1a hash.
+fn seed(name: &str) -> u64 {
+    name.bytes()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// Output `position`, from 0, of SplitMix64.
+fn random(seed: u64, position: u64) -> u64 {
+    let state = seed.wrapping_add((position + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let mixed = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    mixed ^ (mixed >> 31)
+}
+
+fn between(bounds: [Number; 2], ty: ScalarType, random: u64) -> Number {
+    if !ty.is_float()
+        && let [Some(least), Some(most)] = bounds.map(Number::as_whole)
+    {
+        return Number::Int(least + ((u128::from(random) * (most - least + 1) as u128) >> 64) as i128);
+    }
+    let ([least, most], fraction) =
+        (bounds.map(Number::as_real), (random >> 11) as f64 / (1u64 << 53) as f64);
+    Number::Real((least + (most - least) * fraction).min(most))
+}

@@ -1,0 +1,259 @@
+//! Reads steps. A new kind needs a row in [`KEYS`], a [`Kind`], and an arm here and in `lower`.
+
+use std::collections::BTreeSet;
+
+use toml::de::DeValue;
+
+use super::buffers::{BufferSpec, element_type};
+use super::constants::{Constants, check_identifier};
+use super::document::{Name, Span};
+use super::formula::{Formula, Place};
+use super::node::{Node, Table};
+use crate::names::suggest;
+use crate::{Access, ElementType, Result};
+
+/// The keys of each kind of step. The first tells the kinds apart.
+const KEYS: &[&[&str]] = &[
+    &["launch", "threads", "grid", "block", "shared", "args", "effects"],
+    &["copy", "to"],
+    &["fill", "to"],
+    &["swap"],
+    &["repeat", "as", "do"],
+];
+
+#[derive(Clone)]
+pub(super) struct Step {
+    pub kind: Kind,
+    pub span: Span,
+    /// The names in its own expressions that are not constants, and so must be loop indices.
+    pub indices: Vec<Name>,
+}
+
+#[derive(Clone)]
+pub(super) enum Kind {
+    Launch(Box<Launch>),
+    Copy { from: Place, to: Place },
+    Fill { value: Scalar, to: Place },
+    Swap([Place; 2]),
+    Do(Body),
+    Repeat { count: Formula, index: Option<String>, body: Body },
+}
+
+#[derive(Clone)]
+pub(super) enum Body {
+    Graph(Name),
+    Steps(Vec<Step>),
+}
+
+#[derive(Clone)]
+pub(super) struct Launch {
+    pub kernel: Name,
+    pub size: Vec<Formula>,
+    pub size_is_threads: bool,
+    pub block: Option<Vec<Formula>>,
+    pub shared: Option<Formula>,
+    pub arguments: Vec<Operand>,
+    pub effects: Option<Vec<Access>>,
+}
+
+/// A number, with its type if the plan gives one.
+#[derive(Clone)]
+pub(super) struct Scalar {
+    pub value: Formula,
+    pub ty: Option<ElementType>,
+}
+
+#[derive(Clone)]
+pub(super) enum Operand {
+    Buffer(Place),
+    Number(Scalar),
+    Bool(bool),
+    Struct(Vec<Operand>),
+}
+
+impl Kind {
+    /// The graphs that it runs.
+    pub fn bodies(&self) -> &[Body] {
+        match self {
+            Self::Do(body) | Self::Repeat { body, .. } => std::slice::from_ref(body),
+            Self::Launch(_) | Self::Copy { .. } | Self::Fill { .. } | Self::Swap(_) => &[],
+        }
+    }
+}
+
+pub(super) struct StepReader<'a> {
+    constants: &'a Constants,
+    buffers: BTreeSet<&'a str>,
+    graphs: BTreeSet<&'a str>,
+    instances: BTreeSet<String>,
+    /// [`Step::indices`] of the steps being read, outermost first.
+    indices: Vec<Name>,
+}
+
+impl<'a> StepReader<'a> {
+    pub fn new(
+        constants: &'a Constants,
+        buffers: &'a [BufferSpec],
+        graphs: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        Self {
+            constants,
+            buffers: buffers.iter().map(|buffer| &*buffer.name.text).collect(),
+            graphs: graphs.collect(),
+            instances: BTreeSet::new(),
+            indices: Vec::new(),
+        }
+    }
+
+    /// The template instances that the steps launch.
+    pub fn into_instances(self) -> BTreeSet<String> {
+        self.instances
+    }
+
+    pub fn steps(&mut self, list: Node<'_>) -> Result<Vec<Step>> {
+        list.one_or_each(|node| {
+            let outer = self.indices.len();
+            Ok(Step { kind: self.kind(node)?, span: node.span, indices: self.indices.split_off(outer) })
+        })
+    }
+
+    fn kind(&mut self, node: Node<'_>) -> Result<Kind> {
+        let table = node.table().map_err(|_| node.expected("a step, such as { do = \"name\" }"))?;
+        let Some((verb, subject)) = table.one_of(KEYS.iter().map(|keys| keys[0]))? else {
+            table.allow("a step", &KEYS.concat())?;
+            if let (Some(body), 1) = (table.get("do"), table.entries().len()) {
+                return self.body(body).map(Kind::Do);
+            }
+            let verbs: Vec<&str> = KEYS.iter().map(|keys| keys[0]).collect();
+            return Err(node.error(format_args!("a step needs `{}`, or `do` alone", verbs.join("`, `"))));
+        };
+        for keys in KEYS.iter().filter(|keys| keys[0] == verb) {
+            table.allow(format_args!("a `{verb}` step"), keys)?;
+        }
+        Ok(match verb {
+            "launch" => Kind::Launch(Box::new(self.launch(subject, &table)?)),
+            "copy" => Kind::Copy { from: self.place(subject)?, to: self.place(table.require("to")?)? },
+            "fill" => Kind::Fill { value: self.scalar(subject)?, to: self.place(table.require("to")?)? },
+            "swap" => Kind::Swap(subject.pair("two buffers", |node| self.whole_buffer(node))?),
+            "repeat" => Kind::Repeat {
+                count: self.formula(subject)?,
+                index: table.get("as").map(|name| self.index_name(name)).transpose()?,
+                body: self.body(table.require("do")?)?,
+            },
+            _ => unreachable!("each row of KEYS has an arm"),
+        })
+    }
+
+    fn launch(&mut self, kernel: Node<'_>, table: &Table<'_>) -> Result<Launch> {
+        let extents = |node: Node<'_>| {
+            let extents = node.one_or_each(|extent| self.constants.formula(extent))?;
+            let is_valid = (1..=3).contains(&extents.len());
+            if is_valid { Ok(extents) } else { Err(node.error("expected one to three extents, x first")) }
+        };
+        let (unit, size) = table
+            .one_of(["threads", "grid"])?
+            .ok_or_else(|| kernel.error("a launch needs `threads` or `grid`"))?;
+        let launch = Launch {
+            kernel: kernel.name()?,
+            size: extents(size)?,
+            size_is_threads: unit == "threads",
+            block: table.get("block").map(extents).transpose()?,
+            shared: table.get("shared").map(|bytes| self.constants.formula(bytes)).transpose()?,
+            effects: table.get("effects").map(|list| list.each(access)).transpose()?,
+            arguments: table
+                .get("args")
+                .map_or(Ok(Vec::new()), |list| list.each(|node| self.operand(node)))?,
+        };
+        self.instances.extend(launch.kernel.text.contains('<').then(|| launch.kernel.text.clone()));
+        Ok(launch)
+    }
+
+    fn body(&mut self, node: Node<'_>) -> Result<Body> {
+        match node.value.as_str() {
+            Some(name) if self.graphs.contains(name) => node.name().map(Body::Graph),
+            Some(name) => {
+                let hint = suggest(name, self.graphs.iter().copied());
+                Err(node.error(format_args!("there is no graph `{name}`; {hint}")))
+            }
+            None => self.steps(node).map(Body::Steps),
+        }
+    }
+
+    fn index_name(&self, node: Node<'_>) -> Result<String> {
+        let name = node.name()?;
+        check_identifier(node.document, &name)?;
+        if self.constants.knows(&name.text) || self.buffers.contains(&*name.text) {
+            return Err(
+                node.error(format_args!("`{}` is a constant or a buffer; rename the index", name.text))
+            );
+        }
+        Ok(name.text)
+    }
+
+    fn note_indices(&mut self, formula: &Formula) {
+        let names = formula.names().into_iter().filter(|name| !self.constants.knows(name));
+        self.indices.extend(names.map(|name| Name { text: name.into(), span: formula.span }));
+    }
+
+    /// A formula that may use loop indices.
+    fn formula(&mut self, node: Node<'_>) -> Result<Formula> {
+        node.formula().inspect(|formula| self.note_indices(formula))
+    }
+
+    /// A formula, or one with a type, as in `{ f32 = 1.0 }`.
+    fn scalar(&mut self, node: Node<'_>) -> Result<Scalar> {
+        if !node.value.is_table() {
+            return Ok(Scalar { value: self.formula(node)?, ty: None });
+        }
+        match &node.table()?.entries()[..] {
+            [(ty, value)] => {
+                Ok(Scalar { ty: Some(element_type(node.document, ty)?), value: self.formula(*value)? })
+            }
+            _ => Err(node.error("expected a type and a number, as in { f32 = 1.0 }; a struct is a list")),
+        }
+    }
+
+    /// A buffer or a variable, which only the sources can confirm, or a slice of one.
+    fn place(&mut self, node: Node<'_>) -> Result<Place> {
+        let text = node.value.as_str().ok_or_else(|| node.expected("a buffer's name"))?;
+        let place = Place::parse(text, node.span).map_err(|cause| node.error(cause))?;
+        place.formulas().for_each(|formula| self.note_indices(formula));
+        Ok(place)
+    }
+
+    fn buffer(&mut self, node: Node<'_>) -> Result<Place> {
+        let place = self.place(node)?;
+        let name = place.name.text.as_str();
+        if !self.buffers.contains(name) {
+            let hint = suggest(name, self.buffers.iter().copied());
+            return Err(node.error(format_args!("there is no buffer `{name}`; {hint}")));
+        }
+        Ok(place)
+    }
+
+    fn whole_buffer(&mut self, node: Node<'_>) -> Result<Place> {
+        let place = self.buffer(node)?;
+        if place.is_whole() { Ok(place) } else { Err(node.error("a swap takes whole buffers, not slices")) }
+    }
+
+    fn operand(&mut self, node: Node<'_>) -> Result<Operand> {
+        match node.value {
+            DeValue::String(text) if text.contains('[') || self.buffers.contains(text.trim()) => {
+                self.buffer(node).map(Operand::Buffer)
+            }
+            DeValue::Boolean(value) => Ok(Operand::Bool(*value)),
+            DeValue::Array(_) => node.each(|field| self.operand(field)).map(Operand::Struct),
+            _ => self.scalar(node).map(Operand::Number),
+        }
+    }
+}
+
+fn access(node: Node<'_>) -> Result<Access> {
+    const SPELLINGS: [(&str, Access); 3] =
+        [("read", Access::Read), ("write", Access::Write), ("read_write", Access::ReadWrite)];
+    let name = node.name()?.text;
+    SPELLINGS.iter().find(|(spelling, _)| *spelling == name).map(|(_, access)| *access).ok_or_else(|| {
+        let hint = suggest(&name, SPELLINGS.map(|(spelling, _)| spelling));
+        node.error(format_args!("there is no effect `{name}`; {hint}"))
+    })
+}
