@@ -1,9 +1,11 @@
-//! Device profiles and the launch cost model of graphlaunch: pure arithmetic.
+//! Device profiles, occupancy and the launch cost model of graphlaunch: pure arithmetic.
 
 mod batching;
 mod costs;
+mod occupancy;
 mod profile;
 
 pub use batching::{Demand, MAX_BATCH_NODES, choose_batching};
 pub use costs::{Batching, LaunchCosts, PassShape, Timeline};
+pub use occupancy::{Limiter, Occupancy, occupancy};
 pub use profile::DeviceProfile;
