@@ -19,6 +19,7 @@ pub(super) fn parse(document: &Document) -> Result<Spanned<DeValue<'_>>> {
         let advice = match error.message() {
             _ if rest.starts_with(['“', '”', '‘', '’']) => "; use straight quotes",
             _ if rest.starts_with(|c: char| c.is_whitespace() && !c.is_ascii()) => "; use plain spaces",
+            _ if document.text().trim_start().starts_with("```") => "; remove the ``` lines around the plan",
             message if message.contains("recurs") => "; give deeply nested steps a graph of their own",
             message if message.contains("escape") => "; write paths with `/`",
             _ => "",
