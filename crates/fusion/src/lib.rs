@@ -1,0 +1,30 @@
+//! CUDA C for `map`, `stencil` and `reduce` steps, for graphlaunch. Pure: no I/O and no device.
+//!
+//! | Function | Gives |
+//! |---|---|
+//! | [`check`] | whether a formula makes sense, cheaply enough to ask while recording |
+//! | [`single`] | one formula alone: the reference |
+//! | [`fuse`] | a straight run of steps in as few launches as it allows |
+//!
+//! Each form is a [`Lowered`]: kernels, scratch arrays, and the actions that use them. Every form leaves
+//! the same bits in every array that is [`Array::live_after`], apart from which NaN a NaN is, provided
+//! that the kernels are compiled with [`COMPILER_OPTIONS`].
+//!
+//! Kernels hold no `griddepcontrol` and no `__restrict__`. Numbers are kernel parameters, so a kernel's
+//! name and source do not depend on their values.
+
+mod fuse;
+mod lowered;
+mod machine;
+mod operation;
+mod steps;
+mod text;
+mod writer;
+
+pub use fuse::{fuse, single};
+pub use lowered::{Action, Argument, Kernel, Launch, Lowered};
+pub use operation::check;
+pub use steps::{Array, ArrayId, Edge, Formula, Kind, Operand, Reduction, Step};
+
+/// What the kernels must be compiled with. Contracting `a * b + c` would let fusion change the bits.
+pub const COMPILER_OPTIONS: &[&str] = &["--fmad=false"];
