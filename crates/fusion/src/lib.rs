@@ -5,6 +5,7 @@
 //! | [`check`] | whether a formula makes sense, cheaply enough to ask while recording |
 //! | [`single`] | one formula alone: the reference |
 //! | [`fuse`] | a straight run of steps in as few launches as it allows |
+//! | [`tile`] | several passes of a loop in one launch; [`Loop`] gives a choice of how |
 //!
 //! Each form is a [`Lowered`]: kernels, scratch arrays, and the actions that use them. Every form leaves
 //! the same bits in every array that is [`Array::live_after`], apart from which NaN a NaN is, provided
@@ -19,12 +20,14 @@ mod machine;
 mod operation;
 mod steps;
 mod text;
+mod tile;
 mod writer;
 
 pub use fuse::{fuse, single};
 pub use lowered::{Action, Argument, Kernel, Launch, Lowered};
 pub use operation::check;
 pub use steps::{Array, ArrayId, Edge, Formula, Kind, Operand, Reduction, Step};
+pub use tile::{Demand, Loop, Rated, Tiling, tile};
 
 /// What the kernels must be compiled with. Contracting `a * b + c` would let fusion change the bits.
 pub const COMPILER_OPTIONS: &[&str] = &["--fmad=false"];

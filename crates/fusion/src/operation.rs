@@ -355,12 +355,12 @@ pub(crate) fn needed_steps(steps: &[Checked], live: &mut [bool]) -> Vec<Checked>
     let mut needed = Vec::new();
     for step in steps.iter().rev() {
         match step {
-            Checked::Swap(one, other) => live.swap(one.0, other.0),
+            Checked::Swap(one, other) if live[one.0] || live[other.0] => live.swap(one.0, other.0),
             Checked::Operation(operation) if live[operation.to.0] => {
                 live[operation.to.0] = false;
                 operation.reads().for_each(|id| live[id.0] = true);
             }
-            Checked::Operation(_) => continue,
+            _ => continue,
         }
         needed.push(step.clone());
     }

@@ -25,6 +25,7 @@ GL_INLINE unsigned short gl_to_bf16(float v) {
     return v != v ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+template <class T> GL_INLINE T gl_select(bool test, T yes, T no) { return test ? yes : no; }
 template <class T> GL_INLINE T gl_clamp(T v, T most) { return v < 0 ? 0 : v > most ? most : v; }
 template <class T> GL_INLINE T gl_shuffle(T v, int lane, int width) { return (T)__shfl_sync(~0u, +v, lane, width); }
 

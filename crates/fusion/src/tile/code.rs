@@ -1,0 +1,289 @@
+//! The tiled kernel: load the patch, make the passes, store what is still right.
+
+use std::collections::HashMap;
+
+use graphlaunch_ir::{Expr, ScalarType};
+
+use super::body::{Axes, Body, Update, depends_on};
+use super::exchange::{Exchange, Handover, Source, slot_threads};
+use super::in_later_pass;
+use super::layout::{Layout, Tiling};
+use super::model::Demand;
+use crate::operation::Input;
+use crate::writer::{Bound, Writer, c_type, emit, pack_type};
+use crate::{Argument, Array, ArrayId, Kernel, Launch};
+
+const AXES: Axes<&str> = ["z", "y", "x"];
+
+/// The argument that says how many passes to make, which may be fewer than the tiling's.
+pub(super) fn pass_count(passes: u64) -> Argument {
+    Argument::Number(Expr::int(passes), ScalarType::I32)
+}
+
+/// The kernel, its launch, and which argument is the [`pass_count`]. The changed fields go to `targets`.
+pub(super) fn write(
+    arrays: &[Array],
+    body: &Body,
+    layout: &Layout,
+    exchange: &Exchange,
+    targets: &[ArrayId],
+    demand: &Demand,
+) -> (Kernel, Launch, usize) {
+    let tiling = &layout.tiling;
+    let mut writer = Writer::new(arrays);
+    let passes = writer.number(Expr::int(tiling.passes), ScalarType::I32);
+    let mut tile = Tile { writer, body, layout, tiling, cells: Vec::new(), taken: HashMap::new() };
+    tile.place();
+    let bound = tile.bind();
+    tile.load();
+
+    tile.writer.line("int pass = 0;");
+    tile.writer.line("#pragma unroll 1");
+    tile.writer.line("do {");
+    let turn = if exchange.traffic.alternates() { exchange.traffic.set_bytes(tiling) } else { 0 };
+    emit!(tile.writer, "char* const slots = (char*)gl_shared + (pass & 1) * {turn};");
+    tile.pass(exchange, &bound);
+    emit!(tile.writer, "}} while (++pass < {passes});");
+    tile.store(targets);
+
+    let (kernel, arguments) = tile.writer.finish("tiled", tiling.block(), Some(demand.resident));
+    let launch = Launch {
+        kernel: 0,
+        grid: [2, 1, 0].map(|axis| layout.covers[axis].tiles as u32),
+        block: [tiling.block() as u32, 1, 1],
+        shared: exchange.traffic.shared_bytes(tiling) as u32,
+        arguments,
+    };
+    (kernel, launch, 0)
+}
+
+struct Tile<'a> {
+    writer: Writer<'a>,
+    body: &'a Body,
+    layout: &'a Layout,
+    tiling: &'a Tiling,
+    /// The names of the cells of each value so far.
+    cells: Vec<Vec<String>>,
+    /// The names of the cells of other threads, by value, direction and cell.
+    taken: HashMap<(usize, Axes<i64>, usize), String>,
+}
+
+impl<'a> Tile<'a> {
+    /// Declares, for each axis, where the patch starts and which cells the block stores.
+    ///
+    /// The cover comes as parameters, so that one kernel serves several depths.
+    fn place(&mut self) {
+        self.writer.line("extern __shared__ gl_pack<int, 4> gl_shared[];");
+        for (axis, name) in AXES.iter().enumerate() {
+            let (cover, threads, cells) =
+                (self.layout.covers[axis], self.tiling.threads[axis], self.tiling.cells[axis]);
+            let inner: usize = self.tiling.threads[axis + 1..].iter().product();
+            let writer = &mut self.writer;
+            emit!(writer, "const int thread_{name} = threadIdx.x / {inner} % {threads};");
+            if cover.tiles == 1 && cover.shift == 0 && !self.body.wraps[axis] {
+                emit!(writer, "const int start_{name} = thread_{name} * {cells};");
+                emit!(writer, "const int from_{name} = 0, until_{name} = 0x7fffffff;");
+                continue;
+            }
+            let [stride, low, shift] = [cover.stride, cover.low, cover.shift]
+                .map(|size| writer.number(Expr::int(size), ScalarType::I32));
+            emit!(writer, "const int tile_{name} = (int)blockIdx.{name} * {stride} - {shift};");
+            emit!(writer, "const int start_{name} = tile_{name} + thread_{name} * {cells};");
+            emit!(writer, "const int from_{name} = blockIdx.{name} == 0 ? 0 : tile_{name} + {low};");
+            let is_last = format!("blockIdx.{name} + 1 == gridDim.{name}");
+            emit!(
+                writer,
+                "const int until_{name} = {is_last} ? 0x7fffffff : tile_{name} + {low} + {stride};"
+            );
+        }
+        for (axis, name) in AXES.iter().enumerate() {
+            let (extent, cells) = (self.body.domain[axis], self.tiling.cells[axis]);
+            for place in 0..cells {
+                let index = if !self.body.wraps[axis] {
+                    format!("start_{name} + {place}")
+                } else if place > 0 && extent.is_multiple_of(cells) {
+                    format!("{name}0 + {place}")
+                } else {
+                    format!("((start_{name} + {place}) % {extent} + {extent}) % {extent}")
+                };
+                emit!(self.writer, "const int {name}{place} = {index};");
+            }
+        }
+    }
+
+    /// Names the updates' numbers and broadcast cells. Those that change with the pass come from tables.
+    fn bind(&mut self) -> Vec<Bound<'a>> {
+        let (body, passes) = (self.body, self.tiling.passes);
+        let name_number = |writer: &mut Writer, value: &Expr, ty| {
+            if !depends_on(value, body.index) {
+                return writer.number(value.clone(), ty);
+            }
+            let table = writer.fresh_name();
+            emit!(writer, "__shared__ {} {table}[{passes}];", c_type(ty));
+            writer.line("if (threadIdx.x == 0) {");
+            for pass in 0..passes {
+                let number = writer.number(in_later_pass(value, body.index, pass), ty);
+                emit!(writer, "{table}[{pass}] = {number};");
+            }
+            writer.line("}");
+            format!("{table}[pass]")
+        };
+        let mut all = Vec::new();
+        for update in body.updates() {
+            let mut bound = self.writer.bind(&update.operation, name_number);
+            for (input, name) in update.operation.inputs.iter().zip(&mut bound.numbers) {
+                if let Input::Broadcast(id) = input {
+                    let from = self.writer.source(*id);
+                    *name = self.writer.constant(c_type(self.writer.arrays[id.0].ty), &format!("*{from}"));
+                }
+            }
+            all.push(bound);
+        }
+        if body.varying_numbers > 0 {
+            self.writer.line("__syncthreads();");
+        }
+        all
+    }
+
+    /// For each pack of the patch of `value`: its first cell, the test that it exists, and its offset.
+    fn packs(&self, value: usize) -> Vec<(usize, Axes<usize>, String, String)> {
+        let [layers, rows, columns] = self.body.values[value].extents;
+        let wide = if self.body.domain.iter().product::<usize>() >= 1 << 30 { "(long long)" } else { "" };
+        let pack = |(cell, [z, y, x]): (usize, Axes<usize>)| {
+            let exists = format!("z{z} < {layers} && y{y} < {rows} && x{x} < {columns}");
+            (cell, [z, y, x], exists, format!("(({wide}z{z} * {rows} + y{y}) * {columns} + x{x})"))
+        };
+        self.tiling.places().enumerate().step_by(self.layout.pack(self.body, value)).map(pack).collect()
+    }
+
+    fn load(&mut self) {
+        for field in &self.body.fields {
+            let (array, width) = (&self.writer.arrays[field.id.0], self.layout.pack(self.body, field.start));
+            let (ty, pack, from) = (c_type(array.ty), pack_type(array, width), self.writer.source(field.id));
+            for (cell, _, exists, offset) in self.packs(field.start) {
+                let name = self.writer.fresh_name();
+                emit!(self.writer, "{pack} {name} = {{}};");
+                emit!(self.writer, "if ({exists}) {name} = *(const {pack}*)({from} + {offset});");
+                let cells =
+                    (0..width).map(|at| format!("{} = {name}.at[{at}]", held(field.start, cell + at)));
+                emit!(self.writer, "{ty} {};", cells.collect::<Vec<_>>().join(", "));
+            }
+        }
+    }
+
+    fn store(&mut self, targets: &[ArrayId]) {
+        for (field, &target) in self.body.changed().zip(targets) {
+            let width = self.layout.pack(self.body, field.start);
+            let (pack, to) = (pack_type(&self.writer.arrays[target.0], width), self.writer.target(target));
+            let extents = self.body.values[field.start].extents;
+            for (cell, place, _, offset) in self.packs(field.start) {
+                let is_own = |axis: usize| {
+                    let (name, index) = (AXES[axis], format!("start_{} + {}", AXES[axis], place[axis]));
+                    format!("{index} >= from_{name} && {index} < min(until_{name}, {})", extents[axis])
+                };
+                let cells: Vec<String> = (cell..cell + width).map(|cell| held(field.start, cell)).collect();
+                emit!(self.writer, "if ({})", [0, 1, 2].map(is_own).join(" && "));
+                emit!(self.writer, "    *({pack}*)({to} + {offset}) = {{{{{}}}}};", cells.join(", "));
+            }
+        }
+    }
+
+    fn pass(&mut self, exchange: &Exchange, bound: &[Bound]) {
+        let body = self.body;
+        for field in &body.fields {
+            let ty = c_type(body.values[field.start].ty);
+            let cells =
+                (0..self.tiling.patch()).map(|cell| self.writer.constant(ty, &held(field.start, cell)));
+            self.cells.push(cells.collect());
+        }
+        let mut bound = bound.iter();
+        for (stage, handover) in body.stages.iter().zip(&exchange.handovers) {
+            self.hand_over(handover);
+            for (update, bound) in stage.iter().zip(&mut bound) {
+                let cells = self.tiling.places().map(|place| self.result(update, bound, place)).collect();
+                self.cells.push(cells);
+            }
+        }
+        for field in body.changed() {
+            for (cell, name) in self.cells[field.end].iter().enumerate() {
+                emit!(self.writer, "{} = {name};", held(field.start, cell));
+            }
+        }
+    }
+
+    fn hand_over(&mut self, handover: &Handover) {
+        let threads = self.tiling.threads;
+        let slot_of = |slot: usize| {
+            let slot = &handover.slots[slot];
+            let pack = format!("gl_pack<{}, {}>", c_type(self.body.values[slot.value].ty), slot.cells.len());
+            (format!("(({pack}*)(slots + {}))", slot.offset * slot_threads(self.tiling)), pack)
+        };
+        let moved = |axis: usize, by: i64| match by.rem_euclid(threads[axis] as i64) {
+            0 => format!("thread_{}", AXES[axis]),
+            by => format!("(thread_{} + {by}u) % {}", AXES[axis], threads[axis]),
+        };
+        for (at, slot) in handover.slots.iter().enumerate() {
+            let cells: Vec<&str> = slot.cells.iter().map(|cell| &*self.cells[slot.value][*cell]).collect();
+            emit!(self.writer, "{}[threadIdx.x] = {{{{{}}}}};", slot_of(at).0, cells.join(", "));
+        }
+        // Shuffles go before the barrier, where they overlap the wait.
+        for transfer in handover.transfers.iter().filter(|transfer| transfer.slot.is_none()) {
+            let (value, cell) = (transfer.value, transfer.cells[0]);
+            let shuffle = format!(
+                "gl_shuffle({}, {}, {})",
+                self.cells[value][cell],
+                moved(2, transfer.away[2]),
+                threads[2]
+            );
+            let name = self.writer.constant(c_type(self.body.values[value].ty), &shuffle);
+            self.taken.insert((value, transfer.away, cell), name);
+        }
+        if !handover.slots.is_empty() {
+            self.writer.line("__syncthreads();");
+        }
+        for transfer in &handover.transfers {
+            let Some((slot, pack)) = transfer.slot.map(slot_of) else { continue };
+            let [z, y, x] = [0, 1, 2].map(|axis| moved(axis, transfer.away[axis]));
+            let name = self
+                .writer
+                .constant(&pack, &format!("{slot}[({z} * {} + {y}) * {} + {x}]", threads[1], threads[2]));
+            for (at, cell) in transfer.cells.iter().enumerate() {
+                self.taken.insert((transfer.value, transfer.away, *cell), format!("{name}.at[{at}]"));
+            }
+        }
+    }
+
+    fn result(&mut self, update: &Update, bound: &Bound, place: Axes<usize>) -> String {
+        let operation = &update.operation;
+        let value = |at: usize| match (update.taps[at], &operation.inputs[at]) {
+            (Some(tap), _) => {
+                self.fetch(tap.0, &Source::of(self.body, self.tiling, update, tap, place), &bound.numbers[at])
+            }
+            (None, Input::Index(axis)) => {
+                let axis = axis + 3 - operation.shape.len();
+                format!("{}{}", AXES[axis], place[axis])
+            }
+            (None, _) => bound.numbers[at].clone(),
+        };
+        let inputs: Vec<String> = (0..operation.inputs.len()).map(value).collect();
+        let result = self.writer.evaluate(bound, &inputs);
+        self.writer.constant(c_type(self.body.values[update.result].ty), &result)
+    }
+
+    fn fetch(&self, value: usize, source: &Source, beyond: &str) -> String {
+        match source {
+            Source::Cell([0, 0, 0], cell) => self.cells[value][*cell].clone(),
+            Source::Cell(away, cell) => self.taken[&(value, *away, *cell)].clone(),
+            Source::Beyond => beyond.into(),
+            Source::IfAt { axis, start, sources } => {
+                let [there, elsewhere] = [0, 1].map(|at| self.fetch(value, &sources[at], beyond));
+                format!("gl_select({}0 == {start}, {there}, {elsewhere})", AXES[*axis])
+            }
+        }
+    }
+}
+
+/// The variable that holds a cell of a field between passes.
+fn held(field: usize, cell: usize) -> String {
+    format!("field{field}_{cell}")
+}

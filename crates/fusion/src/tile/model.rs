@@ -1,0 +1,136 @@
+//! What a tiled launch asks of a multiprocessor, and how long that takes.
+
+use graphlaunch_ir::ScalarType;
+use graphlaunch_model::DeviceProfile;
+
+use super::body::Body;
+use super::exchange::Traffic;
+use super::layout::Layout;
+
+const REGISTERS: usize = 65_536;
+const MAX_REGISTERS_A_THREAD: usize = 255;
+const MAX_RESIDENT_THREADS: usize = 1536;
+const MAX_RESIDENT_BLOCKS: usize = 16;
+/// Room for the tables of numbers, and for what the driver keeps.
+const OTHER_SHARED_BYTES: usize = 2048;
+/// The most instructions in a thread's pass, for the instruction cache and the time to compile.
+const MAX_INSTRUCTIONS: f64 = 1600.0;
+
+/// The inputs of the model. Unless they say otherwise, they are for one thread and one pass.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Demand {
+    /// The passes in a launch.
+    pub passes: u64,
+    /// The blocks of a launch for each multiprocessor, on average.
+    pub blocks: f64,
+    /// How many of them it runs at once.
+    pub resident: usize,
+    /// The warps of a block.
+    pub warps: usize,
+    /// The formulas' instructions, those on 64 bits counting twice.
+    pub arithmetic: f64,
+    /// The instructions that choose a value at an edge.
+    pub selections: usize,
+    /// Shared loads and stores, and shuffles.
+    pub moves: usize,
+    /// The 32-bit words that those move.
+    pub words: usize,
+    /// The barriers.
+    pub barriers: usize,
+    /// The global loads and stores in a launch.
+    pub accesses: usize,
+    /// The bytes that a block loads and stores in a launch.
+    pub block_bytes: f64,
+    /// The bytes of a row of a tile.
+    pub row_bytes: usize,
+    /// The bytes of all that a launch reads and writes, for each multiprocessor.
+    pub footprint: f64,
+    /// The fields that must be copied back after a launch.
+    pub copies: usize,
+}
+
+impl Demand {
+    /// `None` if a block would not fit a multiprocessor.
+    pub(super) fn new(
+        body: &Body,
+        layout: &Layout,
+        traffic: &Traffic,
+        device: &DeviceProfile,
+    ) -> Option<Self> {
+        let tiling = &layout.tiling;
+        let (patch, warps) = (tiling.patch(), tiling.block().div_ceil(32));
+        let size = |value: usize| body.values[value].ty.size();
+        let mut arithmetic = 0.0;
+        for update in body.updates() {
+            let weight = match body.values[update.result].ty {
+                // Only the chips made for data centres have many double-precision units.
+                ScalarType::F64 if !matches!(device.architecture, 60 | 70 | 80 | 90 | 100) => 32.0,
+                ty if ty.size() == 4 => 1.0,
+                _ => 2.0,
+            };
+            arithmetic += weight * update.operation.instructions * patch as f64;
+        }
+        let instructions =
+            body.updates().map(|update| update.operation.instructions).sum::<f64>() * patch as f64;
+        let held: usize = body.fields.iter().map(|field| size(field.start).div_ceil(4) * patch).sum();
+        let registers = (held + held / 8 + traffic.most_taken * 3 / 4 + 24).next_multiple_of(8);
+        let shared = traffic.shared_bytes(tiling) + OTHER_SHARED_BYTES;
+        let multiprocessors = device.multiprocessors.max(1) as usize;
+        // Each of a multiprocessor's four schedulers has a quarter of the registers.
+        let room_for_warps = REGISTERS / 4 / (32 * registers) * 4;
+        let resident = (room_for_warps.min(MAX_RESIDENT_THREADS / 32) / warps)
+            .min(device.max_shared_per_block as usize / shared)
+            .min(MAX_RESIDENT_BLOCKS)
+            .min(layout.blocks().div_ceil(multiprocessors));
+        if resident == 0
+            || registers > MAX_REGISTERS_A_THREAD
+            || instructions + (traffic.selections + traffic.moves) as f64 > MAX_INSTRUCTIONS
+        {
+            return None;
+        }
+
+        let starts = || body.fields.iter().map(|field| field.start);
+        let changed = || body.changed().map(|field| field.start);
+        let (loaded, stored) = (starts().map(size).sum::<usize>(), changed().map(size).sum::<usize>());
+        let cells = body.domain.iter().product::<usize>() as f64;
+        let written = if layout.overlaps() { stored } else { 0 };
+        Some(Self {
+            passes: tiling.passes,
+            blocks: layout.blocks() as f64 / multiprocessors as f64,
+            resident,
+            warps,
+            arithmetic,
+            selections: traffic.selections,
+            moves: traffic.moves,
+            words: traffic.words,
+            barriers: traffic.barriers,
+            accesses: starts().chain(changed()).map(|value| patch / layout.pack(body, value)).sum(),
+            block_bytes: (loaded * patch * tiling.block()) as f64
+                + stored as f64 * cells / layout.blocks() as f64,
+            row_bytes: tiling.threads[2] * tiling.cells[2] * starts().map(size).min().unwrap_or(4),
+            footprint: (loaded + written) as f64 * cells / multiprocessors as f64,
+            copies: if layout.overlaps() {
+                body.changed().filter(|field| !field.can_swap).count()
+            } else {
+                0
+            },
+        })
+    }
+
+    /// The time of a launch in a batched graph.
+    pub fn microseconds(&self) -> f64 {
+        let blocks = self.blocks.ceil();
+        let waves = (blocks / self.resident as f64).ceil();
+        let issue = (self.arithmetic + (self.selections + self.moves) as f64 + 8.0)
+            * (self.warps * self.resident).div_ceil(4) as f64
+            * blocks
+            / self.resident as f64;
+        let shared = (self.words * self.warps) as f64 * blocks;
+        let pass = issue.max(shared) + 0.4 * issue.min(shared) + waves * (30.0 + 50.0 * self.barriers as f64);
+        0.8 + waves * 0.4
+            + blocks * self.block_bytes / 45_000.0
+            + self.passes as f64 * pass / 1900.0
+            + 2.0 * self.copies as f64
+    }
+}
