@@ -12,6 +12,9 @@ GL_INLINE long long gl_hide(long long v) { asm("" : "+l"(v)); return v; }
 GL_INLINE unsigned long long gl_hide(unsigned long long v) { asm("" : "+l"(v)); return v; }
 template <class T> GL_INLINE T gl_hide(T v) { int wide = v; asm("" : "+r"(wide)); return (T)wide; }
 
+// Has `v` computed here, while loads are in flight, rather than where it is used.
+GL_INLINE int gl_pin(int v) { asm volatile("" : "+r"(v)); return v; }
+
 // The assembler sees through gl_hide, so a constant is also mixed with a zero that only the launch knows.
 GL_INLINE float gl_mix(float v, int zero) { return __int_as_float(__float_as_int(v) ^ zero); }
 GL_INLINE double gl_mix(double v, int zero) { return __longlong_as_double(__double_as_longlong(v) ^ zero); }

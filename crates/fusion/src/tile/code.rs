@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use graphlaunch_ir::{Expr, ScalarType};
 
 use super::body::{Axes, Body, Update, depends_on};
-use super::exchange::{Exchange, Handover, Source, slot_threads};
+use super::exchange::{AtEdge, Exchange, Handover, Import, Source, slot_threads};
 use super::in_later_pass;
 use super::layout::{Layout, Tiling};
 use super::model::Demand;
@@ -64,12 +64,12 @@ struct Tile<'a> {
     tiling: &'a Tiling,
     /// The names of the cells of each value so far.
     cells: Vec<Vec<String>>,
-    /// The names of the cells of other threads, by value, direction and cell.
-    taken: HashMap<(usize, Axes<i64>, usize), String>,
+    /// The names of the cells of other threads, by value.
+    taken: HashMap<(usize, Import), String>,
 }
 
 impl<'a> Tile<'a> {
-    /// Declares, for each axis, where the patch starts and which cells the block stores.
+    /// Declares, for each axis, where the patch starts, and the places in it from `skip` to `keep` to store.
     ///
     /// The cover comes as parameters, so that one kernel serves several depths.
     fn place(&mut self) {
@@ -82,19 +82,25 @@ impl<'a> Tile<'a> {
             emit!(writer, "const int thread_{name} = threadIdx.x / {inner} % {threads};");
             if cover.tiles == 1 && cover.shift == 0 && !self.body.wraps[axis] {
                 emit!(writer, "const int start_{name} = thread_{name} * {cells};");
-                emit!(writer, "const int from_{name} = 0, until_{name} = 0x7fffffff;");
+                emit!(
+                    writer,
+                    "const int skip_{name} = 0, keep_{name} = {} - start_{name};",
+                    self.body.domain[axis]
+                );
                 continue;
             }
             let [stride, low, shift] = [cover.stride, cover.low, cover.shift]
                 .map(|size| writer.number(Expr::int(size), ScalarType::I32));
             emit!(writer, "const int tile_{name} = (int)blockIdx.{name} * {stride} - {shift};");
             emit!(writer, "const int start_{name} = tile_{name} + thread_{name} * {cells};");
-            emit!(writer, "const int from_{name} = blockIdx.{name} == 0 ? 0 : tile_{name} + {low};");
+            let own = format!("{low} - thread_{name} * {cells}");
+            let end = format!("{} - start_{name}", self.body.domain[axis]);
             let is_last = format!("blockIdx.{name} + 1 == gridDim.{name}");
             emit!(
                 writer,
-                "const int until_{name} = {is_last} ? 0x7fffffff : tile_{name} + {low} + {stride};"
+                "const int skip_{name} = gl_pin(gl_select(blockIdx.{name} == 0, -start_{name}, {own}));"
             );
+            emit!(writer, "const int keep_{name} = gl_pin(gl_select({is_last}, {end}, {own} + {stride}));");
         }
         for (axis, name) in AXES.iter().enumerate() {
             let (extent, cells) = (self.body.domain[axis], self.tiling.cells[axis]);
@@ -145,25 +151,45 @@ impl<'a> Tile<'a> {
         all
     }
 
-    /// For each pack of the patch of `value`: its first cell, the test that it exists, and its offset.
-    fn packs(&self, value: usize) -> Vec<(usize, Axes<usize>, String, String)> {
-        let [layers, rows, columns] = self.body.values[value].extents;
-        let wide = if self.body.domain.iter().product::<usize>() >= 1 << 30 { "(long long)" } else { "" };
-        let pack = |(cell, [z, y, x]): (usize, Axes<usize>)| {
-            let exists = format!("z{z} < {layers} && y{y} < {rows} && x{x} < {columns}");
-            (cell, [z, y, x], exists, format!("(({wide}z{z} * {rows} + y{y}) * {columns} + x{x})"))
-        };
-        self.tiling.places().enumerate().step_by(self.layout.pack(self.body, value)).map(pack).collect()
+    /// The first cell and the place of each pack of the patch of `value`.
+    fn packs(&self, value: usize) -> impl Iterator<Item = (usize, Axes<usize>)> + use<> {
+        self.tiling.places().enumerate().step_by(self.layout.pack(self.body, value))
+    }
+
+    /// C for the offset of the cell at `indices` in `value`.
+    fn offset(&self, value: usize, [z, y, x]: Axes<String>) -> String {
+        let [_, rows, columns] = self.body.values[value].extents;
+        let cells: usize = (0..3)
+            .map(|axis| self.body.domain[axis] + self.tiling.threads[axis] * self.tiling.cells[axis])
+            .product();
+        format!(
+            "(({}{z} * {rows} + {y}) * {columns} + {x})",
+            if cells >= 1 << 30 { "(long long)" } else { "" }
+        )
+    }
+
+    /// C for the address of a place in the patch, as one for all places and a constant.
+    fn address(&self, pointer: &str, value: usize, place: Axes<usize>) -> String {
+        let start = self.offset(value, AXES.map(|name| format!("start_{name}")));
+        format!("{pointer} + {start} + {}", self.offset(value, place.map(|index| index.to_string())))
     }
 
     fn load(&mut self) {
         for field in &self.body.fields {
             let (array, width) = (&self.writer.arrays[field.id.0], self.layout.pack(self.body, field.start));
             let (ty, pack, from) = (c_type(array.ty), pack_type(array, width), self.writer.source(field.id));
-            for (cell, _, exists, offset) in self.packs(field.start) {
+            let extents = self.body.values[field.start].extents;
+            for (cell, place) in self.packs(field.start) {
+                let indices = [0, 1, 2].map(|axis| format!("{}{}", AXES[axis], place[axis]));
+                let exists =
+                    [0, 1, 2].map(|axis| format!("({} < {})", indices[axis], extents[axis])).join(" & ");
+                let address = match self.body.wraps.contains(&true) {
+                    true => format!("{from} + {}", self.offset(field.start, indices)),
+                    false => self.address(&from, field.start, place),
+                };
                 let name = self.writer.fresh_name();
                 emit!(self.writer, "{pack} {name} = {{}};");
-                emit!(self.writer, "if ({exists}) {name} = *(const {pack}*)({from} + {offset});");
+                emit!(self.writer, "if ({exists}) {name} = *(const {pack}*)({address});");
                 let cells =
                     (0..width).map(|at| format!("{} = {name}.at[{at}]", held(field.start, cell + at)));
                 emit!(self.writer, "{ty} {};", cells.collect::<Vec<_>>().join(", "));
@@ -176,14 +202,21 @@ impl<'a> Tile<'a> {
             let width = self.layout.pack(self.body, field.start);
             let (pack, to) = (pack_type(&self.writer.arrays[target.0], width), self.writer.target(target));
             let extents = self.body.values[field.start].extents;
-            for (cell, place, _, offset) in self.packs(field.start) {
+            for (cell, place) in self.packs(field.start) {
+                // `&&` would make branches of these.
                 let is_own = |axis: usize| {
-                    let (name, index) = (AXES[axis], format!("start_{} + {}", AXES[axis], place[axis]));
-                    format!("{index} >= from_{name} && {index} < min(until_{name}, {})", extents[axis])
+                    let (name, place, extent) = (AXES[axis], place[axis], extents[axis]);
+                    let own = format!("(skip_{name} <= {place}) & ({place} < keep_{name})");
+                    if extent == self.body.domain[axis] {
+                        own
+                    } else {
+                        format!("{own} & ({name}{place} < {extent})")
+                    }
                 };
                 let cells: Vec<String> = (cell..cell + width).map(|cell| held(field.start, cell)).collect();
-                emit!(self.writer, "if ({})", [0, 1, 2].map(is_own).join(" && "));
-                emit!(self.writer, "    *({pack}*)({to} + {offset}) = {{{{{}}}}};", cells.join(", "));
+                let address = self.address(&to, field.start, place);
+                emit!(self.writer, "if ({})", [0, 1, 2].map(is_own).join(" & "));
+                emit!(self.writer, "    *({pack}*)({address}) = {{{{{}}}}};", cells.join(", "));
             }
         }
     }
@@ -212,11 +245,17 @@ impl<'a> Tile<'a> {
     }
 
     fn hand_over(&mut self, handover: &Handover) {
-        let threads = self.tiling.threads;
-        let slot_of = |slot: usize| {
+        let (body, tiling, threads) = (self.body, self.tiling, self.tiling.threads);
+        let pack = |slot: usize| {
             let slot = &handover.slots[slot];
-            let pack = format!("gl_pack<{}, {}>", c_type(self.body.values[slot.value].ty), slot.cells.len());
-            (format!("(({pack}*)(slots + {}))", slot.offset * slot_threads(self.tiling)), pack)
+            format!("gl_pack<{}, {}>", c_type(body.values[slot.value].ty), slot.cells.len())
+        };
+        let place = |slot: usize, thread: &str| {
+            format!(
+                "{} + ({thread}) * (int)sizeof({})",
+                handover.slots[slot].offset * slot_threads(tiling),
+                pack(slot)
+            )
         };
         let moved = |axis: usize, by: i64| match by.rem_euclid(threads[axis] as i64) {
             0 => format!("thread_{}", AXES[axis]),
@@ -224,31 +263,30 @@ impl<'a> Tile<'a> {
         };
         for (at, slot) in handover.slots.iter().enumerate() {
             let cells: Vec<&str> = slot.cells.iter().map(|cell| &*self.cells[slot.value][*cell]).collect();
-            emit!(self.writer, "{}[threadIdx.x] = {{{{{}}}}};", slot_of(at).0, cells.join(", "));
+            let cells = cells.join(", ");
+            emit!(self.writer, "*({}*)(slots + ({})) = {{{{{cells}}}}};", pack(at), place(at, "threadIdx.x"));
         }
         // Shuffles go before the barrier, where they overlap the wait.
         for transfer in handover.transfers.iter().filter(|transfer| transfer.slot.is_none()) {
-            let (value, cell) = (transfer.value, transfer.cells[0]);
-            let shuffle = format!(
-                "gl_shuffle({}, {}, {})",
-                self.cells[value][cell],
-                moved(2, transfer.away[2]),
-                threads[2]
-            );
-            let name = self.writer.constant(c_type(self.body.values[value].ty), &shuffle);
-            self.taken.insert((value, transfer.away, cell), name);
+            let (value, import) = (transfer.value, transfer.imports[0]);
+            let (cell, lane) = (&self.cells[value][import.cell], moved(2, import.away[2]));
+            let shuffle = format!("gl_shuffle({cell}, {lane}, {})", threads[2]);
+            let name = self.writer.constant(c_type(body.values[value].ty), &shuffle);
+            self.taken.insert((value, import), name);
         }
         if !handover.slots.is_empty() {
             self.writer.line("__syncthreads();");
         }
         for transfer in &handover.transfers {
-            let Some((slot, pack)) = transfer.slot.map(slot_of) else { continue };
-            let [z, y, x] = [0, 1, 2].map(|axis| moved(axis, transfer.away[axis]));
-            let name = self
-                .writer
-                .constant(&pack, &format!("{slot}[({z} * {} + {y}) * {} + {x}]", threads[1], threads[2]));
-            for (at, cell) in transfer.cells.iter().enumerate() {
-                self.taken.insert((transfer.value, transfer.away, *cell), format!("{name}.at[{at}]"));
+            let Some(slot) = transfer.slot else { continue };
+            let [z, y, x] = [0, 1, 2].map(|axis| moved(axis, transfer.imports[0].away[axis]));
+            let mut from = place(slot, &format!("({z} * {} + {y}) * {} + {x}", threads[1], threads[2]));
+            if let Some((edge, own)) = transfer.instead {
+                from = format!("gl_select<unsigned>({}, {}, {from})", is_at(edge), place(own, "threadIdx.x"));
+            }
+            let name = self.writer.constant(&pack(slot), &format!("*({}*)(slots + ({from}))", pack(slot)));
+            for (at, import) in transfer.imports.iter().enumerate() {
+                self.taken.insert((transfer.value, *import), format!("{name}.at[{at}]"));
             }
         }
     }
@@ -272,15 +310,19 @@ impl<'a> Tile<'a> {
 
     fn fetch(&self, value: usize, source: &Source, beyond: &str) -> String {
         match source {
-            Source::Cell([0, 0, 0], cell) => self.cells[value][*cell].clone(),
-            Source::Cell(away, cell) => self.taken[&(value, *away, *cell)].clone(),
+            Source::Own(cell) => self.cells[value][*cell].clone(),
+            Source::Import(import) => self.taken[&(value, *import)].clone(),
             Source::Beyond => beyond.into(),
-            Source::IfAt { axis, start, sources } => {
+            Source::Either(edge, sources) => {
                 let [there, elsewhere] = [0, 1].map(|at| self.fetch(value, &sources[at], beyond));
-                format!("gl_select({}0 == {start}, {there}, {elsewhere})", AXES[*axis])
+                format!("gl_select({}, {there}, {elsewhere})", is_at(*edge))
             }
         }
     }
+}
+
+fn is_at(edge: AtEdge) -> String {
+    format!("{}0 == {}", AXES[edge.axis], edge.start)
 }
 
 /// The variable that holds a cell of a field between passes.

@@ -9,14 +9,32 @@ use super::body::{Axes, Body, Update};
 use super::layout::Tiling;
 use crate::Edge;
 
+/// The patches that start at this index along this axis, which an edge affects.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct AtEdge {
+    pub axis: usize,
+    pub start: i64,
+}
+
+/// A cell of the patch that lies so many threads away.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Import {
+    pub away: Axes<i64>,
+    /// A cell of their own that some patches take instead. Choosing the address to load from, once for
+    /// all passes, is cheaper than choosing the value.
+    pub instead: Option<(AtEdge, usize)>,
+    pub cell: usize,
+}
+
 /// Where one input of one cell comes from.
 pub(super) enum Source {
-    /// This cell of the patch that lies so many threads away.
-    Cell(Axes<i64>, usize),
+    /// This cell of the thread's own patch.
+    Own(usize),
+    Import(Import),
     /// The edge value.
     Beyond,
-    /// The first source if the patch starts at this index along this axis, and otherwise the second.
-    IfAt { axis: usize, start: i64, sources: Box<[Source; 2]> },
+    /// The first source for these patches, and the second for the others.
+    Either(AtEdge, Box<[Source; 2]>),
 }
 
 impl Source {
@@ -49,7 +67,10 @@ impl Source {
             };
             let cell =
                 (0..3).fold(0, |cell, axis| cell * cells[axis] + position[axis].rem_euclid(cells[axis]));
-            return Self::Cell(std::array::from_fn(away), cell as usize);
+            return match std::array::from_fn(away) {
+                [0, 0, 0] => Self::Own(cell as usize),
+                away => Self::Import(Import { away, instead: None, cell: cell as usize }),
+            };
         }
         let follow = |along: Option<i64>| {
             let Some(along) = along else { return Self::Beyond };
@@ -57,19 +78,29 @@ impl Source {
             position[axis] = along;
             Self::choose(tiling, ways, axis + 1, position)
         };
-        ways[axis].exceptions.iter().fold(follow(ways[axis].usual), |otherwise, &(start, along)| Self::IfAt {
-            axis,
-            start,
-            sources: Box::new([follow(along), otherwise]),
+        ways[axis].exceptions.iter().fold(follow(ways[axis].usual), |otherwise, &(start, along)| {
+            let edge = AtEdge { axis, start };
+            match (follow(along), otherwise) {
+                (Self::Own(own), Self::Import(import))
+                    if import.instead.is_none() && !is_shuffled(tiling, import.away) =>
+                {
+                    Self::Import(Import { instead: Some((edge, own)), ..import })
+                }
+                (there, elsewhere) => Self::Either(edge, Box::new([there, elsewhere])),
+            }
         })
     }
 
     fn visit(&self, visitor: &mut impl FnMut(&Self)) {
         visitor(self);
-        if let Self::IfAt { sources, .. } = self {
+        if let Self::Either(_, sources) = self {
             sources.iter().for_each(|source| source.visit(visitor));
         }
     }
+}
+
+fn is_shuffled(tiling: &Tiling, away: Axes<i64>) -> bool {
+    tiling.shuffles() && away[..2] == [0, 0]
 }
 
 /// A neighbour's position along one axis, from the patch's start. `None` is the edge value.
@@ -104,13 +135,14 @@ impl Ways {
     }
 }
 
-/// Cells of a value that a thread takes from the thread so far away.
+/// Cells of a value that one instruction takes from another thread.
 pub(super) struct Transfer {
     pub value: usize,
-    pub away: Axes<i64>,
-    pub cells: Vec<usize>,
+    pub imports: Vec<Import>,
     /// Which of the stage's slots holds them, unless a shuffle brings them.
     pub slot: Option<usize>,
+    /// Which slot of their own the patches at an edge load instead.
+    pub instead: Option<(AtEdge, usize)>,
 }
 
 /// Shared memory in which every thread leaves some cells of a value.
@@ -183,42 +215,47 @@ impl Exchange {
 impl Handover {
     fn new(body: &Body, tiling: &Tiling, stage: &[Update], traffic: &mut Traffic) -> Self {
         let words = |value: usize, cells: usize| (body.values[value].ty.size() * cells).div_ceil(4);
-        let mut wanted: BTreeMap<(usize, Axes<i64>), BTreeSet<usize>> = BTreeMap::new();
+        let mut wanted: BTreeMap<_, BTreeSet<Import>> = BTreeMap::new();
         for update in stage {
             for (&tap, place) in
                 update.taps.iter().flatten().flat_map(|tap| tiling.places().map(move |at| (tap, at)))
             {
                 Source::of(body, tiling, update, tap, place).visit(&mut |source| match source {
-                    Source::Cell([0, 0, 0], _) | Source::Beyond => {}
-                    Source::Cell(away, cell) => drop(wanted.entry((tap.0, *away)).or_default().insert(*cell)),
-                    Source::IfAt { .. } => traffic.selections += words(tap.0, 1),
+                    Source::Own(_) | Source::Beyond => {}
+                    Source::Import(import) => {
+                        let edge = import.instead.map(|(edge, _)| edge);
+                        wanted.entry((tap.0, import.away, edge)).or_default().insert(*import);
+                    }
+                    Source::Either(..) => traffic.selections += words(tap.0, 1),
                 });
             }
         }
         let (mut handover, mut taken) = (Self::default(), 0);
-        for ((value, away), cells) in wanted {
+        for ((value, away, edge), imports) in wanted {
             let size = body.values[value].ty.size();
-            let is_shuffled = tiling.shuffles() && away[..2] == [0, 0];
-            let cells: Vec<usize> = cells.into_iter().collect();
-            let mut rest = &cells[..];
+            let is_shuffled = is_shuffled(tiling, away);
+            let mut rest: Vec<Import> = imports.into_iter().collect();
             while !rest.is_empty() {
                 let width = if is_shuffled { 1 } else { (1 << rest.len().ilog2()).min(16 / size.max(4)) };
-                let cells = rest[..width].to_vec();
-                rest = &rest[width..];
-                let slot = (!is_shuffled).then(|| {
+                let imports: Vec<Import> = rest.drain(..width).collect();
+                let mut slot_for = |cells: Vec<usize>| {
                     let known =
                         handover.slots.iter().position(|slot| slot.value == value && slot.cells == cells);
                     known.unwrap_or_else(|| {
-                        handover.slots.push(Slot { value, cells: cells.clone(), offset: traffic.slot_bytes });
+                        handover.slots.push(Slot { value, cells, offset: traffic.slot_bytes });
                         traffic.slot_bytes += size * width;
                         traffic.moves += 1;
                         traffic.words += words(value, width);
                         handover.slots.len() - 1
                     })
-                });
+                };
+                let slot =
+                    (!is_shuffled).then(|| slot_for(imports.iter().map(|import| import.cell).collect()));
+                let own = imports.iter().filter_map(|import| Some(import.instead?.1));
+                let instead = edge.map(|edge| (edge, slot_for(own.collect())));
                 traffic.moves += if is_shuffled { words(value, 1) } else { 1 };
                 taken += words(value, width);
-                handover.transfers.push(Transfer { value, away, cells, slot });
+                handover.transfers.push(Transfer { value, imports, slot, instead });
             }
         }
         traffic.words += taken;
