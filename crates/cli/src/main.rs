@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod console;
 mod doctor;
+mod explain;
 mod failure;
 mod format;
 mod interrupt;
@@ -38,11 +39,15 @@ enum Status {
 
 fn dispatch(arguments: &Arguments) -> Result<Status> {
     console::open(arguments.json);
-    interrupt::listen();
+    // A traced program decides for itself what Ctrl-C means.
+    if !matches!(arguments.command, Command::Explain(_)) {
+        interrupt::listen();
+    }
     match &arguments.command {
         Command::Run(run) => job::with(&run.job, |job| run::run(job, run.report)),
         Command::Bench(bench) => job::with(&bench.job, |job| bench::bench(job, bench)),
         Command::Check(job) => job::with(job, check::check),
+        Command::Explain(explain) => explain::explain(explain),
         Command::Doctor { recalibrate } => doctor::doctor(*recalibrate),
     }
 }

@@ -1,0 +1,49 @@
+//! `graphlaunch explain`, with programs that need no GPU.
+
+use crate::{Folder, Outcome};
+
+const TRACE: &[u8] = include_bytes!("../../../explain/tests/explain/recorded/copy-engine.json.gz");
+
+#[test]
+fn a_trace_gives_text_json_and_a_page() {
+    let folder = Folder::new("");
+    folder.write("t.json.gz", TRACE);
+    let text = Outcome::of(&mut folder.bare("explain t.json.gz --html t.html")).ends(0, &[]).stdout;
+    assert!(text.contains("1. copy-engine (proven") && folder.read("t.html").contains("1. copy-engine"));
+    let report = Outcome::of(&mut folder.bare("explain --json t.json.gz")).json();
+    assert_eq!(report["findings"][0]["cause"], "copy-engine");
+}
+
+#[test]
+fn output_and_status_pass_through() {
+    let folder = Folder::new("");
+    let run = |options: &str, script: &str| {
+        Outcome::of(folder.bare(&format!("explain {options} -- sh -c")).arg(script))
+    };
+    let plain = run("", "echo hello; exit 7").ends(7, &[]);
+    assert!(plain.stdout.starts_with("hello\n") && plain.stdout.contains("never used CUDA"));
+    run("", "kill -TERM $$").ends(143, &[]);
+
+    let live = run("--json --trace t.json.gz", "echo hello").ends(0, &["hello"]).json();
+    assert_eq!(Outcome::of(&mut folder.bare("explain --json t.json.gz")).json(), live);
+}
+
+#[test]
+fn mistakes_are_refused_before_anything_runs() {
+    let folder = Folder::new("");
+    folder.write("t.json.gz", TRACE);
+    for (words, reason) in [
+        ("explain", "TRACE"),
+        ("explain missing.json", "cannot read missing.json"),
+        ("explain kernels.cu", "not a trace"),
+        ("explain t.json.gz --html ./t.json.gz", "would overwrite"),
+        ("explain t.json.gz -- touch ran", "cannot be used with"),
+        ("explain --html nowhere/t.html -- touch ran", "does not exist"),
+        ("explain -- ./missing", "cannot run ./missing"),
+    ] {
+        Outcome::of(&mut folder.bare(words)).ends(2, &[reason]);
+    }
+    Outcome::of(folder.bare("explain -- touch ran").env("CUDA_INJECTION64_PATH", "other.so"))
+        .ends(1, &["another profiler"]);
+    assert!(!folder.path("ran").exists());
+}

@@ -1,0 +1,21 @@
+//! Says what a CUDA program loses time to, and what a graph would gain, from its trace alone.
+//!
+//! [`Trace::read`] turns Chrome trace JSON into plain data. That is split into one timeline for each
+//! process and GPU, each module under `causes` looks there for its own evidence, and the [`Report`] is
+//! rendered. Times are microseconds everywhere but in the report.
+
+mod causes;
+mod names;
+mod notes;
+mod predict;
+mod read;
+mod render;
+mod report;
+mod span;
+mod timeline;
+mod trace;
+mod units;
+
+pub use read::ReadError;
+pub use report::Report;
+pub use trace::Trace;

@@ -1,0 +1,109 @@
+//! Traces an unmodified CUDA program, and the processes that it starts, into Chrome trace JSON.
+//!
+//! CUDA loads the library built from `native/` into every process that has `CUDA_INJECTION64_PATH` set.
+//! Each writes a spool file as it goes, so that a crash loses little. When the program has ended, the
+//! spools are joined into one trace. `docs/explain.md` describes its format.
+
+mod calibration;
+mod child;
+mod native;
+mod spool;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use tempfile::TempDir;
+
+use crate::native::Native;
+use crate::spool::Spools;
+
+const INJECTION: &str = "CUDA_INJECTION64_PATH";
+
+/// Why a program was not traced.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The program could not be started.
+    #[error("cannot run {program}: {source}")]
+    Start {
+        /// The program as it was named.
+        program: String,
+        /// The system's reason.
+        source: io::Error,
+    },
+    /// Another tool is being injected already.
+    #[error(
+        "another profiler is at work: {INJECTION} is {0}, and CUDA loads only one. \
+         Run graphlaunch outside that profiler, or unset the variable"
+    )]
+    OtherProfiler(String),
+    /// The tracer's own files could not be written or read.
+    #[error("cannot use the tracer's files: {0}. Set TMPDIR to a folder with room")]
+    Files(#[from] io::Error),
+}
+
+/// What tracing needs from this machine.
+#[derive(Clone, Debug)]
+pub struct Tracer {
+    /// CUPTI. Without it, only a program that loads its own is traced, as PyTorch does.
+    pub cupti: Option<PathBuf>,
+    /// Where to keep the injected library and the calibration. Without it they are made for each run.
+    pub cache: Option<PathBuf>,
+}
+
+impl Tracer {
+    /// Finds CUPTI: `GRAPHLAUNCH_CUPTI`, else wherever NVRTC is looked for.
+    pub fn find() -> Self {
+        let named = std::env::var_os("GRAPHLAUNCH_CUPTI").filter(|path| !path.is_empty());
+        let cupti = named.map(PathBuf::from).or_else(|| graphlaunch_nvrtc::find_library("cupti"));
+        Self { cupti, cache: graphlaunch_nvrtc::cache_dir() }
+    }
+
+    /// Runs `command` to its end. Meanwhile Ctrl-C and requests to terminate go to it, not to this process.
+    pub fn run(&self, mut command: Command) -> Result<Recording, Error> {
+        if let Some(other) = std::env::var_os(INJECTION).filter(|path| !path.is_empty()) {
+            return Err(Error::OtherProfiler(other.to_string_lossy().into_owned()));
+        }
+        let native = Native::unpack(self.cache.as_deref())?;
+        let folder = self.prepare(&mut command)?;
+        let status = child::run(command.env(INJECTION, native.library())).map_err(|source| Error::Start {
+            program: command.get_program().display().to_string(),
+            source,
+        })?;
+        let mut spools = Spools::scan(folder.path())?;
+        if let Some(device) = spools.device_to_calibrate() {
+            spools.calibration = Some(calibration::load_or_measure(self, &native, &spools, device));
+        }
+        Ok(Recording { status, spools, _folder: folder })
+    }
+
+    /// Makes a folder for spools, and tells the tracer in `command` about it.
+    fn prepare(&self, command: &mut Command) -> io::Result<TempDir> {
+        let folder = tempfile::tempdir()?;
+        let epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        command.env("GRAPHLAUNCH_TRACER_SPOOL", folder.path());
+        command.env("GRAPHLAUNCH_TRACER_EPOCH", epoch.to_string());
+        if let Some(cupti) = &self.cupti {
+            // The program may change its working directory.
+            command.env("GRAPHLAUNCH_TRACER_CUPTI", std::path::absolute(cupti)?);
+        }
+        Ok(folder)
+    }
+}
+
+/// What a traced program left behind.
+#[derive(Debug)]
+pub struct Recording {
+    /// How the program ended.
+    pub status: ExitStatus,
+    spools: Spools,
+    _folder: TempDir,
+}
+
+impl Recording {
+    /// Writes the trace.
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        self.spools.join(self.status, out)
+    }
+}
