@@ -120,9 +120,11 @@ def check_predictions(bench: Bench) -> Iterator[Row]:
 
 def check_occupancy(bench: Bench) -> Iterator[Row]:
     run = bench.explain("occupancy")
-    driver = {tuple(map(int, line.split())) for line in run.output.splitlines() if line[:1].isdigit()}
-    keys = ("registers", "threads", "shared_bytes", "blocks_per_multiprocessor")
-    ours = {tuple(kernel[key] for key in keys) for kernel in run.report["kernels"]}
+    rows = [[int(word) for word in line.split()] for line in run.output.splitlines() if line[:1].isdigit()]
+    # A launch, and so a trace, has at least 16 registers.
+    driver = {(max(registers, 16), *rest) for registers, *rest in rows}
+    keys = ("threads", "shared_bytes", "blocks_per_multiprocessor")
+    ours = {(max(kernel["registers"], 16), *map(kernel.get, keys)) for kernel in run.report["kernels"]}
     yield bool(driver) and ours == driver, "occupancy", f"{len(ours & driver)} of {len(driver)} shapes as the driver"
 
 
