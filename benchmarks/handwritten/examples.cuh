@@ -4,3 +4,4 @@
 #include "../../examples/hotspot3d/hotspot3d.cu"
 #include "../../examples/skeleton/skeleton.cu"
 #include "../../examples/solvers/solvers.cu"
+#include "../../examples/cg/cg.cu"

@@ -66,6 +66,12 @@ impl<'a> Job<'a> {
         Ok(Self { arguments, device, plan })
     }
 
+    /// Silences the plan's own `print` and `save` steps, since it is about to be run many times.
+    pub fn muted(&self) -> &Self {
+        self.plan.mute(true);
+        self
+    }
+
     pub fn graph(&self) -> &Graph {
         self.plan.graph()
     }

@@ -39,19 +39,27 @@ struct Note {
 
 impl From<&LoopStats> for Loop {
     fn from(stats: &LoopStats) -> Self {
-        Self { site: stats.site().into(), passes: stats.passes(), stopped: false }
+        Self { site: stats.site().into(), passes: stats.passes(), stopped: stats.stopped() }
     }
 }
 
 pub fn run(job: &Job<'_>, wants_report: bool) -> Result<Status> {
     let started = Instant::now();
-    let mut executable =
-        job.graph().compile_with(&job.arguments.options(job.arguments.mode.unwrap_or_default()))?;
+    let mut executable = job
+        .graph()
+        .compile_with(&job.arguments.options(job.arguments.mode.unwrap_or_default()).interruptible(true))?;
     let compiled = Instant::now();
     let stats = job.run(&mut executable)?;
     let run_seconds = compiled.elapsed().as_secs_f64();
     job.write_outputs()?;
 
+    let loops = executable.loops()?;
+    for exhausted in loops.iter().filter(|stats| stats.exhausted()) {
+        console::remark(
+            "warning",
+            format_args!("the loop at {} made all its passes; its flag did not stop it", exhausted.site()),
+        );
+    }
     let report = wants_report.then(|| executable.report());
     let note = |(topic, text): (&str, &str)| Note { topic: topic.into(), text: text.into() };
     let outcome = Outcome {
@@ -59,7 +67,7 @@ pub fn run(job: &Job<'_>, wants_report: bool) -> Result<Status> {
         mode: executable.mode().to_string(),
         launches: stats.launches(),
         kernels: stats.kernels(),
-        loops: executable.loops().iter().map(Loop::from).collect(),
+        loops: loops.iter().map(Loop::from).collect(),
         compile_seconds: (compiled - started).as_secs_f64(),
         run_seconds,
         report: report.as_ref().map(|report| report.notes().map(note).collect()),

@@ -1,6 +1,6 @@
 //! Which buffers share memory.
 
-use graphlaunch_ir::{BufferId, Program, Storage};
+use graphlaunch_ir::{BufferId, Program};
 
 /// Buffers grouped so that two groups never overlap.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ impl Aliases {
         let mut end = 0;
         for position in by_address {
             let buffer = &program.buffers[position];
-            let unplaced = buffer.storage == Storage::Temporary && buffer.address == 0;
+            let unplaced = buffer.storage.is_internal() && buffer.address == 0;
             if unplaced || buffer.address >= end {
                 aliases.members.push(0);
             }

@@ -1,24 +1,60 @@
-//! The PTX of the kernels that move data. It needs no compiler, so neither does a graph of cubins.
+//! Our own kernels, which move data and test flags. They are PTX, so they need no compiler.
 
-use graphlaunch_ir::Builtin;
+use graphlaunch_ir::{Access, Builtin, Callee, Expr, Launch, Op, Pointer, Scalar, ScalarType, Slice};
 use graphlaunch_model::DeviceProfile;
+
+/// The 64-bit words of the state of a loop that has a flag.
+pub(crate) mod loop_state {
+    /// The latch: 1 until the loop has ended.
+    pub const GOING: usize = 0;
+    /// The passes that it made, modulo the period of its swaps.
+    pub const PHASE: usize = 1;
+    pub const COUNT: usize = 2;
+    /// This and the next two are sums over all the times that the loop runs.
+    pub const PASSES: usize = 3;
+    pub const STOPPED: usize = 4;
+    pub const EXHAUSTED: usize = 5;
+    pub const WORDS: usize = 6;
+}
+
+/// One 8-byte parameter.
+pub(crate) enum Operand {
+    Memory(Slice, Access),
+    Number(Expr, ScalarType),
+}
+
+/// A launch of `blocks` of `threads`.
+pub(crate) fn builtin_launch<const N: usize>(
+    builtin: Builtin,
+    width: u8,
+    [blocks, threads]: [u32; 2],
+    operands: [Operand; N],
+) -> Op {
+    let mut launch =
+        Launch::new(Callee::Builtin(builtin, width), [blocks, 1, 1], [threads, 1, 1], vec![0; 8 * N]);
+    for (offset, operand) in (0..).step_by(8).zip(operands) {
+        match operand {
+            Operand::Memory(slice, access) => launch.pointers.push(Pointer { offset, slice, access }),
+            Operand::Number(value, ty) => match value.constant().and_then(|number| number.to_bits(ty)) {
+                Some(bits) => launch.bytes[offset..offset + 8].copy_from_slice(&bits.to_le_bytes()),
+                None => launch.scalars.push(Scalar { offset, ty, value }),
+            },
+        }
+    }
+    Op::Launch(Box::new(launch))
+}
 
 /// Every built-in kernel, with its word size.
 pub fn builtins() -> impl Iterator<Item = (Builtin, u8)> {
-    let kinds = [Builtin::Copy, Builtin::Fill, Builtin::Exchange].into_iter();
-    kinds
-        .flat_map(|builtin| [1, 2, 4, 8, 16].map(|width| (builtin, width)))
-        .filter(|kernel| *kernel != (Builtin::Fill, 16))
+    let movers = [Builtin::Copy, Builtin::Fill, Builtin::Exchange]
+        .into_iter()
+        .flat_map(|builtin| [1, 2, 4, 8, 16].map(|width| (builtin, width)));
+    movers.filter(|kernel| *kernel != (Builtin::Fill, 16)).chain([(Builtin::Begin, 8), (Builtin::Test, 8)])
 }
 
 /// A built-in kernel's entry in [`builtin_ptx`].
 pub fn builtin_symbol(builtin: Builtin, width: u8) -> String {
-    let verb = match builtin {
-        Builtin::Copy => "copy",
-        Builtin::Fill => "fill",
-        Builtin::Exchange => "exchange",
-    };
-    format!("graphlaunch_{verb}_{width}")
+    format!("graphlaunch_{builtin:?}_{width}").to_lowercase()
 }
 
 /// The module of built-in kernels. Where the device allows relaxed edges, each waits first.
@@ -32,8 +68,43 @@ pub fn builtin_ptx(device: &DeviceProfile) -> String {
     format!(".version 7.8\n.target sm_{target}\n.address_size 64\n{entries}")
 }
 
+/// A kernel whose parameters are in registers of the same names, and which heeds its guard.
 fn entry(builtin: Builtin, width: u8, wait: &str) -> String {
+    let (names, body): (&[&str], _) = match builtin {
+        Builtin::Begin | Builtin::Test => (
+            &["state", "flag", "most", "while_set", "every", "period", "report", "guard"],
+            flag_test(builtin),
+        ),
+        _ => (&["first", "second", "count", "guard"], mover(builtin, width)),
+    };
     let symbol = builtin_symbol(builtin, width);
+    let parameters: Vec<String> = names.iter().map(|name| format!(".param .u64 {name}")).collect();
+    let loads: String = names
+        .iter()
+        .map(|name| format!("\n    .reg .b64 %{name};\n    ld.param.u64 %{name}, [{name}];"))
+        .collect();
+    format!(
+        "
+.visible .entry {symbol}({})
+{{
+    .reg .pred %skip;
+    .reg .b32 %latch;
+    {wait}{loads}
+    setp.eq.u64 %skip, %guard, 0;
+    @%skip bra START;
+    ld.global.u32 %latch, [%guard];
+    setp.eq.u32 %skip, %latch, 0;
+    @%skip bra DONE;
+START:{body}
+DONE:
+    ret;
+}}
+",
+        parameters.join(", ")
+    )
+}
+
+fn mover(builtin: Builtin, width: u8) -> String {
     let (ty, one, other) = match width {
         16 => ("v2.u64".into(), "{%a0, %a1}", "{%b0, %b1}"),
         _ => (format!("u{}", 8 * u32::from(width)), "%a0", "%b0"),
@@ -41,22 +112,15 @@ fn entry(builtin: Builtin, width: u8, wait: &str) -> String {
     let source = format!("mad.lo.u64 %there, %word, {width}, %second;\n    ld.global.{ty} {one}, [%there];");
     let fetch = match builtin {
         Builtin::Fill => "mov.b64 %a0, %second;".into(),
-        Builtin::Copy => source,
         Builtin::Exchange => {
             format!("{source}\n    ld.global.{ty} {other}, [%here];\n    st.global.{ty} [%there], {other};")
         }
+        _ => source,
     };
     format!(
         "
-.visible .entry {symbol}(.param .u64 first, .param .u64 second, .param .u64 count)
-{{
-    .reg .pred %done;
     .reg .b32 %thread, %block, %threads, %blocks;
-    .reg .b64 %first, %second, %count, %word, %stride, %here, %there, %a0, %a1, %b0, %b1;
-    {wait}
-    ld.param.u64 %first, [first];
-    ld.param.u64 %second, [second];
-    ld.param.u64 %count, [count];
+    .reg .b64 %word, %stride, %here, %there, %a0, %a1, %b0, %b1;
     mov.u32 %thread, %tid.x;
     mov.u32 %block, %ctaid.x;
     mov.u32 %threads, %ntid.x;
@@ -65,16 +129,69 @@ fn entry(builtin: Builtin, width: u8, wait: &str) -> String {
     cvt.u64.u32 %word, %thread;
     mul.wide.u32 %stride, %threads, %blocks;
 NEXT:
-    setp.ge.u64 %done, %word, %count;
-    @%done bra DONE;
+    setp.ge.u64 %skip, %word, %count;
+    @%skip bra DONE;
     mad.lo.u64 %here, %word, {width}, %first;
     {fetch}
     st.global.{ty} [%here], {one};
     add.u64 %word, %word, %stride;
-    bra NEXT;
-DONE:
-    ret;
-}}
-"
+    bra NEXT;"
+    )
+}
+
+/// Decides, with some number of passes made, whether the loop goes on.
+fn flag_test(builtin: Builtin) -> String {
+    use loop_state::{COUNT, EXHAUSTED, GOING, PASSES, PHASE, STOPPED};
+    let [going, phase, count, passes, stopped, exhausted] =
+        [GOING, PHASE, COUNT, PASSES, STOPPED, EXHAUSTED].map(|word| format!("[%state+{}]", 8 * word));
+    // An `until` loop does not look at its flag before the first pass.
+    let made = match builtin {
+        Builtin::Begin => format!(
+            "mov.u64 %made, 0;
+    st.global.u64 {going}, 1;
+    setp.ne.u64 %tests, %while_set, 0;
+    mov.u32 %value, 0;
+    @%tests ld.global.u32 %value, [%flag];"
+        ),
+        _ => format!(
+            "ld.global.u64 %word, {going};
+    ld.global.u64 %made, {count};
+    ld.global.u32 %value, [%flag];
+    setp.eq.u64 %skip, %word, 0;
+    @%skip bra DONE;
+    add.u64 %made, %made, 1;
+    setp.eq.u64 %tests, %every, 1;
+    @%tests bra COUNTED;
+    rem.u64 %word, %made, %every;
+    setp.eq.u64 %tests, %word, 0;
+COUNTED:"
+        ),
+    };
+    format!(
+        "
+    .reg .pred %tests, %is_while, %set, %spent, %stops, %idle;
+    .reg .b32 %value;
+    .reg .b64 %made, %word;
+    {made}
+    st.global.u64 {count}, %made;
+    setp.ne.u64 %is_while, %while_set, 0;
+    setp.ne.u32 %set, %value, 0;
+    setp.ge.u64 %spent, %made, %most;
+    xor.pred %stops, %set, %is_while;
+    and.pred %stops, %stops, %tests;
+    and.pred %idle, %is_while, %spent;
+    not.pred %idle, %idle;
+    and.pred %stops, %stops, %idle;
+    or.pred %skip, %stops, %spent;
+    @!%skip bra DONE;
+    st.global.u64 {going}, 0;
+    rem.u64 %word, %made, %period;
+    st.global.u64 {phase}, %word;
+    red.global.add.u64 {passes}, %made;
+    @%stops red.global.add.u64 {stopped}, 1;
+    @!%stops red.global.add.u64 {exhausted}, 1;
+    setp.ne.u64 %skip, %report, 0;
+    add.u64 %made, %made, 1;
+    @%skip st.global.u64 [%report], %made;"
     )
 }

@@ -58,7 +58,7 @@ struct Inference<'a> {
     /// The last node of each lane.
     tails: Vec<usize>,
     last_unknown: Option<usize>,
-    last_print: Option<usize>,
+    last_side_effect: Option<usize>,
 }
 
 /// Puts `steps` in one line.
@@ -69,7 +69,12 @@ pub(crate) fn in_line(steps: Vec<Step>) -> Vec<Node> {
     steps
         .into_iter()
         .enumerate()
-        .map(|(position, step)| Node { step, after: edge(position).into_iter().collect(), lane: 0 })
+        .map(|(position, step)| Node {
+            step,
+            after: edge(position).into_iter().collect(),
+            lane: 0,
+            parent: None,
+        })
         .collect()
 }
 
@@ -92,7 +97,7 @@ pub(crate) fn from_effects(program: &Program, aliases: &Aliases, steps: Vec<Step
         clocks,
         tails: Vec::new(),
         last_unknown: None,
-        last_print: None,
+        last_side_effect: None,
     };
     for step in steps {
         let wanted = inference.conflicts(&step.op);
@@ -106,8 +111,10 @@ fn addresses(program: &Program, slice: &Slice) -> Range<u64> {
     base + hull.start..base + hull.end
 }
 
-fn prints(op: &Op) -> bool {
-    matches!(op, Op::Launch(launch) if launch.prints)
+/// Whether `op` prints, or runs foreign code, whose own state no declaration covers: a library's
+/// workspace, say, or the order of a communicator's calls.
+fn has_side_effects(op: &Op) -> bool {
+    op.any(&|op| matches!(op, Op::Foreign(_)) || matches!(op, Op::Launch(launch) if launch.prints))
 }
 
 impl Inference<'_> {
@@ -142,8 +149,8 @@ impl Inference<'_> {
                 }
             }
         });
-        if let Some(print) = self.last_print.filter(|_| prints(op)) {
-            follow(print, Reason::Output);
+        if let Some(earlier) = self.last_side_effect.filter(|_| has_side_effects(op)) {
+            follow(earlier, Reason::Output);
         }
         let everything = self.tails.iter().filter(|_| op.unknown_effects().is_some());
         everything.chain(&self.last_unknown).for_each(|node| follow(*node, Reason::Unknown));
@@ -190,7 +197,7 @@ impl Inference<'_> {
         self.tails[lane] = position;
         clock[lane] = position as u32 + 1;
         self.clocks.push(clock);
-        self.nodes.push(Node { step, after, lane: lane as u8 });
+        self.nodes.push(Node { step, after, lane: lane as u8, parent: None });
         self.remember(position);
     }
 
@@ -214,8 +221,8 @@ impl Inference<'_> {
                 }
             }
         });
-        if prints(op) {
-            self.last_print = Some(position);
+        if has_side_effects(op) {
+            self.last_side_effect = Some(position);
         }
         if op.unknown_effects().is_some() {
             self.last_unknown = Some(position);

@@ -1,11 +1,14 @@
 //! Cuts a program into stages that are as long as they can be.
 //!
 //! Relaxed edges and branches stop at a graph's boundary, so nested graphs are written out in their
-//! parents, and so are short loops inside other loops.
+//! parents, and so are short loops inside other loops. Only breaks, long loops, and choices that the
+//! host must make, end a stage.
 
-use graphlaunch_ir::{Expr, Item, Loop, Note, Op, Program, Renaming, Repeat, Schedule, Stage, Step, Var};
+use graphlaunch_ir::{BlockId, Expr, ForeignKind, Loop, Note, Op, Program, Repeat, Schedule, Step};
 
-use crate::counted;
+use crate::control::Control;
+use crate::pieces::{Piece, gather};
+use crate::{Target, counted};
 
 /// An inner loop is written out if it comes to no more steps than this. A longer one hides the gap
 /// between two replays well enough on its own.
@@ -13,80 +16,100 @@ const MAX_UNROLLED_LOOP: u64 = 256;
 /// Inner loops stay loops once this many steps have been added to the program.
 const MAX_UNROLLED_TOTAL: u64 = 100_000;
 
-#[derive(Clone)]
-enum Piece {
-    Step(Step),
-    /// Stands for a loop that was written out, so that its passes can still be reported.
-    Unrolled(Var, u64),
-    Loop(Loop, Vec<Piece>),
-    Boundary,
-}
-
-impl Piece {
-    fn is_straight(&self) -> bool {
-        matches!(self, Self::Step(_) | Self::Unrolled(..))
-    }
-}
-
 struct Flattener<'a> {
-    program: &'a Program,
-    enabled: bool,
+    program: Program,
+    target: &'a Target,
+    control: Control<'a>,
     merged_graphs: usize,
     unrolled_loops: usize,
     unrolled_steps: u64,
 }
 
-pub(crate) fn flatten(program: Program, enabled: bool) -> Schedule {
-    let mut flattener =
-        Flattener { program: &program, enabled, merged_graphs: 0, unrolled_loops: 0, unrolled_steps: 0 };
+pub(crate) fn flatten(program: Program, target: &Target) -> Schedule {
+    let main = program.main.clone();
+    let mut flattener = Flattener {
+        program,
+        target,
+        control: Control::new(target),
+        merged_graphs: 0,
+        unrolled_loops: 0,
+        unrolled_steps: 0,
+    };
     let mut pieces = Vec::new();
-    flattener.expand(&program.main, false, &mut pieces);
-    let text = match (enabled, flattener.merged_graphs, flattener.unrolled_loops) {
+    flattener.expand(&main, false, &mut pieces);
+    let text = match (target.passes.flatten, flattener.merged_graphs, flattener.unrolled_loops) {
         (false, ..) => "disabled: each nested graph runs apart from its parent".into(),
         (true, 0, 0) => "nothing is nested".into(),
         (true, graphs, loops) => {
             format!("merged {} and {}", counted(graphs, "nested graph"), counted(loops, "short loop"))
         }
     };
+    let Flattener { mut program, control, .. } = flattener;
+    let mut notes = vec![Note { pass: "flatten", text }];
+    let tallies = control.finish(&mut program, &mut pieces, &mut notes);
     let mut stages = Vec::new();
     let items = gather(pieces, &mut stages);
-    let notes = vec![Note { pass: "flatten", text }];
-    Schedule { program, items, stages, slots: Vec::new(), placed: Default::default(), notes }
+    Schedule { program, items, stages, slots: Vec::new(), placed: Default::default(), tallies, notes }
 }
 
 impl Flattener<'_> {
-    fn expand(&mut self, steps: &[Step], in_loop: bool, pieces: &mut Vec<Piece>) {
+    /// `inside` says whether the steps are in a loop or a choice.
+    fn expand(&mut self, steps: &[Step], inside: bool, pieces: &mut Vec<Piece>) {
         for step in steps {
             match &step.op {
                 Op::Call(body) => {
+                    let apart = !self.target.passes.flatten;
                     self.merged_graphs += 1;
-                    pieces.extend((!self.enabled).then_some(Piece::Boundary));
-                    self.expand(&self.program[*body], in_loop, pieces);
-                    pieces.extend((!self.enabled).then_some(Piece::Boundary));
+                    pieces.extend(apart.then_some(Piece::Boundary));
+                    self.expand(&self.program[*body].clone(), inside, pieces);
+                    pieces.extend(apart.then_some(Piece::Boundary));
                 }
-                Op::Repeat(repeat) => self.expand_loop(step, repeat, in_loop, pieces),
+                Op::Repeat(repeat) => self.expand_loop(step, repeat, inside, pieces),
+                Op::Switch(switch) => {
+                    let cases = switch.cases.iter().map(|case| self.body(*case)).collect();
+                    pieces.push(self.control.switch(&mut self.program, &step.site, switch, cases));
+                }
+                Op::Foreign(foreign)
+                    if matches!(foreign.kind, ForeignKind::Break | ForeignKind::ReadBack) =>
+                {
+                    pieces.push(Piece::Break(step.clone()))
+                }
                 _ => pieces.push(Piece::Step(step.clone())),
             }
         }
     }
 
-    fn expand_loop(&mut self, step: &Step, repeat: &Repeat, in_loop: bool, pieces: &mut Vec<Piece>) {
-        let mut body = Vec::new();
-        self.expand(&self.program[repeat.body], true, &mut body);
-        let is_short = |count: &u64| {
-            let size = count.saturating_mul(body.len().max(1) as u64);
-            *count <= 1 || in_loop && size <= MAX_UNROLLED_LOOP && self.unrolled_steps < MAX_UNROLLED_TOTAL
+    fn body(&mut self, block: BlockId) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        self.expand(&self.program[block].clone(), true, &mut pieces);
+        pieces
+    }
+
+    fn expand_loop(&mut self, step: &Step, repeat: &Repeat, inside: bool, pieces: &mut Vec<Piece>) {
+        let body = self.body(repeat.body);
+        let size = |piece: &Piece| {
+            if let Piece::Step(step) = piece { 1 + step.op.inner_steps().count() as u64 } else { 1 }
         };
-        let Some(count) = repeat
-            .count
-            .count()
-            .filter(|count| self.enabled && is_short(count) && body.iter().all(Piece::is_straight))
-        else {
-            let kept = Loop { count: repeat.count.clone(), index: repeat.index, site: step.site.clone() };
-            return pieces.push(Piece::Loop(kept, body));
+        let size: u64 = body.iter().map(size).sum();
+        let is_short = |count: &u64| {
+            *count <= 1
+                || inside
+                    && count.saturating_mul(size.max(1)) <= MAX_UNROLLED_LOOP
+                    && self.unrolled_steps < MAX_UNROLLED_TOTAL
+        };
+        let can_unroll =
+            self.target.passes.flatten && repeat.stop.is_none() && body.iter().all(Piece::is_straight);
+        let Some(count) = repeat.count.count().filter(|count| can_unroll && is_short(count)) else {
+            let kept = Loop {
+                count: repeat.count.clone(),
+                index: repeat.index,
+                site: step.site.clone(),
+                stop: repeat.stop.clone(),
+            };
+            return pieces.extend(self.control.repeat(&mut self.program, kept, body, inside));
         };
         self.unrolled_loops += 1;
-        self.unrolled_steps += count * body.len() as u64;
+        self.unrolled_steps += count * size;
         pieces.push(Piece::Unrolled(repeat.index, count));
         for pass in 0..count {
             pieces.extend(body.iter().cloned().map(|mut piece| {
@@ -97,52 +120,4 @@ impl Flattener<'_> {
             }));
         }
     }
-}
-
-/// Makes a stage of each straight run of pieces, and of each loop whose body is one such run.
-fn gather(pieces: Vec<Piece>, stages: &mut Vec<Stage>) -> Vec<Item> {
-    let mut items = Vec::new();
-    let mut pieces = pieces.into_iter().peekable();
-    while pieces.peek().is_some() {
-        let mut stage = Stage {
-            steps: Vec::new(),
-            repeat: None,
-            unrolled: Vec::new(),
-            renaming: Renaming::default(),
-            settled: false,
-        };
-        while let Some(piece) = pieces.next_if(Piece::is_straight) {
-            match piece {
-                Piece::Step(step) => stage.steps.push(step),
-                Piece::Unrolled(index, count) => stage.unrolled.push((index, count)),
-                Piece::Loop(..) | Piece::Boundary => {}
-            }
-        }
-        if !stage.steps.is_empty() || !stage.unrolled.is_empty() {
-            items.push(Item::Stage(stages.len()));
-            stages.push(stage);
-        }
-        if let Some(Piece::Loop(repeat, body)) = pieces.next() {
-            match gather(body, stages) {
-                body if body.is_empty() => {
-                    items.push(Item::Stage(stages.len()));
-                    stages.push(Stage {
-                        steps: Vec::new(),
-                        repeat: Some(repeat),
-                        unrolled: Vec::new(),
-                        renaming: Renaming::default(),
-                        settled: false,
-                    });
-                }
-                body => match body[..] {
-                    [Item::Stage(only)] if stages[only].repeat.is_none() => {
-                        stages[only].repeat = Some(repeat);
-                        items.push(Item::Stage(only));
-                    }
-                    _ => items.push(Item::Loop(repeat, body)),
-                },
-            }
-        }
-    }
-    items
 }

@@ -5,9 +5,11 @@
 
 mod aliases;
 mod builtins;
+mod control;
 mod edges;
 mod flatten;
 mod moves;
+mod pieces;
 mod place;
 mod ranges;
 mod region;
@@ -15,7 +17,7 @@ mod relax;
 mod swaps;
 
 use graphlaunch_ir::{Note, Program, Schedule, StepError, verify};
-use graphlaunch_model::{DeviceProfile, PassShape};
+use graphlaunch_model::{DeviceProfile, LaunchCosts};
 
 pub use builtins::{builtin_ptx, builtin_symbol, builtins};
 pub use moves::exchange;
@@ -32,13 +34,37 @@ pub struct Passes {
     pub branch: bool,
     /// Relax edges between kernels.
     pub overlap: bool,
+    /// Test flags and pass on read-backs without stalling the device.
+    pub control: bool,
+    /// Let temporaries share memory.
+    pub share: bool,
+    /// The passes that the user wants in a graph.
+    pub batch: Option<u64>,
+    /// Whether the host must be able to stop a long loop that has a flag.
+    pub interruptible: bool,
 }
 
 impl Passes {
     /// Every optimisation.
-    pub const ALL: Self = Self { flatten: true, branch: true, overlap: true };
+    pub const ALL: Self = Self { branch: true, overlap: true, control: true, share: true, ..Self::LINE };
     /// One line of plain edges.
-    pub const LINE: Self = Self { flatten: true, branch: false, overlap: false };
+    pub const LINE: Self = Self {
+        flatten: true,
+        branch: false,
+        overlap: false,
+        control: false,
+        share: false,
+        batch: None,
+        interruptible: false,
+    };
+}
+
+/// What the passes know of the device, and what they may do.
+#[derive(Clone, Debug)]
+struct Target {
+    passes: Passes,
+    device: DeviceProfile,
+    costs: LaunchCosts,
 }
 
 /// A schedule, and what it takes to unroll its stages.
@@ -46,33 +72,46 @@ impl Passes {
 pub struct Compiled {
     /// The schedule.
     pub schedule: Schedule,
-    /// The shape of each stage's pass; a stage of swaps alone has none.
-    pub shapes: Vec<Option<PassShape>>,
     aliases: Aliases,
-    passes: Passes,
-    device: DeviceProfile,
+    target: Target,
 }
 
 /// Compiles `program` for `device`.
-pub fn compile(program: Program, mut passes: Passes, device: &DeviceProfile) -> Result<Compiled, StepError> {
+pub fn compile(
+    program: Program,
+    passes: Passes,
+    device: &DeviceProfile,
+    costs: &LaunchCosts,
+) -> Result<Compiled, StepError> {
     verify(&program)?;
-    let overlap_refusal = relax::refusal(passes, device);
-    passes.overlap = overlap_refusal.is_none();
+    let passes = Passes { overlap: passes.overlap && device.has_programmatic_launch(), ..passes };
+    let target = Target { passes, device: device.clone(), costs: costs.clone() };
 
-    let mut schedule = flatten::flatten(program, passes.flatten);
+    let mut schedule = flatten::flatten(program, &target);
     swaps::rename(&mut schedule);
     moves::lower(&mut schedule, passes.overlap);
-    place::place(&mut schedule);
+    place::apart(&mut schedule);
 
-    let aliases = Aliases::new(&schedule.program);
-    let mut compiled = Compiled { schedule, shapes: Vec::new(), aliases, passes, device: device.clone() };
-    compiled.shapes = (0..compiled.schedule.stages.len()).map(|stage| compiled.shape(stage)).collect();
-    let notes =
-        [compiled.branch_notes(), overlap_refusal.map_or_else(|| compiled.overlap_notes(), |why| vec![why])];
-    for (pass, texts) in ["branch", "overlap"].into_iter().zip(notes) {
-        compiled.schedule.notes.extend(texts.into_iter().map(|text| Note { pass, text }));
+    let mut compiled = Compiled { aliases: Aliases::new(&schedule.program), schedule, target };
+    if passes.share && compiled.schedule.slots.len() > 1 {
+        let shapes: Vec<_> = compiled.shapes().collect();
+        place::share(&mut compiled.schedule, &shapes, device);
+        compiled.aliases = Aliases::new(&compiled.schedule.program);
     }
     Ok(compiled)
+}
+
+impl Compiled {
+    /// What each pass did, or why it did nothing.
+    pub fn notes(&self) -> Vec<Note> {
+        let note = |pass| move |text| Note { pass, text };
+        let edges = self
+            .branch_notes()
+            .into_iter()
+            .map(note("branch"))
+            .chain(self.overlap_notes().into_iter().map(note("overlap")));
+        self.schedule.notes.iter().cloned().chain(edges).collect()
+    }
 }
 
 /// `count` and `noun`, in the plural where it belongs.

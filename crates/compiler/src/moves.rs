@@ -1,43 +1,52 @@
 //! Decides which copies and fills run as kernels of our own.
 
 use graphlaunch_ir::{
-    Access, BufferId, Builtin, Callee, Expr, Launch, Op, Operator, Pointer, Program, Scalar, ScalarType,
-    Schedule, Site, Slice, Step, Storage,
+    Access, BufferId, Builtin, Expr, Op, Operator, Program, ScalarType, Schedule, Site, Slice, Step, Storage,
 };
+
+use crate::builtins::{Operand, builtin_launch};
 
 /// Up to this size a move's cost is its launch, which a kernel behind a relaxed edge cuts.
 const SMALL_BYTES: u64 = 1 << 20;
+/// The same for a move to or from the host, where a copy engine soon wins.
+const SMALL_HOST_BYTES: u64 = 4 << 10;
 const THREADS: u64 = 256;
 /// Enough blocks to fill any device; the kernels stride over the rest.
 const MAX_BLOCKS: u64 = 4096;
 
 pub(crate) fn lower(schedule: &mut Schedule, relaxing: bool) {
-    let program = &schedule.program;
+    for stage in &mut schedule.stages {
+        lower_steps(&schedule.program, &mut stage.steps, relaxing);
+    }
+}
+
+fn lower_steps(program: &Program, steps: &mut Vec<Step>, relaxing: bool) {
     let pays = |slice: &Slice| {
         let buffer = &program[slice.buffer];
-        let small = slice.len.count().is_some_and(|len| len * buffer.ty.size() as u64 <= SMALL_BYTES);
-        relaxing && small && !matches!(buffer.storage, Storage::Pinned | Storage::Constant)
+        let limit = if matches!(buffer.storage, Storage::Pinned | Storage::Staging) {
+            SMALL_HOST_BYTES
+        } else {
+            SMALL_BYTES
+        };
+        relaxing && slice.len.count().is_some_and(|len| len * buffer.ty.size() as u64 <= limit)
     };
     // A copy or fill node cannot be patched to or from zero length.
     let varies = |slice: &Slice| slice.len.constant().is_none();
-    for stage in &mut schedule.stages {
-        stage.steps.retain(|step| !matches!(&step.op, Op::Copy { to, .. } | Op::Fill { to, .. } if to.len.count() == Some(0)));
-        for step in &mut stage.steps {
-            let constant = |slice: &Slice| program[slice.buffer].storage == Storage::Constant;
-            match &step.op {
-                Op::Copy { from, to } if constant(from) || constant(to) => {}
-                Op::Copy { from, to } if varies(from) || varies(to) || pays(from) && pays(to) => {
-                    step.op =
-                        mover(program, Builtin::Copy, &[(to, Access::WRITE), (from, Access::READ)], None);
-                }
-                Op::Fill { value, to }
-                    if !constant(to)
-                        && (varies(to) || pays(to) || !is_memset(value, program[to.buffer].ty)) =>
-                {
-                    step.op = mover(program, Builtin::Fill, &[(to, Access::WRITE)], Some(value));
-                }
-                _ => {}
+    steps.retain(
+        |step| !matches!(&step.op, Op::Copy { to, .. } | Op::Fill { to, .. } if to.len.count() == Some(0)),
+    );
+    for step in steps {
+        let wants_kernel = match &mut step.op {
+            Op::Copy { from, to } => varies(from) || varies(to) || pays(from) && pays(to),
+            Op::Fill { value, to } => varies(to) || pays(to) || !is_memset(value, program[to.buffer].ty),
+            Op::Conditional(conditional) => {
+                conditional.bodies.iter_mut().for_each(|body| lower_steps(program, body, relaxing));
+                false
             }
+            _ => false,
+        };
+        if wants_kernel && let Some(kernel) = as_kernel(program, &step.op) {
+            step.op = kernel;
         }
     }
 }
@@ -51,52 +60,64 @@ fn is_memset(value: &Expr, ty: ScalarType) -> bool {
             .is_some_and(|bits| bits >> 32 == bits & 0xffff_ffff)
 }
 
+/// A copy or a fill as a kernel, unless it touches constant memory, which kernels cannot write.
+pub(crate) fn as_kernel(program: &Program, op: &Op) -> Option<Op> {
+    let is_constant = |slice: &Slice| program[slice.buffer].storage == Storage::Constant;
+    match op {
+        Op::Copy { from, to } if !is_constant(from) && !is_constant(to) => Some(mover(
+            program,
+            Builtin::Copy,
+            to,
+            Access::WRITE,
+            Operand::Memory(from.clone(), Access::READ),
+        )),
+        Op::Fill { value, to } if !is_constant(to) => Some(mover(
+            program,
+            Builtin::Fill,
+            to,
+            Access::WRITE,
+            Operand::Number(value.clone(), program[to.buffer].ty),
+        )),
+        _ => None,
+    }
+}
+
 /// The step that exchanges the memory of two buffers, unless they are empty.
 pub fn exchange(program: &Program, one: BufferId, other: BufferId, site: &Site) -> Option<Step> {
     let (one, other) = (Slice::whole(program, one), Slice::whole(program, other));
-    let op =
-        mover(program, Builtin::Exchange, &[(&one, Access::READ_WRITE), (&other, Access::READ_WRITE)], None);
+    let op = mover(
+        program,
+        Builtin::Exchange,
+        &one,
+        Access::READ_WRITE,
+        Operand::Memory(other, Access::READ_WRITE),
+    );
     (one.len.count() != Some(0)).then(|| Step { op, site: site.clone() })
 }
 
-fn mover(program: &Program, builtin: Builtin, operands: &[(&Slice, Access)], value: Option<&Expr>) -> Op {
-    let first = operands[0].0;
-    let ty = program[first.buffer].ty;
-    let size = ty.size() as u64;
-    let is_aligned = |(slice, _): &(&Slice, Access)| {
+fn mover(program: &Program, builtin: Builtin, first: &Slice, access: Access, second: Operand) -> Op {
+    let size = program[first.buffer].ty.size() as u64;
+    let is_aligned = |slice: &Slice| {
         let offsets = [slice.start.count(), slice.len.count()];
         program[slice.buffer].address.is_multiple_of(16)
             && offsets.iter().all(|count| count.is_some_and(|count| (count * size).is_multiple_of(16)))
     };
     // Swaps rename only buffers that are aligned alike, so the width holds under any renaming.
-    let width = if value.is_none() && operands.iter().all(is_aligned) { 16 } else { size };
+    let width = if matches!(&second, Operand::Memory(second, _) if is_aligned(first) && is_aligned(second)) {
+        16
+    } else {
+        size
+    };
     let words = first.len.clone().binary(Operator::Divide, Expr::int(width / size));
-    let most_words = words.count().unwrap_or(program[first.buffer].elements() as u64);
-
-    let mut bytes = vec![0; 24];
-    let mut scalars = Vec::new();
-    for (offset, ty, value) in [(8, ty, value), (16, ScalarType::U64, Some(&words))] {
-        match value.map(|value| (value, value.constant().and_then(|number| number.to_bits(ty)))) {
-            Some((_, Some(bits))) => bytes[offset..offset + 8].copy_from_slice(&bits.to_le_bytes()),
-            Some((value, None)) => scalars.push(Scalar { offset, ty, value: value.clone() }),
-            None => {}
-        }
-    }
-    let pointers = operands.iter().enumerate().map(|(position, (slice, access))| Pointer {
-        offset: 8 * position,
-        slice: (*slice).clone(),
-        access: *access,
-    });
-    Op::Launch(Box::new(Launch {
-        callee: Callee::Builtin(builtin, width as u8),
-        grid: [most_words.div_ceil(THREADS).clamp(1, MAX_BLOCKS) as u32, 1, 1],
-        block: [most_words.next_multiple_of(32).clamp(32, THREADS) as u32, 1, 1],
-        shared: 0,
-        bytes,
-        pointers: pointers.collect(),
-        scalars,
-        variables: Vec::new(),
-        prints: false,
-        unknown: None,
-    }))
+    let most = words.count().unwrap_or(program[first.buffer].elements() as u64);
+    let shape = [
+        most.div_ceil(THREADS).clamp(1, MAX_BLOCKS) as u32,
+        most.next_multiple_of(32).clamp(32, THREADS) as u32,
+    ];
+    builtin_launch(
+        builtin,
+        width as u8,
+        shape,
+        [Operand::Memory(first.clone(), access), second, Operand::Number(words, ScalarType::U64)],
+    )
 }

@@ -190,7 +190,8 @@ impl Search<'_> {
                     self.program[to.buffer].ty.size() as u64,
                 )
             }
-            Op::Swap(..) | Op::Call(_) => Ok(()),
+            Op::Foreign(foreign) => foreign.values.iter().try_for_each(|value| fits(value, ScalarType::F64)),
+            Op::Swap(..) | Op::Call(_) | Op::Switch(_) | Op::Conditional(_) => Ok(()),
         }
     }
 
@@ -219,7 +220,8 @@ impl Search<'_> {
                 Op::Fill { value, to } => fits(value, self.program[to.buffer].ty),
                 Op::Repeat(repeat) => fits(&repeat.count, ScalarType::U64),
                 Op::Copy { from, to } => from.len == to.len && !self.may_overlap(from, to),
-                Op::Swap(..) | Op::Call(_) => true,
+                Op::Foreign(foreign) => foreign.values.iter().all(|value| fits(value, ScalarType::F64)),
+                Op::Swap(..) | Op::Call(_) | Op::Switch(_) | Op::Conditional(_) => true,
             }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use graphlaunch_ir::{Expr, Op, Operator, Region, Renaming};
+use graphlaunch_ir::{Expr, Node, Op, Operator, Region, Renaming, Stage, Step, common_period};
 use graphlaunch_model::PassShape;
 
 use crate::{Compiled, edges};
@@ -25,46 +25,79 @@ impl Compiled {
             }));
             renaming.then(&stage.renaming);
         }
-        let mut nodes = if self.passes.branch {
-            edges::from_effects(&self.schedule.program, &self.aliases, steps)
-        } else {
-            edges::in_line(steps)
-        };
-        self.relax(&mut nodes);
+        let mut nodes = Vec::with_capacity(steps.len());
+        self.add_nodes(steps, None, &mut nodes);
         Region { nodes, renaming }
     }
 
-    pub(crate) fn shape(&self, position: usize) -> Option<PassShape> {
-        let stage = &self.schedule.stages[position];
-        let nodes = stage.steps.len() as u64;
+    fn connect(&self, steps: Vec<Step>) -> Vec<Node> {
+        if self.target.passes.branch {
+            edges::from_effects(&self.schedule.program, &self.aliases, steps)
+        } else {
+            edges::in_line(steps)
+        }
+    }
+
+    /// Appends the nodes of one body, each conditional node followed by those of its own bodies.
+    fn add_nodes(&self, steps: Vec<Step>, parent: Option<(usize, usize)>, nodes: &mut Vec<Node>) {
+        let mut own = self.connect(steps);
+        self.relax(&mut own);
+        let mut positions = Vec::with_capacity(own.len());
+        for mut node in own {
+            let position = nodes.len();
+            positions.push(position);
+            node.after.iter_mut().for_each(|edge| edge.from = positions[edge.from]);
+            let bodies = if let Op::Conditional(conditional) = &mut node.step.op {
+                conditional.bodies.iter_mut().map(std::mem::take).collect()
+            } else {
+                Vec::new()
+            };
+            nodes.push(Node { parent, ..node });
+            for (body, steps) in bodies.into_iter().enumerate() {
+                self.add_nodes(steps, Some((position, body)), nodes);
+            }
+        }
+    }
+
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = Option<PassShape>> {
+        self.schedule.stages.iter().map(|stage| self.shape(stage))
+    }
+
+    /// What the cost model needs to know of a pass. A stage of swaps alone has none.
+    pub fn shape(&self, stage: &Stage) -> Option<PassShape> {
+        let steps = stage.all_steps();
+        let nodes = steps.len() as u64;
         let (mut depth, mut lanes) = (nodes, 1);
-        if nodes > 1 && self.passes.branch {
+        if stage.steps.len() > 1 && self.target.passes.branch {
             let mut depths: Vec<u64> = Vec::with_capacity(stage.steps.len());
-            for node in self.region(position, 1).nodes {
+            for node in self.connect(stage.steps.clone()) {
                 depths.push(1 + node.after.iter().map(|edge| depths[edge.from]).max().unwrap_or(0));
                 lanes = lanes.max(u64::from(node.lane) + 1);
             }
-            depth = depths.into_iter().max().unwrap_or(1);
+            depth = depths.into_iter().max().unwrap_or(1) + nodes - stage.steps.len() as u64;
         }
-        let count =
-            |holds: &dyn Fn(&Op) -> bool| stage.steps.iter().filter(|step| holds(&step.op)).count() as u64;
-        let uses_index = |op: &Op| stage.repeat.as_ref().is_some_and(|repeat| op.uses(repeat.index));
-        let relaxed = 2 * count(&|op| self.can_relax(op)) > nodes;
-        (nodes > 0).then(|| PassShape {
-            nodes,
-            depth,
-            lanes,
-            indexed: count(&uses_index),
-            period: stage.renaming.period(),
-            relaxed,
-        })
+        let (mut indexed, mut period) = (0, stage.renaming.period());
+        for (step, repeat) in steps.iter().filter_map(|step| Some((step, stage.repeat.as_ref()?))) {
+            let mut own = Some(1);
+            step.op.each_expr(|expr| {
+                own = own.zip(expr.period_in(repeat.index)).map(|(one, other)| common_period(one, other))
+            });
+            // Captured code that merely alternates need not be captured again, if batches are whole periods.
+            match (own, &step.op) {
+                (Some(1), _) | (_, Op::Conditional(_)) => {}
+                (Some(own), Op::Foreign(_)) => period = common_period(period, own),
+                _ => indexed += 1,
+            }
+        }
+        let relaxed = 2 * steps.iter().filter(|step| self.can_relax(&step.op)).count() as u64 > nodes;
+        (nodes > 0).then_some(PassShape { nodes, depth, lanes, indexed, period, relaxed })
     }
 
     pub(crate) fn branch_notes(&self) -> Vec<String> {
-        if !self.passes.branch {
+        if !self.target.passes.branch {
             return vec!["disabled: all steps run in one line".into()];
         }
-        let summary = match self.shapes.iter().flatten().map(|shape| shape.lanes).max() {
+        let summary = match self.shapes().flatten().map(|shape| shape.lanes).max() {
             Some(lanes) if lanes > 1 => format!("independent steps run as up to {lanes} branches"),
             _ => "each step of a pass depends on the one before it".into(),
         };

@@ -6,35 +6,26 @@
 
 use std::collections::BTreeSet;
 
-use graphlaunch_ir::{Callee, Launch, Node, Op};
-use graphlaunch_model::DeviceProfile;
+use graphlaunch_ir::{Callee, Launch, Node, Op, Program, Stage};
 
-use crate::{Compiled, Passes, counted};
+use crate::{Compiled, Target, counted};
 
 /// A launch of this many threads for each multiprocessor runs for several waves. The fraction of a
 /// microsecond that a relaxed edge saves is then not worth the loss of its read-only loads.
 const LONG_LAUNCH_THREADS: u64 = 8192;
 
-/// Why no edge can be relaxed, if none can.
-pub(crate) fn refusal(passes: Passes, device: &DeviceProfile) -> Option<String> {
-    if !passes.overlap {
-        return Some("disabled: all edges are plain".into());
-    }
-    let (major, minor) = (device.architecture / 10, device.architecture % 10);
-    (!device.has_programmatic_launch()).then(|| format!("all edges are plain: relaxing them needs compute capability 9.0, and this GPU has {major}.{minor}"))
-}
-
-impl Compiled {
-    /// Why the edges of `launch` stay plain, if they do.
-    fn keeps_plain_edges(&self, launch: &Launch) -> Option<&str> {
+impl Target {
+    /// Why `launch` cannot use its waiting twin, if it cannot.
+    pub(crate) fn keeps_plain_edges<'a>(&self, program: &'a Program, launch: &Launch) -> Option<&'a str> {
         let Callee::Kernel(kernel) = launch.callee else { return None };
         let threads = launch
             .grid
             .iter()
             .chain(&launch.block)
             .fold(1u64, |threads, extent| threads.saturating_mul((*extent).into()));
-        match &self.schedule.program[kernel].twin {
+        match &program[kernel].twin {
             Err(why) => Some(why),
+            Ok(_) if launch.cooperative => Some("it is cooperative, and its twin might not fit the device"),
             Ok(stripped)
                 if *stripped > 0
                     && threads > LONG_LAUNCH_THREADS * u64::from(self.device.multiprocessors) =>
@@ -44,9 +35,12 @@ impl Compiled {
             Ok(_) => None,
         }
     }
+}
 
+impl Compiled {
     pub(crate) fn can_relax(&self, op: &Op) -> bool {
-        self.passes.overlap && matches!(op, Op::Launch(launch) if self.keeps_plain_edges(launch).is_none())
+        self.target.passes.overlap
+            && matches!(op, Op::Launch(launch) if self.target.keeps_plain_edges(&self.schedule.program, launch).is_none())
     }
 
     pub(crate) fn relax(&self, nodes: &mut [Node]) {
@@ -57,10 +51,20 @@ impl Compiled {
     }
 
     pub(crate) fn overlap_notes(&self) -> Vec<String> {
+        let device = &self.target.device;
+        if !device.has_programmatic_launch() {
+            let (major, minor) = (device.architecture / 10, device.architecture % 10);
+            return vec![format!(
+                "all edges are plain: relaxing them needs compute capability 9.0, and this GPU has {major}.{minor}"
+            )];
+        }
+        if !self.target.passes.overlap {
+            return vec!["disabled: all edges are plain".into()];
+        }
         let (mut relaxed, mut plain) = (0, BTreeSet::new());
-        for step in self.schedule.stages.iter().flat_map(|stage| &stage.steps) {
+        for step in self.schedule.stages.iter().flat_map(Stage::all_steps) {
             let Op::Launch(launch) = &step.op else { continue };
-            match self.keeps_plain_edges(launch) {
+            match self.target.keeps_plain_edges(&self.schedule.program, launch) {
                 Some(why) => drop(plain.insert((self.schedule.program.callee_name(launch.callee), why))),
                 None => relaxed += 1,
             }

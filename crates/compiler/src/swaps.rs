@@ -10,15 +10,18 @@ use crate::moves::exchange;
 pub(crate) fn rename(schedule: &mut Schedule) {
     let aliases = Aliases::new(&schedule.program);
     let mut notes = BTreeSet::new();
-    let swapping =
-        schedule.stages.iter().flat_map(|stage| &stage.steps).any(|step| matches!(step.op, Op::Swap(..)));
-    for stage in schedule.stages.iter_mut().filter(|_| swapping) {
+    for stage in &mut schedule.stages {
         rename_stage(&schedule.program, &aliases, stage, &mut notes);
     }
     schedule.notes.extend(notes.into_iter().map(|text| Note { pass: "swap", text }));
 }
 
-fn rename_stage(program: &Program, aliases: &Aliases, stage: &mut Stage, notes: &mut BTreeSet<String>) {
+pub(crate) fn rename_stage(
+    program: &Program,
+    aliases: &Aliases,
+    stage: &mut Stage,
+    notes: &mut BTreeSet<String>,
+) {
     // Any other memory can be reached under a second name, which renaming would not follow.
     // A kernel may also choose its path by alignment.
     let can_rename = |buffer: BufferId| {
@@ -66,5 +69,6 @@ fn rename_stage(program: &Program, aliases: &Aliases, stage: &mut Stage, notes: 
         settle(&mut renaming, &mut steps, unknown);
     }
     notes.extend(moved);
-    (stage.steps, stage.renaming, stage.settled) = (steps, renaming, last_unknown.is_some());
+    stage.renaming.then(&renaming);
+    (stage.steps, stage.settled) = (steps, last_unknown.is_some());
 }

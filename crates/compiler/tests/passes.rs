@@ -1,15 +1,15 @@
 //! Each test gives a program as text, and pins what the passes make of it.
 //!
-//! A line is `repeat N {`, `nested {`, `}`, `swap A B`, `copy A B`, or a kernel's name and its
-//! operands, such as `step r:a w:b[0:4]`. Buffers have 8 floats; `alias` overlaps the second half of
+//! A line is `repeat N {`, `until F {`, `nested {`, `capture A`, `}`, `swap A B`, `copy A B`, or a kernel's name and its
+//! operands, such as `step r:a w:b[0:4]`. Buffers have 8 words; `alias` overlaps the second half of
 //! `a`, and those named `t...` are temporary. The kernels `unknown` and `cubin` are what they say.
 
 use graphlaunch_compiler::{Compiled, Passes, compile};
 use graphlaunch_ir::{
-    Access, Buffer, BufferId, Callee, Expr, Kernel, Launch, Op, Pointer, Program, Repeat, ScalarType, Site,
-    Slice, Step, Storage, Var,
+    Access, Buffer, BufferId, Callee, Expr, Foreign, ForeignKind, Kernel, Launch, Op, Pointer, Program,
+    Repeat, ScalarType, Site, Slice, Step, Stop, Storage, Var,
 };
-use graphlaunch_model::DeviceProfile;
+use graphlaunch_model::{DeviceProfile, LaunchCosts};
 use insta::assert_snapshot;
 
 fn slice(program: &mut Program, text: &str) -> Slice {
@@ -29,7 +29,7 @@ fn slice(program: &mut Program, text: &str) -> Slice {
         };
         program.add_buffer(Buffer {
             name: name.into(),
-            ty: ScalarType::F32,
+            ty: ScalarType::U32,
             shape: vec![8],
             storage,
             address,
@@ -51,19 +51,7 @@ fn launch(program: &mut Program, name: &str, operands: &[&str]) -> Op {
     };
     let (pointers, unknown) =
         (operands.iter().map(pointer).collect(), (name == "unknown").then(|| "it says so".into()));
-    let (bytes, scalars, variables) = (vec![0; 8], Vec::new(), Vec::new());
-    Op::Launch(Box::new(Launch {
-        callee,
-        grid: [1; 3],
-        block: [1; 3],
-        shared: 0,
-        bytes,
-        pointers,
-        scalars,
-        variables,
-        prints: false,
-        unknown,
-    }))
+    Op::Launch(Box::new(Launch { pointers, unknown, ..Launch::new(callee, [1; 3], [1; 3], vec![0; 8]) }))
 }
 
 fn steps<'a>(program: &mut Program, lines: &mut impl Iterator<Item = &'a str>) -> Vec<Step> {
@@ -78,7 +66,22 @@ fn steps<'a>(program: &mut Program, lines: &mut impl Iterator<Item = &'a str>) -
                 count: Expr::int(count.parse::<u64>().unwrap()),
                 index: Var::fresh(),
                 body: body(program),
+                stop: None,
             }),
+            ["until", flag, "{"] => {
+                let stop = Some(Stop { flag: slice(program, flag), while_set: false, every: 1 });
+                Op::Repeat(Repeat { count: Expr::int(2), index: Var::fresh(), body: body(program), stop })
+            }
+            ["capture", operand] => {
+                let operands = vec![(slice(program, operand), Access::READ_WRITE)];
+                Op::Foreign(Box::new(Foreign {
+                    id: 0,
+                    kind: ForeignKind::Capture,
+                    operands,
+                    values: Vec::new(),
+                    unknown: None,
+                }))
+            }
             ["nested", "{"] => Op::Call(body(program)),
             ["swap", one, other] => Op::Swap(slice(program, one).buffer, slice(program, other).buffer),
             ["copy", from, to] => Op::Copy { from: slice(program, from), to: slice(program, to) },
@@ -93,7 +96,7 @@ fn steps<'a>(program: &mut Program, lines: &mut impl Iterator<Item = &'a str>) -
 fn compiled_for(text: &str, passes: Passes, device: &DeviceProfile) -> Compiled {
     let mut program = Program::default();
     program.main = steps(&mut program, &mut text.split(['\n', ';'])).into();
-    compile(program, passes, device).unwrap()
+    compile(program, passes, device, &LaunchCosts::H100).unwrap()
 }
 
 fn schedule(text: &str, passes: Passes) -> String {
@@ -178,8 +181,7 @@ fn an_older_gpu_keeps_plain_edges_and_says_why() {
     assert!(!compiled.region(0, 1).nodes[1].waits());
     assert!(
         compiled
-            .schedule
-            .notes
+            .notes()
             .iter()
             .any(|note| note.text.contains("needs compute capability 9.0, and this GPU has 8.6"))
     );
@@ -212,4 +214,67 @@ fn nested_graphs_and_short_loops_are_flattened() {
 fn branches_are_bounded() {
     let compiled = compiled_for(&"look r:a;".repeat(100), Passes::ALL, &DeviceProfile::simulator());
     assert_eq!(compiled.region(0, 1).nodes.iter().filter(|node| node.after.is_empty()).count(), 32);
+}
+
+#[test]
+fn a_loop_with_a_flag_is_a_block_of_guarded_passes() {
+    assert_snapshot!(schedule("until f[0:1] {; step r:a w:b w:f; swap a b; }", Passes::ALL), @r"
+    stage
+      fill(writes control)
+      start of the loop(updates control, reads f[0 +: 1])
+      device while control[0 +: 1]
+        step(reads a, writes b, writes f)
+        test of the flag(updates control, reads f[0 +: 1])
+        step(reads b, writes a, writes f, reads control[0 +: 1], guarded)
+        test of the flag(updates control, reads f[0 +: 1])
+      device if control[1 +: 1]
+        swap(updates a, updates b)
+      copy(writes counts, reads control)
+    ");
+}
+
+#[test]
+fn a_step_that_cannot_be_guarded_goes_in_an_if() {
+    assert_snapshot!(schedule("until f[0:1] {; cubin r:a w:b w:f; swap a b; }", Passes::ALL), @r"
+    stage
+      fill(writes control)
+      start of the loop(updates control, reads f[0 +: 1])
+      device while control[0 +: 1]
+        cubin(reads a, writes b, writes f)
+        test of the flag(updates control, reads f[0 +: 1])
+        device if control[0 +: 1]
+          cubin(reads b, writes a, writes f)
+          test of the flag(updates control, reads f[0 +: 1])
+      device if control[1 +: 1]
+        swap(updates a, updates b)
+      copy(writes counts, reads control)
+    ");
+}
+
+#[test]
+fn captures_keep_their_order_but_run_beside_other_steps() {
+    assert_snapshot!(region("capture a; step rw:c; capture b; step rw:a", 1), @r"
+    n0 = capture(updates a)
+    n1 = step(updates c)
+    n2 = capture(updates b); n0 -> side effects
+    n3 = step(updates a); n0 -> reads a
+    ");
+}
+
+#[test]
+fn a_capture_keeps_its_loop_on_the_host() {
+    assert_snapshot!(schedule("until f[0:1] {; capture f; }", Passes::ALL), @r"
+    stage 2 as i0 until f[0 +: 1] every 1
+      capture(updates f)
+    ");
+}
+
+#[test]
+fn temporaries_share_a_slot_only_if_their_values_and_their_branches_allow() {
+    let slots = |text| compiled_for(text, Passes::ALL, &DeviceProfile::simulator()).schedule.slots.len();
+    assert_eq!(slots("repeat 9 {; copy a t1; copy t1 a; copy a t2; copy t2 a; }"), 1);
+    // A kernel may write only a part, so the rest lives on from the last pass.
+    assert_eq!(slots("repeat 9 {; step r:a w:t1; copy t1 a; copy a t2; copy t2 a; }"), 2);
+    assert_eq!(slots("step r:a w:t1; copy t1 a; copy a t2; copy t2 a"), 1);
+    assert_eq!(slots("copy a t1; copy t1 a; copy b t2; copy t2 b"), 2);
 }

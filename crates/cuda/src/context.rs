@@ -17,8 +17,8 @@ impl Context {
     pub fn retain(driver: &'static Driver, device: c_int) -> Result<Self> {
         let mut handle = NULL;
         // SAFETY: the pointer is to a local.
-        driver
-            .check(unsafe { (driver.api.cuDevicePrimaryCtxRetain)(&mut handle, device) }, "open the GPU")?;
+        let status = unsafe { (driver.api.cuDevicePrimaryCtxRetain)(&mut handle, device) };
+        driver.check(status, "open the GPU")?;
         Ok(Self { driver, device, handle })
     }
 

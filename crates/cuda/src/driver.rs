@@ -53,9 +53,8 @@ fn load() -> Result<Driver> {
     })?;
     let driver = Driver { api, version, _library: library };
     // SAFETY: the flags must be 0.
-    driver
-        .check(unsafe { (driver.api.cuInit)(0) }, "start the NVIDIA driver")
-        .map_err(|error| unavailable(error.message))?;
+    let status = unsafe { (driver.api.cuInit)(0) };
+    driver.check(status, "start the NVIDIA driver").map_err(|error| unavailable(error.message))?;
     Ok(driver)
 }
 

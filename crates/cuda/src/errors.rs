@@ -49,6 +49,17 @@ impl Driver {
                 "its PTX is newer than the driver; update the driver, or use an older compiler",
             ),
             500 => (Failure::NotFound, "there is no such symbol"),
+            720 => (
+                Failure::BadCode,
+                "a cooperative launch must fit the GPU at once, and this grid has too many blocks",
+            ),
+            900 | 901 | 906 => {
+                (Failure::Foreign, "the stream is being captured, and a capture cannot hold this")
+            }
+            912 => (
+                Failure::BadCode,
+                "the GPU does not allow this cluster size, or the kernel was compiled for another",
+            ),
             701 => (
                 Failure::Driver,
                 "the block needs more registers than a multiprocessor has; use fewer threads a block",

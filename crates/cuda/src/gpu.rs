@@ -1,18 +1,24 @@
 //! One GPU as a back end, and its memory.
 
+use std::any::Any;
 use std::ffi::CStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
 use graphlaunch_runtime::backend::{
-    self, Backend, BackendError, DeviceProfile, Failure, Image, Node, Result, Space, Stream as _,
+    self, Backend, BackendError, Capture, DeviceProfile, Failure, Image, Node, Recording, Result, Space,
+    Stream as _,
 };
 
+use crate::builder::Chooser;
+use crate::capture::OwnedGraph;
 use crate::context::Context;
 use crate::driver::{device_count, driver};
 use crate::graph::Graph;
 use crate::module::Module;
 use crate::stream::{Event, Stream};
 use crate::sys::{HOST_PORTABLE_AND_MAPPED, Handle, device_attribute};
+use crate::{AdoptedGraph, inspect};
 
 /// A CUDA device.
 pub struct Gpu {
@@ -20,6 +26,7 @@ pub struct Gpu {
     profile: DeviceProfile,
     /// Host copies go here, since the legacy stream would wait for, or ruin, other people's work.
     transfers: Stream,
+    chooser: Arc<Chooser>,
 }
 
 impl Gpu {
@@ -58,15 +65,33 @@ impl Gpu {
             max_shared_per_block: attribute(device_attribute::MAX_SHARED_PER_BLOCK_OPT_IN)?,
         };
         let context = Arc::new(Context::retain(driver, device)?);
-        Ok(Self { transfers: Stream::new(context.clone())?, context, profile })
+        let chooser = Arc::new(Chooser::default());
+        Ok(Self { transfers: Stream::new(context.clone(), chooser.clone())?, context, profile, chooser })
     }
 
     /// Wraps a `CUstream` without taking it over.
     ///
     /// # Safety
-    /// It must belong to this GPU's primary context, and outlive the result.
-    pub unsafe fn borrow_stream(&self, stream: usize) -> Box<dyn backend::Stream> {
-        Box::new(Stream::borrowed(self.context.clone(), Handle(stream)))
+    /// It must belong to this GPU's primary context, and live as long as `owner`, or else the result.
+    pub unsafe fn borrow_stream(
+        &self,
+        stream: usize,
+        owner: Option<Box<dyn Any + Send + Sync>>,
+    ) -> Box<dyn backend::Stream> {
+        Box::new(Stream::borrowed(self.context.clone(), self.chooser.clone(), Handle(stream), owner))
+    }
+
+    /// Copies a `CUgraph`.
+    ///
+    /// # Safety
+    /// It must be a graph of this GPU's primary context.
+    pub unsafe fn adopt_graph(&self, graph: usize) -> Result<AdoptedGraph> {
+        AdoptedGraph::new(self.context.clone(), Handle(graph))
+    }
+
+    /// The `CUcontext`.
+    pub fn raw_context(&self) -> usize {
+        self.context.handle.0
     }
 
     /// The bytes of device memory that no process has allocated.
@@ -137,12 +162,38 @@ impl Backend for Gpu {
         unsafe { self.transfer(address, from.as_ptr() as u64, from.len()) }
     }
 
+    unsafe fn read_pinned(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        // SAFETY: pinned memory is host memory, and the caller vouches for the range.
+        unsafe {
+            match into.try_into() {
+                // One load, since a loop's report is read while the device may be writing it.
+                Ok::<&mut [u8; 8], _>(word) if address.is_multiple_of(8) => {
+                    *word = AtomicU64::from_ptr(address as _).load(Acquire).to_le_bytes()
+                }
+                _ => std::ptr::copy_nonoverlapping(address as *const u8, into.as_mut_ptr(), into.len()),
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn write_pinned(&self, address: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: pinned memory is host memory, and the caller vouches for the range.
+        unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), address as *mut u8, from.len()) };
+        Ok(())
+    }
+
+    fn inspect(&self, capture: &Capture) -> Result<Recording> {
+        let mut graph = OwnedGraph::new(self.context.clone())?;
+        graph.capture(capture, &[])?;
+        inspect::describe(&self.context, graph.handle)
+    }
+
     fn load(&self, name: &str, image: Image<'_>) -> Result<Arc<dyn backend::Module>> {
         Ok(Arc::new(Module::load(self.context.clone(), name, image)?))
     }
 
     fn stream(&self) -> Result<Box<dyn backend::Stream>> {
-        Ok(Box::new(Stream::new(self.context.clone())?))
+        Ok(Box::new(Stream::new(self.context.clone(), self.chooser.clone())?))
     }
 
     fn event(&self) -> Result<Box<dyn backend::Event>> {
@@ -150,7 +201,7 @@ impl Backend for Gpu {
     }
 
     fn instantiate(&self, nodes: &[Node]) -> Result<Box<dyn backend::Graph>> {
-        Ok(Box::new(Graph::instantiate(self.context.clone(), nodes)?))
+        Ok(Box::new(Graph::instantiate(self.context.clone(), self.chooser.clone(), nodes)?))
     }
 }
 

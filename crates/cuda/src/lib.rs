@@ -2,20 +2,24 @@
 //!
 //! The driver is loaded when a device is first opened, so nothing is needed at build time.
 
+mod adopted;
+mod builder;
+mod capture;
 mod context;
 mod cubin;
 mod driver;
 mod errors;
 mod gpu;
 mod graph;
+mod inspect;
 mod module;
 mod stream;
 mod sys;
 
+pub use adopted::AdoptedGraph;
 pub use cubin::{CubinContents, inspect_cubin};
 pub use driver::{MINIMUM_VERSION, device_count, driver_version};
 pub use gpu::Gpu;
-pub use stream::raw_stream;
 
 /// `object` as the concrete type that this back end hands out.
 fn ours<T: 'static>(object: &dyn std::any::Any) -> graphlaunch_runtime::backend::Result<&T> {

@@ -8,7 +8,9 @@ use graphlaunch_runtime::backend::{self, BackendError, Failure, FunctionInfo, Im
 use graphlaunch_runtime::lock;
 
 use crate::context::Context;
-use crate::sys::{Handle, JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE, KernelParams, NULL, function_attribute};
+use crate::sys::{
+    Attribute, Handle, JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE, KernelParams, NULL, function_attribute,
+};
 use crate::{inspect_cubin, ours};
 
 /// The shared memory that a block may have without asking.
@@ -141,6 +143,17 @@ impl Function {
         }
         Ok(())
     }
+}
+
+/// The attributes that `launch` needs besides its shape.
+pub(crate) fn attributes(launch: &Launch) -> Vec<Attribute> {
+    let cluster = launch.cluster.map(|cluster| Attribute::new(Attribute::CLUSTER, &cluster));
+    launch
+        .cooperative
+        .then(|| Attribute::new(Attribute::COOPERATIVE, &[1]))
+        .into_iter()
+        .chain(cluster)
+        .collect()
 }
 
 /// Calls `call` with the driver's form of `launch`, whose pointers last for that call only.

@@ -30,12 +30,22 @@ pub mod node_type {
     pub const KERNEL: i32 = 0;
     pub const COPY: i32 = 1;
     pub const FILL: i32 = 2;
+    pub const HOST: i32 = 3;
+    pub const CHILD: i32 = 4;
+    pub const WAIT: i32 = 6;
+    pub const RECORD: i32 = 7;
+    pub const CONDITIONAL: i32 = 13;
 }
 
 pub const STREAM_NON_BLOCKING: c_uint = 1;
 pub const EVENT_WITHOUT_TIMING: c_uint = 2;
 pub const HOST_PORTABLE_AND_MAPPED: c_uint = 1 | 2;
+pub const CAPTURE_THREAD_LOCAL: c_int = 1;
 pub const CAPTURE_RELAXED: c_int = 2;
+pub const CAPTURE_ACTIVE: c_int = 1;
+pub const SET_DEPENDENCIES: c_uint = 1;
+pub const POINTER_MEMORY_TYPE: c_int = 2;
+pub const MEMORY_HOST: c_int = 1;
 pub const MEMORY_UNIFIED: c_int = 4;
 pub const JIT_ERROR_LOG: c_int = 5;
 pub const JIT_ERROR_LOG_SIZE: c_int = 6;
@@ -68,15 +78,22 @@ pub struct CopySide {
     pub array_and_pitch: [usize; 4],
 }
 
+/// `CUDA_MEMCPY3D`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct CopyShape {
+    pub from: CopySide,
+    pub to: CopySide,
+    pub extent: [usize; 3],
+}
+
 /// `CUDA_MEMCPY_NODE_PARAMS`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct CopyParams {
     pub flags: [c_int; 2],
     pub context: Handle,
-    pub from: CopySide,
-    pub to: CopySide,
-    pub extent: [usize; 3],
+    pub shape: CopyShape,
 }
 
 /// `CUDA_MEMSET_NODE_PARAMS_v2`.
@@ -92,8 +109,70 @@ pub struct FillParams {
     pub context: Handle,
 }
 
+/// `CUDA_CONDITIONAL_NODE_PARAMS`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ConditionalParams {
+    pub handle: u64,
+    pub kind: c_int,
+    pub bodies: c_uint,
+    pub graphs: *const Handle,
+    pub context: Handle,
+}
+
+pub type HostFunction = unsafe extern "C" fn(*const c_void);
+
+/// `CUDA_HOST_NODE_PARAMS_v2`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct HostParams {
+    pub function: HostFunction,
+    pub data: *const c_void,
+}
+
+/// `CUlaunchAttribute`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C, align(8))]
+pub struct Attribute {
+    pub id: c_int,
+    padding: c_int,
+    pub value: [c_uint; 16],
+}
+
+impl Attribute {
+    pub const COOPERATIVE: c_int = 2;
+    pub const CLUSTER: c_int = 4;
+
+    pub fn new(id: c_int, words: &[c_uint]) -> Self {
+        Self { id, padding: 0, value: std::array::from_fn(|word| words.get(word).copied().unwrap_or(0)) }
+    }
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared: c_uint,
+    pub stream: Handle,
+    pub attributes: *const Attribute,
+    pub attribute_count: c_uint,
+}
+
+/// `CUgraphExecUpdateResultInfo`.
+#[derive(Default)]
+#[repr(C)]
+pub struct UpdateInfo {
+    pub result: c_int,
+    pub nodes: [Handle; 2],
+}
+
 #[repr(C)]
 pub union NodeUnion {
+    /// An event, or a child graph.
+    pub handle: Handle,
+    pub host: HostParams,
+    pub conditional: ConditionalParams,
     pub zeros: [u64; 29],
     pub kernel: KernelParams,
     pub copy: CopyParams,
@@ -122,6 +201,8 @@ pub const PROGRAMMATIC_EDGE: EdgeData = [1, 0, 1, 0, 0, 0, 0, 0];
 
 const _: () = assert!(size_of::<KernelParams>() == 72 && size_of::<CopyParams>() == 216);
 const _: () = assert!(size_of::<FillParams>() == 48 && size_of::<NodeParams>() == 256);
+
+const _: () = assert!(size_of::<Attribute>() == 72 && size_of::<LaunchConfig>() == 56);
 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*);)*) => {
@@ -176,8 +257,6 @@ functions! {
     cuFuncGetAttribute(*mut c_int, c_int, Handle);
     cuFuncSetAttribute(Handle, c_int, c_int);
     cuFuncGetParamInfo(Handle, usize, *mut usize, *mut usize);
-    cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
-
     cuStreamCreate(*mut Handle, c_uint);
     cuStreamDestroy_v2(Handle);
     cuStreamSynchronize(Handle);
@@ -196,4 +275,24 @@ functions! {
     cuGraphExecNodeSetParams(Handle, Handle, *mut NodeParams);
     cuGraphUpload(Handle, Handle);
     cuGraphLaunch(Handle, Handle);
+    cuGraphExecUpdate_v2(Handle, Handle, *mut UpdateInfo);
+    cuGraphKernelNodeSetAttribute(Handle, c_int, *const [c_uint; 16]);
+    cuGraphConditionalHandleCreate(*mut u64, Handle, Handle, c_uint, c_uint);
+    cuGraphClone(*mut Handle, Handle);
+    cuGraphGetNodes(Handle, *mut Handle, *mut usize);
+    cuGraphNodeGetType(Handle, *mut c_int);
+    cuGraphKernelNodeGetParams_v2(Handle, *mut KernelParams);
+    cuGraphMemcpyNodeGetParams(Handle, *mut CopyShape);
+    cuGraphChildGraphNodeGetGraph(Handle, *mut Handle);
+    cuPointerGetAttribute(*mut c_uint, c_int, u64);
+    cuKernelGetFunction(*mut Handle, Handle);
+    cuFuncGetName(*mut *const c_char, Handle);
+
+    cuStreamBeginCaptureToGraph(Handle, Handle, *const Handle, *const EdgeData, usize, c_int);
+    cuStreamEndCapture(Handle, *mut Handle);
+    cuStreamIsCapturing(Handle, *mut c_int);
+    cuStreamGetCaptureInfo_v3(Handle, *mut c_int, *mut u64, *mut Handle, *mut *const Handle, *mut *const EdgeData, *mut usize);
+    cuStreamUpdateCaptureDependencies_v2(Handle, *const Handle, *const EdgeData, usize, c_uint);
+    cuLaunchKernelEx(*const LaunchConfig, Handle, *mut *mut c_void, *mut *mut c_void);
+    cuLaunchHostFunc(Handle, HostFunction, *const c_void);
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use graphlaunch_ir::{Callee, Expr, Number, Op, Program, Repeat, Step};
 
+use graphlaunch_runtime::backend::Recording;
+
 use crate::buffer::Allocation;
 use crate::{Error, Executable, Graph, Mode, Options, Result, Snapshot};
 
@@ -16,6 +18,8 @@ pub struct Check {
     verdict: Verdict,
     difference: Option<Difference>,
     warnings: Vec<String>,
+    /// How two captures of one step differ, if they do.
+    frozen: Option<String>,
 }
 
 /// Whether the optimised graph can be trusted.
@@ -28,6 +32,8 @@ pub enum Verdict {
     NotDeterministic,
     /// The optimised graph is wrong: a kernel breaks its effects, or graphlaunch has a fault.
     Different,
+    /// Captured code queues different work each time that it is called, and a graph keeps only the first.
+    Frozen,
 }
 
 /// The first place at which two runs differ.
@@ -78,10 +84,17 @@ impl fmt::Display for Check {
         match &self.difference {
             None => write!(f, "the optimised graph gives the same bits as mode plain")?,
             Some(Difference { step, buffer, element, values: [plain, other] }) => {
-                let meaning = if self.verdict == Verdict::Different {
-                    "the optimised graph differs from mode plain. If the kernels keep inside their arguments (the simulator checks), this is a fault of graphlaunch"
-                } else {
-                    "this step is not deterministic in any mode, as with float atomics, so later steps cannot be compared"
+                let meaning = match (self.verdict, &self.frozen) {
+                    (Verdict::Frozen, Some(frozen)) => frozen,
+                    _ if step.contains(": capture") => {
+                        "the replay differs from calling the code. Some of its work may go to another stream, or depend on more than its scope"
+                    }
+                    (Verdict::Different, _) => {
+                        "the optimised graph differs from mode plain. If the kernels keep inside their arguments (the simulator checks), this is a fault of graphlaunch"
+                    }
+                    _ => {
+                        "this step is not deterministic in any mode, as with float atomics, so later steps cannot be compared"
+                    }
                 };
                 write!(
                     f,
@@ -95,8 +108,14 @@ impl fmt::Display for Check {
 
 impl Graph {
     /// Runs mode `plain` and the form that `options` give from the same state, and compares all
-    /// buffers. It leaves them as it found them.
+    /// buffers. It leaves them as it found them. Each capture is also recorded twice, to find the
+    /// arguments that a graph would freeze. The graph's own closures are called as in any run.
     pub fn check(&self, options: &Options) -> Result<Check> {
+        if self.lockstep.is_some() {
+            return Err(Error::input(
+                "a lockstep graph cannot be checked, since the other ranks would not follow; compare a run in mode plain",
+            ));
+        }
         let start = self.snapshot()?;
         let mut checker =
             Checker { graph: self, program: self.finished()?, options: options.clone().wait(true), start };
@@ -114,10 +133,28 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    fn run(&self, steps: &[Step], options: &Options) -> Result<Snapshot> {
-        self.start.restore()?;
+    fn compile(&self, steps: &[Step], options: &Options) -> Result<Executable> {
         let program = Program { main: steps.into(), ..self.program.clone() };
-        Executable::new(&self.graph.device, program, self.graph.resources.clone(), options)?.run()?;
+        Executable::new(&self.graph.device, program, self.graph.resources.clone(), options)
+    }
+
+    /// How two recordings of one capture differ, if any do.
+    fn frozen(&self) -> Result<Option<String>> {
+        let mut executable = self.compile(&self.program.main, &Options::new().mode(Mode::Plain))?;
+        let mut record = || executable.executor.inspect_captures().map_err(Error::run);
+        let (first, second) = (record()?, record()?);
+        let found = first
+            .iter()
+            .zip(&second)
+            .find_map(|((step, one), (_, other))| Some((step, changed(one, other)?)));
+        Ok(found.map(|(step, change)| format!("{step}: {change}, and a graph would freeze the first. Declare what varies with `Uses::value`, or keep it in a buffer")))
+    }
+
+    fn run(&self, steps: &[Step], options: &Options) -> Result<Snapshot> {
+        let mut executable = self.compile(steps, options)?;
+        // Work that escapes a capture has run by now, and must not pass for a replay's.
+        self.start.restore()?;
+        executable.run()?;
         self.graph.snapshot()
     }
 
@@ -132,15 +169,25 @@ impl Checker<'_> {
 
     fn check(&mut self) -> Result<Check> {
         let (all, plainly) = (self.program.main.to_vec(), Options::new().mode(Mode::Plain));
+        let frozen = self.frozen()?;
         let plain = self.run(&all, &plainly)?;
-        let mut check = Check { verdict: Verdict::Same, difference: None, warnings: not_numbers(&plain) };
+        let mut check =
+            Check { verdict: Verdict::Same, difference: None, warnings: not_numbers(&plain), frozen };
         if let Some(difference) = first_difference(&plain, &self.run(&all, &self.options)?) {
             let (prefix, difference) = self.narrow(all, difference)?;
             let adds_floats = matches!(prefix.last().map(|step| &step.op), Some(Op::Launch(launch))
                 if matches!(launch.callee, Callee::Kernel(kernel) if self.graph.resources.kernels[kernel.index()].has_float_atomics()));
-            let wavers = adds_floats || self.differ(&prefix, &plainly, REPEATS)?.is_some();
-            (check.verdict, check.difference) =
-                (if wavers { Verdict::NotDeterministic } else { Verdict::Different }, Some(difference));
+            let is_foreign = matches!(prefix.last().map(|step| &step.op), Some(Op::Foreign(_)));
+            check.verdict = if check.frozen.is_some() {
+                Verdict::Frozen
+            } else if adds_floats || !is_foreign && self.differ(&prefix, &plainly, REPEATS)?.is_some() {
+                Verdict::NotDeterministic
+            } else {
+                Verdict::Different
+            };
+            check.difference = Some(difference);
+        } else {
+            check.warnings.extend(check.frozen.clone());
         }
         check.warnings.extend(self.graph.device.take_warnings());
         Ok(check)
@@ -206,6 +253,35 @@ impl Checker<'_> {
             return Ok((good, found));
         }
     }
+}
+
+/// What differs between two recordings of one capture.
+fn changed(one: &Recording, other: &Recording) -> Option<String> {
+    if (one.nodes, one.kernels.len()) != (other.nodes, other.kernels.len()) {
+        return Some(format!("it queued {} nodes, and then {}", one.nodes, other.nodes));
+    }
+    let (one, other) = one.kernels.iter().zip(&other.kernels).find(|(one, other)| one != other)?;
+    let name = graphlaunch_nvrtc::source_name(&one.symbol);
+    let show = |bytes: &[u8]| match *bytes {
+        [a, b, c, d] => format!(
+            "{:#x} (as a float, {:?})",
+            u32::from_le_bytes([a, b, c, d]),
+            f32::from_le_bytes([a, b, c, d])
+        ),
+        _ => bytes.iter().take(32).rev().fold("0x".to_owned(), |text, byte| format!("{text}{byte:02x}")),
+    };
+    Some(match one.arguments.iter().zip(&other.arguments).position(|(one, other)| one != other) {
+        _ if one.symbol != other.symbol => {
+            format!("it launched `{name}`, and then `{}`", graphlaunch_nvrtc::source_name(&other.symbol))
+        }
+        Some(position) => format!(
+            "argument {} of `{name}` was {}, and then {}",
+            position + 1,
+            show(&one.arguments[position]),
+            show(&other.arguments[position])
+        ),
+        None => format!("the grid and block of `{name}` were {:?}, and then {:?}", one.shape, other.shape),
+    })
 }
 
 /// The indices of element `position`, slowest axis first.

@@ -139,6 +139,14 @@ impl Device {
         &**self.context.backend()
     }
 
+    /// The GPU, which `what` needs.
+    pub(crate) fn gpu(&self, what: &str) -> Result<&Gpu> {
+        self.gpu
+            .as_ref()
+            .map(|(_, gpu)| &**gpu)
+            .ok_or_else(|| Error::input(format!("the simulator cannot use {what}")))
+    }
+
     pub(crate) fn profile(&self) -> &DeviceProfile {
         self.context.profile()
     }

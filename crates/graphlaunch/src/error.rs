@@ -34,7 +34,7 @@ pub enum ErrorKind {
     Interrupted,
     /// The driver refused a call.
     Driver,
-    /// The caller's own code failed; see [`Error::other`].
+    /// The caller's own code failed, or did what a graph cannot hold; see [`Error::other`].
     Other,
 }
 
@@ -92,6 +92,7 @@ impl Error {
             Failure::Fault => ErrorKind::Fault,
             Failure::Interrupted => ErrorKind::Interrupted,
             Failure::Driver => ErrorKind::Driver,
+            Failure::Foreign => ErrorKind::Other,
         };
         let parts = [error.task.map(|task| task.to_string()), position, Some(error.message)];
         Self::new(kind, parts.into_iter().flatten().collect::<Vec<_>>().join(": "))
@@ -105,6 +106,13 @@ impl Error {
             _ => ErrorKind::Unavailable,
         };
         Self::new(kind, error.to_string())
+    }
+}
+
+/// Having this conversion always also keeps type inference the same with and without the feature `cudarc`.
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::other(error)
     }
 }
 

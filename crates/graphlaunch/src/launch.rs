@@ -50,6 +50,8 @@ pub struct Launch {
     size_is_threads: bool,
     block: Option<Extent>,
     shared: usize,
+    pub(crate) cooperative: bool,
+    cluster: Option<Extent>,
 }
 
 impl Kernel {
@@ -60,7 +62,15 @@ impl Kernel {
 
     /// A launch of this many blocks along each axis.
     pub fn grid(&self, blocks: impl Into<Extent>) -> Launch {
-        Launch { kernel: self.clone(), size: blocks.into(), size_is_threads: false, block: None, shared: 0 }
+        Launch {
+            kernel: self.clone(),
+            size: blocks.into(),
+            size_is_threads: false,
+            block: None,
+            shared: 0,
+            cooperative: false,
+            cluster: None,
+        }
     }
 }
 
@@ -73,6 +83,34 @@ impl Launch {
     /// Sets the bytes of dynamic shared memory for each block.
     pub fn shared(self, bytes: usize) -> Self {
         Self { shared: bytes, ..self }
+    }
+
+    /// Makes all blocks resident together, so that the kernel can synchronise its whole grid.
+    pub fn cooperative(self) -> Self {
+        Self { cooperative: true, ..self }
+    }
+
+    /// Groups the blocks into clusters of this many along each axis. It needs compute capability 9.0.
+    pub fn cluster(self, blocks: impl Into<Extent>) -> Self {
+        Self { cluster: Some(blocks.into()), ..self }
+    }
+
+    /// The cluster, if the device can make them of `grid`.
+    pub(crate) fn checked_cluster(&self, device: &DeviceProfile, grid: [u32; 3]) -> Result<Option<[u32; 3]>> {
+        const MOST_BLOCKS: u32 = 8;
+        let Some(cluster) = self.cluster else { return Ok(None) };
+        let cluster = within(cluster.axes, [MOST_BLOCKS; 3], "cluster", "blocks")?;
+        if device.architecture < 90 {
+            return Err(Error::input("clusters need compute capability 9.0"));
+        }
+        if cluster.iter().product::<u32>() > MOST_BLOCKS
+            || grid.iter().zip(cluster).any(|(blocks, each)| blocks % each != 0)
+        {
+            return Err(Error::input(format!(
+                "the cluster {cluster:?} must divide the grid {grid:?}, and have at most {MOST_BLOCKS} blocks"
+            )));
+        }
+        Ok(Some(cluster))
     }
 
     /// The grid, the block and the dynamic shared memory, if the device can launch them.

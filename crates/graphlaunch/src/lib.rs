@@ -29,12 +29,16 @@ extern crate self as graphlaunch;
 
 mod arguments;
 mod buffer;
+mod cache;
 mod check;
 mod code;
+#[cfg(feature = "cudarc")]
+mod cudarc;
 mod device;
 mod element;
 mod error;
 mod executable;
+mod foreign;
 mod graph;
 mod launch;
 mod names;
@@ -51,18 +55,22 @@ mod value;
 
 pub use arguments::{Argument, Arguments};
 pub use buffer::{Buffer, Shape, View};
+pub use cache::{Cache, CacheStats};
 pub use check::{Check, Difference, Verdict};
 pub use code::{Access, Kernel, Module, Source};
+#[cfg(feature = "cudarc")]
+pub use cudarc::CudarcSlice;
 pub use device::{Device, SimulatorOptions};
 pub use element::{Element, ElementType, Untyped};
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Executable, LoopStats, Progress, RunStats};
-pub use graph::Graph;
+pub use foreign::{CaptureScope, HostScope, Uses};
+pub use graph::{Flag, Graph};
 pub use half::{bf16, f16};
 pub use launch::{Extent, Launch};
 pub use options::{Mode, Optimization, Options};
 pub use plan::{LoadedPlan, Plan};
 pub use report::Report;
 pub use snapshot::Snapshot;
-pub use stream::Stream;
+pub use stream::{Event, Stream};
 pub use value::{Value, Variable};

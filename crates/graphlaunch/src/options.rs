@@ -66,6 +66,9 @@ pub struct Options {
     batch: Option<u64>,
     pub(crate) wait: bool,
     disabled: Vec<Optimization>,
+    interruptible: bool,
+    /// The batch of the graph, if it is marked lockstep.
+    pub(crate) lockstep: Option<u64>,
 }
 
 impl Options {
@@ -90,6 +93,13 @@ impl Options {
         Self { wait, ..self }
     }
 
+    /// Keeps a long loop with a flag in the host's hands, so that
+    /// [`Executable::run_with`](crate::Executable::run_with) can stop it. Otherwise it may run on the
+    /// device from start to end.
+    pub fn interruptible(self, interruptible: bool) -> Self {
+        Self { interruptible, ..self }
+    }
+
     /// Switches an optimisation off.
     pub fn disable(mut self, optimization: Optimization) -> Self {
         self.disabled.push(optimization);
@@ -101,10 +111,11 @@ impl Options {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
         let locating = is_set("GRAPHLAUNCH_LOCATE_FAULTS");
         let mode = if locating || is_set("GRAPHLAUNCH_PLAIN") { Mode::Plain } else { self.mode };
-        let policy = match (mode, self.batch) {
+        let policy = match (mode, self.lockstep.or(self.batch)) {
             (_, Some(0)) => return Err(Error::input("a batch needs at least one pass")),
             _ if locating => Policy::LocateFaults,
             (Mode::Plain, _) => Policy::Plain,
+            (_, Some(size)) if self.lockstep.is_some() => Policy::Lockstep(size),
             (_, Some(size)) => Policy::Batch(size),
             (Mode::Graph, None) => Policy::Customary,
             (Mode::Auto, None) => Policy::Model,
@@ -115,6 +126,9 @@ impl Options {
             flatten: allowed.flatten && is_on(Optimization::Flatten),
             branch: allowed.branch && is_on(Optimization::Branch),
             overlap: allowed.overlap && is_on(Optimization::Overlap),
+            batch: self.lockstep.or(self.batch),
+            interruptible: self.interruptible,
+            ..allowed
         };
         Ok((mode, passes, policy))
     }

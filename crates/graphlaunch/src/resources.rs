@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use graphlaunch_ir::{BufferId, KernelId, Program};
 
+use graphlaunch_runtime::Attachment;
+
 use crate::buffer::Allocation;
 use crate::code::KernelCode;
 
@@ -13,11 +15,16 @@ use crate::code::KernelCode;
 pub(crate) struct Resources {
     pub buffers: Vec<Arc<Allocation>>,
     pub kernels: Vec<Arc<KernelCode>>,
+    pub attachments: Vec<Attachment>,
     /// The position of each of the above, by its address on the host.
     positions: HashMap<usize, u32>,
 }
 
 impl Resources {
+    pub fn find(&self, allocation: &Arc<Allocation>) -> Option<BufferId> {
+        self.positions.get(&(Arc::as_ptr(allocation) as usize)).copied().map(BufferId)
+    }
+
     pub fn buffer(&mut self, program: &mut Program, allocation: &Arc<Allocation>) -> BufferId {
         BufferId(*self.positions.entry(Arc::as_ptr(allocation) as usize).or_insert_with(|| {
             self.buffers.push(allocation.clone());

@@ -7,7 +7,8 @@ mod random_programs;
 use std::sync::Arc;
 
 use graphlaunch_runtime::backend::{
-    Backend, DeviceProfile, Event, Graph, Image, Memory, Module, Node, Result, Space, Stream,
+    Backend, Capture, DeviceProfile, Event, Graph, Image, Memory, Module, Node, Recording, Result, Space,
+    Stream,
 };
 use graphlaunch_sim::Simulator;
 
@@ -51,6 +52,10 @@ impl Backend for Saboteur {
         };
         let (start, _) = text.match_indices(WAIT).nth(twin).unwrap();
         self.0.load(name, Image::Ptx(&[&text[..start], &text[start + WAIT.len()..]].concat()))
+    }
+
+    fn inspect(&self, capture: &Capture) -> Result<Recording> {
+        self.0.inspect(capture)
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>> {

@@ -122,6 +122,15 @@ impl Operator {
     }
 }
 
+/// The least common multiple of two periods, capped at `u32::MAX`.
+pub fn common_period(one: u64, other: u64) -> u64 {
+    let (mut divisor, mut rest) = (one, other);
+    while rest > 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    (one / divisor).saturating_mul(other).min(u32::MAX.into())
+}
+
 fn square_root(value: Number) -> Result<Number, EvalError> {
     if value.as_real() < 0.0 {
         Err(EvalError::NegativeRoot)
@@ -268,6 +277,23 @@ impl Expr {
             None => terms.push((self, factor)),
         }
         Some(0)
+    }
+
+    /// After how many steps of `var` the value repeats, as far as its remainders show.
+    pub fn period_in(&self, var: Var) -> Option<u64> {
+        match self {
+            Self::Var(found) if *found == var => None,
+            Self::Number(_) | Self::Var(_) => Some(1),
+            Self::Sqrt(value) | Self::AtMost(value, _) => value.period_in(var),
+            Self::Binary(operator, pair) => match (pair.0.period_in(var), operator) {
+                (Some(left), _) => Some(common_period(left, pair.1.period_in(var)?)),
+                (None, Operator::Remainder) => {
+                    let next = pair.0.substitute(var, &Self::Var(var).binary(Operator::Add, Self::int(1)));
+                    next.offset_from(&pair.0).and(pair.1.count()).filter(|period| *period > 0)
+                }
+                (None, _) => None,
+            },
+        }
     }
 
     /// Calls `visit` on each use of a variable.

@@ -10,10 +10,17 @@ mod schedule;
 mod step;
 mod text;
 mod verify;
+mod walk;
 
-pub use expr::{Bounds, EvalError, Expr, Operator, Var};
+pub use expr::{Bounds, EvalError, Expr, Operator, Var, common_period};
 pub use program::{Block, BlockId, Buffer, BufferId, Kernel, KernelId, Parameter, Program, Storage};
 pub use scalar::{Number, ScalarType};
-pub use schedule::{Edge, Hazard, Item, Loop, Node, Note, Reason, Region, Renaming, Schedule, Stage};
-pub use step::{Access, Builtin, Callee, Launch, Op, Pointer, Repeat, Scalar, Site, Slice, Step};
+pub use schedule::{
+    Counted, Edge, Hazard, Item, Loop, Node, Note, Pacing, Reader, Reason, Region, Renaming, Schedule, Stage,
+    Tally,
+};
+pub use step::{
+    Access, Builtin, Callee, Choice, Conditional, Foreign, ForeignKind, Launch, Op, Pointer, Repeat, Scalar,
+    Site, Slice, Step, Stop, Switch,
+};
 pub use verify::{MAX_DEPTH, MAX_NODES, StepError, verify};

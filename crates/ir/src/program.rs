@@ -124,6 +124,15 @@ pub enum Storage {
     Variable,
     /// A `__constant__` variable, which only copies and fills may write.
     Constant,
+    /// Locked host memory that the compiler asked for, to pass results to the host.
+    Staging,
+}
+
+impl Storage {
+    /// Whether the memory belongs to an executable, and so has no address before it is compiled.
+    pub fn is_internal(self) -> bool {
+        matches!(self, Self::Temporary | Self::Staging)
+    }
 }
 
 /// What the compiler needs to know of a kernel.

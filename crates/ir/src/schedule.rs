@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{BufferId, Expr, Program, Site, Step, Var};
+use crate::{BufferId, Choice, Expr, Program, Site, Slice, Step, Stop, Var};
 
 /// A program, cut into pieces that can each be one CUDA graph.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub struct Schedule {
     pub slots: Vec<usize>,
     /// The slot of each temporary that a step uses.
     pub placed: BTreeMap<BufferId, usize>,
+    /// The buffer that a run leaves the device's counts in, and what each count means.
+    pub tallies: Option<(BufferId, Vec<Tally>)>,
     /// What the passes did, and why not where they did nothing.
     pub notes: Vec<Note>,
 }
@@ -28,6 +30,53 @@ pub enum Item {
     Stage(usize),
     /// A loop that the host drives, because its body is more than one stage.
     Loop(Loop, Vec<Item>),
+    /// A choice that the host makes, after reading the flag.
+    Switch(Slice, Choice, Vec<Vec<Item>>),
+    /// A foreign step that runs on the caller's thread, once the device is idle.
+    Break(Step),
+}
+
+/// A count that only the device can keep, because it decides what runs.
+#[derive(Clone, Debug)]
+pub struct Tally {
+    /// Its position among the 64-bit counts.
+    pub word: usize,
+    /// What one stands for.
+    pub means: Vec<Counted>,
+}
+
+/// Something that a run reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    /// This many kernel executions.
+    Kernels(u64),
+    /// This many passes of the loop with this index.
+    Passes(Var, u64),
+    /// That loop was ended by its flag.
+    Stopped(Var),
+    /// That loop has a flag, but made all its passes.
+    Exhausted(Var),
+}
+
+/// How the host follows a loop a block behind the device, so that it can end it without stalling it.
+#[derive(Clone, Debug)]
+pub struct Pacing {
+    /// The passes in a block.
+    pub block: u64,
+    /// For a loop with a flag, a word that stays 0 until it has ended, then holds its passes plus 1.
+    /// Passes after that do nothing.
+    pub report: Option<BufferId>,
+    /// The read-backs of a pass.
+    pub readers: Vec<Reader>,
+}
+
+/// A read-back that goes through a ring of two blocks of entries.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    /// The foreign step to hand each entry to.
+    pub step: Step,
+    /// The ring; its first axis is the entry.
+    pub ring: BufferId,
 }
 
 /// What a schedule keeps of a `repeat`.
@@ -39,10 +88,12 @@ pub struct Loop {
     pub index: Var,
     /// Where it was written.
     pub site: Site,
+    /// The flag, if the host is to test it.
+    pub stop: Option<Stop>,
 }
 
 /// A straight list of steps, run once or as the body of a loop. Several passes make a [`Region`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Stage {
     /// One pass. Swaps are gone: a buffer's name means the memory that held it as the pass began.
     pub steps: Vec<Step>,
@@ -55,6 +106,21 @@ pub struct Stage {
     /// Whether every buffer must be in its own memory before a pass, because a step may reach
     /// buffers by address. Such a pass also leaves them there.
     pub settled: bool,
+    /// How the host follows the loop, if it must.
+    pub pacing: Option<Pacing>,
+}
+
+impl Stage {
+    /// The steps of one pass, each conditional node followed by those of its bodies.
+    pub fn all_steps(&self) -> Vec<&Step> {
+        fn gather<'a>(step: &'a Step, found: &mut Vec<&'a Step>) {
+            found.push(step);
+            step.op.inner_steps().for_each(|inner| gather(inner, found));
+        }
+        let mut found = Vec::with_capacity(self.steps.len());
+        self.steps.iter().for_each(|step| gather(step, &mut found));
+        found
+    }
 }
 
 /// Some passes of a stage as nodes and edges: one CUDA graph.
@@ -75,6 +141,8 @@ pub struct Node {
     pub after: Vec<Edge>,
     /// The chain of nodes that it belongs to. Chains can run side by side.
     pub lane: u8,
+    /// The conditional node, and which body of it, that it is in. Edges stay within a body.
+    pub parent: Option<(usize, usize)>,
 }
 
 impl Node {
@@ -100,7 +168,7 @@ pub struct Edge {
 pub enum Reason {
     /// Both use this buffer.
     Conflict(BufferId, Hazard),
-    /// Both print.
+    /// Both print, or run foreign code, whose own state is hidden.
     Output,
     /// The effects of one are unknown.
     Unknown,
@@ -207,8 +275,7 @@ impl Renaming {
             while let Some(next) = left.remove(&holder) {
                 (holder, length) = (next, length + 1);
             }
-            let multiple = (1..=length).map(|factor| factor * period).find(|multiple| multiple % length == 0);
-            period = multiple.unwrap_or(period).min(u32::MAX.into());
+            period = crate::common_period(period, length);
         }
         period
     }

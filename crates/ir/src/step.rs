@@ -61,6 +61,12 @@ pub enum Op {
     Call(BlockId),
     /// Runs a block several times.
     Repeat(Repeat),
+    /// Runs the block that a flag selects.
+    Switch(Switch),
+    /// Work that the compiler cannot see into.
+    Foreign(Box<Foreign>),
+    /// A conditional node. Only the compiler makes these.
+    Conditional(Box<Conditional>),
 }
 
 /// A loop.
@@ -72,6 +78,94 @@ pub struct Repeat {
     pub index: Var,
     /// One pass.
     pub body: BlockId,
+    /// The flag that can end it early.
+    pub stop: Option<Stop>,
+}
+
+/// A 32-bit flag that ends a loop. It is tested only between passes, and never cleared.
+#[derive(Clone, Debug)]
+pub struct Stop {
+    /// The flag.
+    pub flag: Slice,
+    /// Whether the loop goes on while it is set, testing before passes; if not, it ends once it is
+    /// set, testing after them.
+    pub while_set: bool,
+    /// It is tested when the number of passes made is a multiple of this.
+    pub every: u64,
+}
+
+/// A choice among blocks by a 32-bit flag.
+#[derive(Clone, Debug)]
+pub struct Switch {
+    /// The flag.
+    pub flag: Slice,
+    /// How its value selects.
+    pub choice: Choice,
+    /// The blocks.
+    pub cases: Vec<BlockId>,
+}
+
+/// How a flag's value selects a body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    /// The first if it is not zero, else the second if there is one.
+    If,
+    /// The one with that number, if there is one.
+    Case,
+    /// The only one, again and again while it is not zero.
+    While,
+}
+
+impl Choice {
+    /// The position of the body that `value` selects.
+    pub fn select(self, value: u32) -> usize {
+        if self == Self::Case { value as usize } else { usize::from(value == 0) }
+    }
+}
+
+/// Bodies that the device chooses among. Each leaves swapped buffers where it found them.
+#[derive(Clone, Debug)]
+pub struct Conditional {
+    /// The flag.
+    pub flag: Slice,
+    /// How its value selects.
+    pub choice: Choice,
+    /// A 64-bit count for each body, of the times that it was chosen.
+    pub tally: Option<Slice>,
+    /// The bodies. In a region they are empty, and their steps are the nodes that follow.
+    pub bodies: Vec<Vec<Step>>,
+}
+
+/// Work that only its owner understands, with its declared effects.
+#[derive(Clone, Debug)]
+pub struct Foreign {
+    /// Its position in the table that whoever runs the program keeps.
+    pub id: usize,
+    /// What kind of work it is.
+    pub kind: ForeignKind,
+    /// The memory that it uses.
+    pub operands: Vec<(Slice, Access)>,
+    /// The numbers that it asks for.
+    pub values: Vec<Expr>,
+    /// Why it may touch any memory at all, if it may.
+    pub unknown: Option<Arc<str>>,
+}
+
+/// The kinds of foreign work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ForeignKind {
+    /// Host code that queues work on a stream, which a graph captures.
+    Capture,
+    /// Host code that the driver calls when the device gets there.
+    Callback,
+    /// Marks an event.
+    Record,
+    /// Waits for an event.
+    Wait,
+    /// Host code on the caller's thread, with the device idle. No graph can span it.
+    Break,
+    /// Hands its one operand to host code, which need not be at once.
+    ReadBack,
 }
 
 /// Consecutive elements of a buffer. An expression that could leave the buffer checks its bounds.
@@ -138,10 +232,38 @@ pub struct Launch {
     pub scalars: Vec<Scalar>,
     /// The module variables that the kernel reaches by name.
     pub variables: Vec<(Slice, Access)>,
+    /// A 32-bit latch that makes the kernel do nothing while it is zero.
+    pub guard: Option<Slice>,
+    /// Whether all its blocks must be resident together.
+    pub cooperative: bool,
+    /// Blocks a cluster, if it has clusters.
+    pub cluster: Option<[u32; 3]>,
     /// Whether it calls `printf`, whose output keeps its order.
     pub prints: bool,
     /// Why it may touch any memory at all, if it may.
     pub unknown: Option<Arc<str>>,
+}
+
+impl Launch {
+    /// A launch that touches nothing so far.
+    pub fn new(callee: Callee, grid: [u32; 3], block: [u32; 3], bytes: Vec<u8>) -> Self {
+        let (pointers, scalars, variables) = Default::default();
+        Self {
+            callee,
+            grid,
+            block,
+            shared: 0,
+            bytes,
+            pointers,
+            scalars,
+            variables,
+            guard: None,
+            cooperative: false,
+            cluster: None,
+            prints: false,
+            unknown: None,
+        }
+    }
 }
 
 /// Whose kernel a launch runs.
@@ -153,7 +275,7 @@ pub enum Callee {
     Builtin(Builtin, u8),
 }
 
-/// The kernels that move data. Each takes three 8-byte parameters, the last a count of words.
+/// Our own kernels. Every parameter has 8 bytes, and a guard's address follows those listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Builtin {
     /// `(to, from, count)`.
@@ -162,6 +284,10 @@ pub enum Builtin {
     Fill,
     /// `(one, other, count)`.
     Exchange,
+    /// `(state, flag, most, while_set, every, period, report)`: starts a loop that has a flag.
+    Begin,
+    /// The same parameters: counts a pass of that loop, and tests its flag.
+    Test,
 }
 
 /// A buffer's address among a launch's parameters.
@@ -184,106 +310,4 @@ pub struct Scalar {
     pub ty: ScalarType,
     /// The value.
     pub value: Expr,
-}
-
-impl Op {
-    /// Calls `visit` on each slice that the operation itself names.
-    pub fn each_slice<'a>(&'a self, mut visit: impl FnMut(&'a Slice, Access)) {
-        match self {
-            Self::Launch(launch) => {
-                launch.pointers.iter().for_each(|pointer| visit(&pointer.slice, pointer.access));
-                launch.variables.iter().for_each(|(slice, access)| visit(slice, *access));
-            }
-            Self::Copy { from, to } => {
-                visit(from, Access::READ);
-                visit(to, Access::WRITE);
-            }
-            Self::Fill { to, .. } => visit(to, Access::WRITE),
-            Self::Swap(..) | Self::Call(_) | Self::Repeat(_) => {}
-        }
-    }
-
-    fn each_slice_mut(&mut self, mut visit: impl FnMut(&mut Slice)) {
-        match self {
-            Self::Launch(launch) => {
-                launch.pointers.iter_mut().for_each(|pointer| visit(&mut pointer.slice));
-                launch.variables.iter_mut().for_each(|(slice, _)| visit(slice));
-            }
-            Self::Copy { from, to } => {
-                visit(from);
-                visit(to);
-            }
-            Self::Fill { to, .. } => visit(to),
-            Self::Swap(..) | Self::Call(_) | Self::Repeat(_) => {}
-        }
-    }
-
-    /// Calls `visit` on each expression of the operation itself.
-    pub fn each_expr(&self, mut visit: impl FnMut(&Expr)) {
-        self.each_slice(|slice, _| {
-            visit(&slice.start);
-            visit(&slice.len);
-        });
-        match self {
-            Self::Launch(launch) => launch.scalars.iter().for_each(|scalar| visit(&scalar.value)),
-            Self::Fill { value, .. } => visit(value),
-            Self::Repeat(repeat) => visit(&repeat.count),
-            Self::Copy { .. } | Self::Swap(..) | Self::Call(_) => {}
-        }
-    }
-
-    /// Whether the operation itself depends on `var`.
-    pub fn uses(&self, var: Var) -> bool {
-        let mut found = false;
-        self.each_expr(|expr| expr.each_var(&mut |used| found |= used == var));
-        found
-    }
-
-    /// Replaces `var` by `with` in the operation itself.
-    pub fn substitute(&mut self, var: Var, with: &Expr) {
-        let replace = |expr: &mut Expr| {
-            if expr.constant().is_none() {
-                *expr = expr.substitute(var, with);
-            }
-        };
-        self.each_slice_mut(|slice| {
-            replace(&mut slice.start);
-            replace(&mut slice.len);
-        });
-        match self {
-            Self::Launch(launch) => launch.scalars.iter_mut().for_each(|scalar| replace(&mut scalar.value)),
-            Self::Fill { value, .. } => replace(value),
-            Self::Repeat(repeat) => replace(&mut repeat.count),
-            Self::Copy { .. } | Self::Swap(..) | Self::Call(_) => {}
-        }
-    }
-
-    /// Replaces each buffer that the operation itself names.
-    pub fn rename(&mut self, mut rename: impl FnMut(BufferId) -> BufferId) {
-        self.each_slice_mut(|slice| slice.buffer = rename(slice.buffer));
-        if let Self::Swap(one, other) = self {
-            (*one, *other) = (rename(*one), rename(*other));
-        }
-    }
-
-    /// The blocks that the operation runs.
-    pub fn blocks(&self) -> &[BlockId] {
-        match self {
-            Self::Call(body) | Self::Repeat(Repeat { body, .. }) => std::slice::from_ref(body),
-            _ => &[],
-        }
-    }
-
-    /// The blocks that the operation runs, to renumber them.
-    pub fn blocks_mut(&mut self) -> &mut [BlockId] {
-        match self {
-            Self::Call(body) | Self::Repeat(Repeat { body, .. }) => std::slice::from_mut(body),
-            _ => &mut [],
-        }
-    }
-
-    /// Why the operation may touch any memory at all, if it may.
-    pub fn unknown_effects(&self) -> Option<&Arc<str>> {
-        if let Self::Launch(launch) = self { launch.unknown.as_ref() } else { None }
-    }
 }

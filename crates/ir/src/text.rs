@@ -3,8 +3,8 @@
 use std::fmt::{self, Write};
 
 use crate::{
-    Builtin, Callee, Expr, Hazard, Item, Op, Operator, Program, Reason, Region, Renaming, Schedule, Slice,
-    Step, Var,
+    Builtin, Callee, Choice, Expr, ForeignKind, Hazard, Item, Op, Operator, Program, Reason, Region,
+    Renaming, Schedule, Slice, Step, Stop, Switch, Var,
 };
 
 /// Names loop indices `i0`, `i1`, ... in order of appearance, so that the text is repeatable.
@@ -61,27 +61,49 @@ impl<'a> Printer<'a> {
 
     fn op(&mut self, op: &Op) -> String {
         match op {
-            Op::Launch(launch) => {
+            Op::Launch(_) | Op::Foreign(_) => {
                 let mut operands = Vec::new();
                 op.each_slice(|slice, access| {
                     let verb = [["passes", "writes"], ["reads", "updates"]][usize::from(access.reads)]
                         [usize::from(access.writes)];
                     operands.push(format!("{verb} {}", self.slice(slice)));
                 });
-                operands.extend(
-                    launch.scalars.iter().map(|scalar| format!("takes {}", self.expr(&scalar.value))),
-                );
-                operands.extend(launch.prints.then(|| "prints".into()));
-                operands.extend(launch.unknown.as_ref().map(|_| "may touch anything".into()));
-                format!("{}({})", self.program.callee_name(launch.callee), operands.join(", "))
+                if let Op::Launch(launch) = op {
+                    operands.extend(
+                        launch.scalars.iter().map(|scalar| format!("takes {}", self.expr(&scalar.value))),
+                    );
+                    operands.extend(launch.prints.then(|| "prints".into()));
+                    operands.extend(launch.guard.as_ref().map(|_| "guarded".into()));
+                }
+                operands.extend(op.unknown_effects().map(|_| "may touch anything".into()));
+                format!("{}({})", self.program.title(op).trim_start_matches("launch "), operands.join(", "))
+            }
+            Op::Switch(Switch { flag, choice, .. }) => self.choice(*choice, flag),
+            Op::Conditional(conditional) => {
+                format!("device {}", self.choice(conditional.choice, &conditional.flag))
             }
             Op::Copy { from, to } => format!("copy {} to {}", self.slice(from), self.slice(to)),
             Op::Fill { value, to } => format!("fill {} with {}", self.slice(to), self.expr(value)),
             Op::Repeat(repeat) => {
-                format!("repeat {} as {}", self.expr(&repeat.count), self.var(repeat.index))
+                format!("repeat {}", self.passes(&repeat.count, repeat.index, repeat.stop.as_ref()))
             }
             Op::Swap(..) | Op::Call(_) => self.program.title(op),
         }
+    }
+
+    fn choice(&mut self, choice: Choice, flag: &Slice) -> String {
+        format!("{} {}", choice_name(choice), self.slice(flag))
+    }
+
+    fn passes(&mut self, count: &Expr, index: Var, stop: Option<&Stop>) -> String {
+        let text = format!("{} as {}", self.expr(count), self.var(index));
+        let Some(stop) = stop else { return text };
+        format!(
+            "{text} {} {} every {}",
+            if stop.while_set { "while" } else { "until" },
+            self.slice(&stop.flag),
+            stop.every
+        )
     }
 
     fn line(&mut self, depth: usize, text: &str) {
@@ -92,8 +114,16 @@ impl<'a> Printer<'a> {
         for step in steps {
             let text = self.op(&step.op);
             self.line(depth, &text);
-            for block in step.op.blocks() {
-                self.steps(&self.program[*block], depth + 1);
+            let program = self.program;
+            let bodies: Vec<&[Step]> = match &step.op {
+                Op::Conditional(conditional) => conditional.bodies.iter().map(Vec::as_slice).collect(),
+                op => op.blocks().iter().map(|block| &*program[*block]).collect(),
+            };
+            for (position, body) in bodies.into_iter().enumerate() {
+                if position > 0 {
+                    self.line(depth, "or else");
+                }
+                self.steps(body, depth + 1);
             }
         }
     }
@@ -113,16 +143,37 @@ impl<'a> Printer<'a> {
         for item in items {
             match item {
                 Item::Loop(repeat, body) => {
-                    let text =
-                        format!("host loop {} as {}", self.expr(&repeat.count), self.var(repeat.index));
+                    let text = format!(
+                        "host loop {}",
+                        self.passes(&repeat.count, repeat.index, repeat.stop.as_ref())
+                    );
                     self.line(depth, &text);
                     self.items(schedule, body, depth + 1);
                 }
+                Item::Switch(flag, choice, cases) => {
+                    for (position, case) in cases.iter().enumerate() {
+                        let text = if position == 0 {
+                            format!("host {}", self.choice(*choice, flag))
+                        } else {
+                            "or else".into()
+                        };
+                        self.line(depth, &text);
+                        self.items(schedule, case, depth + 1);
+                    }
+                }
+                Item::Break(step) => self.steps(std::slice::from_ref(step), depth),
                 Item::Stage(stage) => {
                     let stage = &schedule.stages[*stage];
                     let mut text = String::from(if stage.settled { "settled stage" } else { "stage" });
                     if let Some(repeat) = &stage.repeat {
-                        let _ = write!(text, " {} as {}", self.expr(&repeat.count), self.var(repeat.index));
+                        let _ = write!(
+                            text,
+                            " {}",
+                            self.passes(&repeat.count, repeat.index, repeat.stop.as_ref())
+                        );
+                    }
+                    if let Some(pacing) = &stage.pacing {
+                        let _ = write!(text, " in blocks of {}", pacing.block);
                     }
                     self.line(depth, &text);
                     self.steps(&stage.steps, depth + 1);
@@ -130,6 +181,14 @@ impl<'a> Printer<'a> {
                 }
             }
         }
+    }
+}
+
+fn choice_name(choice: Choice) -> &'static str {
+    match choice {
+        Choice::If => "if",
+        Choice::Case => "switch",
+        Choice::While => "while",
     }
 }
 
@@ -141,6 +200,8 @@ impl Program {
             Callee::Builtin(Builtin::Copy, _) => "copy",
             Callee::Builtin(Builtin::Fill, _) => "fill",
             Callee::Builtin(Builtin::Exchange, _) => "swap",
+            Callee::Builtin(Builtin::Begin, _) => "start of the loop",
+            Callee::Builtin(Builtin::Test, _) => "test of the flag",
         }
     }
 
@@ -156,6 +217,17 @@ impl Program {
             Op::Swap(one, other) => format!("swap {}, {}", self[*one].name, self[*other].name),
             Op::Call(_) => "nested graph".into(),
             Op::Repeat(_) => "repeat".into(),
+            Op::Switch(switch) => choice_name(switch.choice).into(),
+            Op::Conditional(conditional) => choice_name(conditional.choice).into(),
+            Op::Foreign(foreign) => match foreign.kind {
+                ForeignKind::Capture => "capture",
+                ForeignKind::Callback => "callback",
+                ForeignKind::Record => "record",
+                ForeignKind::Wait => "wait",
+                ForeignKind::Break => "host step",
+                ForeignKind::ReadBack => "read-back",
+            }
+            .into(),
         }
     }
 
@@ -165,7 +237,7 @@ impl Program {
             Reason::Conflict(buffer, Hazard::ReadAfterWrite) => format!("reads {}", self[buffer].name),
             Reason::Conflict(buffer, Hazard::WriteAfterRead) => format!("overwrites {}", self[buffer].name),
             Reason::Conflict(buffer, Hazard::WriteAfterWrite) => format!("rewrites {}", self[buffer].name),
-            Reason::Output => "prints".into(),
+            Reason::Output => "side effects".into(),
             Reason::Unknown => "unknown effects".into(),
             Reason::Order => "order".into(),
         }
@@ -180,7 +252,10 @@ impl Program {
                 let arrow = if edge.relaxed { "~>" } else { "->" };
                 let _ = write!(text, "; n{} {arrow} {}", edge.from, self.reason_text(edge.reason));
             }
-            printer.line(0, &text);
+            printer.line(
+                std::iter::successors(node.parent, |(parent, _)| region.nodes[*parent].parent).count(),
+                &text,
+            );
         }
         printer.renaming(&region.renaming, 0);
         printer.text

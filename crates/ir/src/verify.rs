@@ -5,11 +5,12 @@
 //!   [`MAX_NODES`] steps.
 //! - Each variable is a parameter or the index of an enclosing loop.
 //! - A swap joins two disjoint buffers of one type and size; a copy, slices of one type.
+//! - A flag is one 32-bit integer.
 //! - No kernel is given the address of a `__constant__` variable.
 
 use std::collections::BTreeSet;
 
-use crate::{Op, Program, Site, Step, Storage, Var};
+use crate::{Op, Program, Repeat, ScalarType, Site, Step, Stop, Storage, Switch, Var};
 
 /// How deep graphs and loops may nest.
 pub const MAX_DEPTH: usize = 100;
@@ -117,6 +118,21 @@ impl Program {
                     "`{}` is {} but `{}` is {}; a copy does not convert",
                     from.name, from.ty, to.name, to.ty
                 ));
+            }
+            Op::Repeat(Repeat { stop: Some(Stop { every: 0, .. }), .. }) => {
+                return Err("`every` must be at least 1".into());
+            }
+            Op::Repeat(Repeat { stop: Some(Stop { flag, .. }), .. }) | Op::Switch(Switch { flag, .. }) => {
+                let buffer = &self[flag.buffer];
+                if !matches!(buffer.ty, ScalarType::I32 | ScalarType::U32)
+                    || flag.len.count() != Some(1)
+                    || buffer.storage == Storage::Constant
+                {
+                    return Err(format!(
+                        "a flag is one i32 or u32 element that kernels can write, and `{}` is not",
+                        buffer.name
+                    ));
+                }
             }
             Op::Launch(launch) => {
                 let mut buffers = launch.pointers.iter().map(|pointer| &self[pointer.slice.buffer]);

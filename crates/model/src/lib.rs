@@ -2,10 +2,12 @@
 
 mod batching;
 mod costs;
+mod flags;
 mod occupancy;
 mod profile;
 
 pub use batching::{Demand, MAX_BATCH_NODES, choose_batching};
 pub use costs::{Batching, LaunchCosts, PassShape, Timeline};
+pub use flags::{Driver, flag_loop_block};
 pub use occupancy::{Limiter, Occupancy, occupancy};
 pub use profile::DeviceProfile;

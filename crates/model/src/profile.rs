@@ -40,6 +40,11 @@ impl DeviceProfile {
         }
     }
 
+    /// Whether a conditional node can have several bodies, which came with CUDA 12.8.
+    pub fn has_switch_nodes(&self) -> bool {
+        self.driver_version.is_none_or(|version| version >= 12_080)
+    }
+
     /// Whether a kernel can be scheduled while the one before it is still finishing.
     pub fn has_programmatic_launch(&self) -> bool {
         self.architecture >= 90

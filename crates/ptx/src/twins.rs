@@ -28,7 +28,8 @@ pub struct Relaxed {
     pub entries: Vec<(String, Result<Twin, String>)>,
 }
 
-/// A kernel's waiting form. It takes the same parameters and launch shape.
+/// A kernel's waiting form. It takes the same launch shape and parameters, and then the address of a
+/// 32-bit guard, or null. While the guard is zero the twin does nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Twin {
     /// Its name in [`Relaxed::ptx`].
@@ -240,6 +241,20 @@ fn lasting_variable(body: &Body) -> Option<&str> {
     })
 }
 
+/// The position of the first `)` outside comments.
+fn closing_bracket(text: &str) -> Option<usize> {
+    let mut rest = text;
+    loop {
+        rest = &rest[rest.find([')', '/'])?..];
+        rest = match rest.get(..2) {
+            _ if rest.starts_with(')') => return Some(text.len() - rest.len()),
+            Some("//") => rest.split_once('\n')?.1,
+            Some("/*") => rest.split_once("*/")?.1,
+            _ => &rest[1..],
+        };
+    }
+}
+
 struct Copier<'a> {
     text: &'a str,
     suffix: &'a str,
@@ -260,7 +275,8 @@ impl Copier<'_> {
         let mut edits = vec![self.suffix_at(function.name_span.end)];
         if let Some(body) = function.body.as_ref().filter(|_| function.is_entry) {
             let start = body.span.start + 1;
-            edits.push((start..start, "\n\tgriddepcontrol.wait;\n".to_owned()));
+            edits.push((start..start, self.prologue()));
+            edits.push(self.guard_parameter(function, body));
         }
         for instruction in function.instructions() {
             if is_non_coherent(instruction) {
@@ -272,6 +288,41 @@ impl Copier<'_> {
             }
         }
         splice(self.text, function.span.clone(), edits) + "\n"
+    }
+
+    /// Waits, then ends the kernel if it has a guard that is zero. Most launches pass a null one.
+    fn prologue(&self) -> String {
+        let name = format!("guard{}", self.suffix);
+        format!(
+            "
+\tgriddepcontrol.wait;
+\t{{
+\t.reg .pred %p{name};
+\t.reg .b32 %r{name};
+\t.reg .b64 %rd{name};
+\tld.param.u64 %rd{name}, [{name}];
+\tsetp.eq.u64 %p{name}, %rd{name}, 0;
+\t@%p{name} bra no_{name};
+\tld.global.u32 %r{name}, [%rd{name}];
+\tsetp.eq.u32 %p{name}, %r{name}, 0;
+\t@%p{name} ret;
+no_{name}:
+\t}}
+"
+        )
+    }
+
+    /// Adds the guard's address as a last parameter.
+    fn guard_parameter(&self, entry: &Function, body: &Body) -> Edit {
+        let parameter = format!(".param .u64 guard{}", self.suffix);
+        let header = entry.name_span.end
+            ..entry.directives.first().map_or(body.span.start, |directive| directive.span.start);
+        let (at, text) = match (closing_bracket(&self.text[header.clone()]), entry.params.is_empty()) {
+            (Some(bracket), true) => (header.start + bracket, parameter),
+            (Some(bracket), false) => (header.start + bracket, format!(", {parameter}")),
+            (None, _) => (header.start, format!("({parameter})")),
+        };
+        (at..at, text)
     }
 
     /// The operands of a call, rewritten to reach the callee's copy if it has one.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use graphlaunch_ir::{BufferId, Number, Region, Var};
+use graphlaunch_ir::{BufferId, Number, Op, Region, Var};
 
+use crate::Resolved;
 use crate::backend::{self, Failure, Graph, Task};
 use crate::bindings::Bindings;
 use crate::error::Result;
-use crate::tasks::Resolver;
+use crate::run::Run;
 
 /// Something that nodes depend on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,29 +44,59 @@ pub(crate) struct Batch {
     pub graph: Box<dyn Graph>,
     /// Loop indices first: they change without a change of version.
     watched: Vec<Watched>,
+    /// What each foreign node was last given. Capturing again is dear, so it is done only for a real change.
+    foreign: BTreeMap<usize, Resolved>,
     version: u64,
     stale: Vec<usize>,
 }
 
+/// The nodes of `region` under the run's bindings. `blanks` are the tasks of one pass.
+pub(crate) fn nodes(run: &Run<'_, '_>, region: &Region, blanks: &mut [Task]) -> Result<Vec<backend::Node>> {
+    let mut nodes = Vec::with_capacity(region.nodes.len());
+    for (position, node) in region.nodes.iter().enumerate() {
+        let task = &mut blanks[position % blanks.len()];
+        run.resolver.fill(task, &node.step, node.waits(), run.bindings)?;
+        let after = node.after.iter().map(|edge| backend::Edge { from: edge.from, relaxed: edge.relaxed });
+        nodes.push(backend::Node { task: task.clone(), after: after.collect(), parent: node.parent });
+    }
+    Ok(nodes)
+}
+
+fn resolved(run: &Run<'_, '_>, op: &Op) -> Option<Resolved> {
+    if let Op::Foreign(foreign) = op {
+        run.bindings.resolve(run.resolver.program, foreign).ok()
+    } else {
+        None
+    }
+}
+
 impl Batch {
-    /// Builds `region`. `blanks` are the tasks of one pass. A fallback is reported to `notes`.
-    pub fn build(
-        size: u64,
-        mut region: Region,
-        resolver: Resolver<'_>,
-        blanks: &mut [Task],
-        bindings: &Bindings,
-        notes: &mut Vec<String>,
-    ) -> Result<Self> {
-        let mut nodes = Vec::with_capacity(region.nodes.len());
+    pub fn build(run: &mut Run<'_, '_>, size: u64, mut region: Region, blanks: &mut [Task]) -> Result<Self> {
+        let context = run.resolver.context;
+        let (graph, refusal) = match run.pool.graph(context, &nodes(run, &region, blanks)?) {
+            Err(error)
+                if error.kind == Failure::Driver
+                    && run.may_fall_back()
+                    && region.nodes.iter().any(graphlaunch_ir::Node::waits) =>
+            {
+                region
+                    .nodes
+                    .iter_mut()
+                    .flat_map(|node| &mut node.after)
+                    .for_each(|edge| edge.relaxed = false);
+                let built = run.pool.graph(context, &nodes(run, &region, blanks)?)?;
+                run.note(format!("edges are plain, because the driver refused relaxed ones: {error}"));
+                built
+            }
+            result => result?,
+        };
+        if let Some(why) = refusal {
+            run.note(format!("a graph was built anew, because the old one could not be updated: {why}"));
+        }
+
+        let bindings = &*run.bindings;
         let mut users: BTreeMap<Input, Vec<usize>> = BTreeMap::new();
         for (position, node) in region.nodes.iter().enumerate() {
-            let task = &mut blanks[position % blanks.len()];
-            resolver.fill(task, &node.step, node.waits(), bindings)?;
-            let after =
-                node.after.iter().map(|edge| backend::Edge { from: edge.from, relaxed: edge.relaxed });
-            nodes.push(backend::Node { task: task.clone(), after: after.collect() });
-
             let mut note = |input| users.entry(input).or_default().push(position);
             node.step.op.each_slice(|slice, _| note(Input::Address(slice.buffer)));
             node.step.op.each_expr(|expr| {
@@ -78,50 +109,54 @@ impl Batch {
                 });
             });
         }
-        let backend = resolver.context.backend();
-        let graph = match backend.instantiate(&nodes) {
-            Err(error)
-                if error.kind == Failure::Driver && region.nodes.iter().any(graphlaunch_ir::Node::waits) =>
-            {
-                notes.push(format!("edges are plain, because the driver refused relaxed ones: {error}"));
-                nodes.iter_mut().flat_map(|node| &mut node.after).for_each(|edge| edge.relaxed = false);
-                region
-                    .nodes
-                    .iter_mut()
-                    .flat_map(|node| &mut node.after)
-                    .for_each(|edge| edge.relaxed = false);
-                backend.instantiate(&nodes)
-            }
-            result => result,
-        }?;
         let watched = users
             .into_iter()
             .map(|(input, nodes)| Watched { input, value: input.read(bindings), nodes })
             .collect();
-        Ok(Self { size, region, graph, watched, version: bindings.version(), stale: Vec::new() })
+        let foreign = region
+            .nodes
+            .iter()
+            .enumerate()
+            .filter_map(|(position, node)| Some((position, resolved(run, &node.step.op)?)))
+            .collect();
+        Ok(Self { size, region, graph, watched, foreign, version: bindings.version(), stale: Vec::new() })
     }
 
     /// Brings the graph up to date, and gives the number of nodes patched. After an error the graph
     /// is half changed and must be dropped.
-    pub fn patch(&mut self, resolver: Resolver<'_>, blanks: &mut [Task], bindings: &Bindings) -> Result<u64> {
-        let indices_only = self.version == bindings.version();
-        self.version = bindings.version();
+    pub fn patch(&mut self, run: &Run<'_, '_>, blanks: &mut [Task]) -> Result<u64> {
+        let indices_only = self.version == run.bindings.version();
+        self.version = run.bindings.version();
         self.stale.clear();
         for watched in self
             .watched
             .iter_mut()
             .take_while(|watched| !indices_only || matches!(watched.input, Input::Index(_)))
         {
-            let value = watched.input.read(bindings);
+            let value = watched.input.read(run.bindings);
             if std::mem::replace(&mut watched.value, value) != value {
                 self.stale.extend(&watched.nodes);
             }
         }
         self.stale.sort_unstable();
         self.stale.dedup();
+
+        // Captured nodes can only be replaced by capturing the whole graph again.
+        let mut must_update = false;
+        self.stale.retain(|position| {
+            let Some(held) = self.foreign.get_mut(position) else { return true };
+            let now = resolved(run, &self.region.nodes[*position].step.op);
+            must_update |= now.as_ref() != Some(held);
+            now.into_iter().for_each(|now| *held = now);
+            false
+        });
+        if must_update {
+            self.graph.update(&nodes(run, &self.region, blanks)?)?;
+            return Ok(self.region.nodes.len() as u64);
+        }
         for &position in &self.stale {
             let (node, task) = (&self.region.nodes[position], &mut blanks[position % blanks.len()]);
-            resolver.fill(task, &node.step, node.waits(), bindings)?;
+            run.resolver.fill(task, &node.step, node.waits(), run.bindings)?;
             self.graph.patch(position, task)?;
         }
         Ok(self.stale.len() as u64)

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use graphlaunch_ir::{BufferId, EvalError, Expr, MAX_DEPTH, Number, Program, Renaming, Slice, Var};
+use graphlaunch_ir::{BufferId, EvalError, Expr, Foreign, MAX_DEPTH, Number, Program, Renaming, Slice, Var};
+
+use crate::Resolved;
 
 pub(crate) struct Bindings {
     /// Each buffer's own memory.
@@ -17,7 +19,8 @@ pub(crate) struct Bindings {
 }
 
 impl Bindings {
-    pub fn new(program: &Program, homes: Vec<u64>) -> Self {
+    pub fn new(program: &Program) -> Self {
+        let homes = program.buffers.iter().map(|buffer| buffer.address).collect();
         let parameters = program.initial_values();
         Self {
             homes,
@@ -38,6 +41,21 @@ impl Bindings {
 
     pub fn set_parameter(&mut self, parameter: Var, value: Number) {
         self.parameters.insert(parameter, value);
+        self.version += 1;
+    }
+
+    pub fn set_home(&mut self, buffer: BufferId, address: u64) {
+        self.homes[buffer.index()] = address;
+        self.version += 1;
+    }
+
+    pub fn renaming(&self) -> &Renaming {
+        &self.renaming
+    }
+
+    /// Corrects the record of swaps, when fewer passes took effect than were handed over.
+    pub fn set_renaming(&mut self, renaming: Renaming) {
+        self.renaming = renaming;
         self.version += 1;
     }
 
@@ -77,6 +95,16 @@ impl Bindings {
     /// Where a buffer's contents are now.
     pub fn address(&self, buffer: BufferId) -> u64 {
         self.homes[self.renaming.holder(buffer).index()]
+    }
+
+    pub fn resolve(&self, program: &Program, foreign: &Foreign) -> Result<Resolved, EvalError> {
+        let ranges =
+            foreign.operands.iter().map(|(slice, _)| self.range(program, slice)).collect::<Result<_, _>>()?;
+        Ok(Resolved {
+            staged: false,
+            ranges,
+            values: foreign.values.iter().map(|value| self.eval(value)).collect::<Result<_, _>>()?,
+        })
     }
 
     pub fn range(&self, program: &Program, slice: &Slice) -> Result<Range<u64>, EvalError> {

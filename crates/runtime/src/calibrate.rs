@@ -1,4 +1,4 @@
-//! Measures a device's launch costs with an empty kernel, and keeps them on disk.
+//! Measures a device's launch costs with a tiny kernel, and keeps them on disk.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use graphlaunch_ir::Builtin;
 use graphlaunch_model::LaunchCosts;
 
 use crate::Context;
-use crate::backend::{Edge, Graph, Launch, Node, Result, Task, Work};
+use crate::backend::{Edge, Graph, Launch, Memory, Node, Result, Space, Task, Work};
 
 /// The stored costs, or else fresh ones. Either way the driver's graph code has been warmed up.
 pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
@@ -16,13 +16,13 @@ pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCo
         serde_json::from_slice::<LaunchCosts>(&std::fs::read(file(context, cache)).ok()?).ok()
     });
     let Some(costs) = stored.filter(LaunchCosts::is_plausible) else { return fresh(context, cache) };
-    let probe = Probe::new(context);
+    let probe = Probe::new(context)?;
     probe.replays(&mut *probe.graph(4, 1, true)?, 1)?;
     Ok(costs)
 }
 
 pub(crate) fn fresh(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
-    let costs = Probe::new(context).measure()?;
+    let costs = Probe::new(context)?.measure()?;
     if let Some(cache) = cache {
         // Without a cache the only loss is measuring again.
         let _ = store(&file(context, cache), &costs);
@@ -49,8 +49,9 @@ fn store(path: &Path, costs: &LaunchCosts) -> std::io::Result<()> {
 
 struct Probe<'a> {
     context: &'a Context,
-    /// A fill of no elements.
+    /// A copy of one word: the least that a kernel can do and still have to make its writes visible.
     task: Task,
+    _memory: Box<dyn Memory>,
 }
 
 fn microseconds(since: Instant) -> f64 {
@@ -67,17 +68,26 @@ fn typical<const N: usize>(mut trial: impl FnMut() -> Result<[f64; N]>) -> Resul
 }
 
 impl<'a> Probe<'a> {
-    fn new(context: &'a Context) -> Self {
-        let function = context.builtin(Builtin::Fill, 4).clone();
-        let launch = Launch { function, grid: [1; 3], block: [32, 1, 1], shared: 0, arguments: vec![0; 24] };
-        Self { context, task: Task { work: Work::Launch(launch), label: "calibration".into(), claims: None } }
+    fn new(context: &'a Context) -> Result<Self> {
+        let memory = context.backend().allocate(8, Space::Device)?;
+        let arguments = [memory.address(), memory.address() + 4, 1, 0].map(u64::to_le_bytes).concat();
+        let launch = Launch::new(context.builtin(Builtin::Copy, 4).clone(), [1; 3], [32, 1, 1], arguments);
+        Ok(Self {
+            context,
+            task: Task { work: Work::Launch(launch), label: "calibration".into(), claims: None },
+            _memory: memory,
+        })
     }
 
     fn graph(&self, nodes: usize, lanes: usize, relaxed: bool) -> Result<Box<dyn Graph>> {
         let relaxed = relaxed && self.context.profile().has_programmatic_launch();
         let edge = |position: usize| position.checked_sub(lanes).map(|from| Edge { from, relaxed });
         let nodes: Vec<Node> = (0..nodes)
-            .map(|position| Node { task: self.task.clone(), after: edge(position).into_iter().collect() })
+            .map(|position| Node {
+                task: self.task.clone(),
+                after: edge(position).into_iter().collect(),
+                parent: None,
+            })
             .collect();
         self.context.backend().instantiate(&nodes)
     }
@@ -92,12 +102,12 @@ impl<'a> Probe<'a> {
     }
 
     fn replay(&self, graph: &mut dyn Graph, count: usize) -> Result<()> {
-        // SAFETY: the probe's kernel touches no memory, and the context keeps it loaded.
+        // SAFETY: the probe's kernel touches only the probe's memory, and every trial waits for it.
         (0..count).try_for_each(|_| unsafe { graph.replay(&**self.context.stream()) })
     }
 
     fn launch(&self, count: usize) -> Result<()> {
-        // SAFETY: the probe's kernel touches no memory, and the context keeps it loaded.
+        // SAFETY: the probe's kernel touches only the probe's memory, and every trial waits for it.
         (0..count).try_for_each(|_| unsafe { self.context.stream().submit(&self.task) })
     }
 

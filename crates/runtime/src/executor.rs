@@ -1,21 +1,24 @@
-//! Walks a schedule, once for each run.
+//! A schedule with all that its runs need.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use graphlaunch_compiler::{Compiled, affected_by, check_ranges, exchange};
-use graphlaunch_ir::{Item, Loop, Note, Number, Program, Site, Stage, StepError, Var};
+use graphlaunch_compiler::{Compiled, affected_by, check_ranges};
+use graphlaunch_ir::{BufferId, Counted, Item, Loop, Note, Number, Program, Stage, Storage, Var};
 use graphlaunch_model::{Batching, Timeline};
 
-use crate::Context;
-use crate::backend::{Memory, Space, Stream};
+use crate::arena::Arena;
+use crate::attachments::Attachments;
+use crate::backend::{BackendError, Failure, Memory, Recording, Space, Stream};
 use crate::bindings::Bindings;
 use crate::error::{Result, RunError};
-use crate::ordering::Footprint;
+use crate::ordering::{Footprint, uses};
+use crate::run::Run;
 use crate::stage::StageRunner;
 use crate::tasks::{LoadedKernel, Resolver};
 use crate::watch::{Observer, Watch};
+use crate::{Attachment, Context, Counts, LoopCounts, Pool, lock};
 
 /// How many passes go into a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,20 +31,22 @@ pub enum Policy {
     Customary,
     /// This many.
     Batch(u64),
+    /// This many, and nothing depends on a measurement or on a refusal, so that all ranks act alike.
+    Lockstep(u64),
     /// As many as the cost model advises.
     Model,
 }
 
-/// What one run did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Graph replays plus plain kernel launches.
-    pub launches: u64,
-    /// Kernel executions, apart from those that only copy, fill or swap.
-    pub kernels: u64,
-    /// Nodes whose arguments were changed before a replay.
-    pub patches: u64,
+/// What an executor is made of. The lists are in the order of the program's tables.
+pub struct Setup {
+    /// The schedule.
+    pub compiled: Compiled,
+    /// The kernels.
+    pub kernels: Vec<LoadedKernel>,
+    /// What the foreign steps need.
+    pub attachments: Vec<Attachment>,
+    /// Where temporaries and spare graphs come from.
+    pub pool: Arc<Pool>,
 }
 
 /// A schedule with its graphs and temporaries. Dropping it waits for its runs.
@@ -49,77 +54,123 @@ pub struct Executor {
     context: Arc<Context>,
     compiled: Compiled,
     kernels: Vec<LoadedKernel>,
+    attachments: Attachments,
+    pool: Arc<Pool>,
     policy: Policy,
     runners: Vec<StageRunner>,
     bindings: Bindings,
     footprint: Arc<Footprint>,
-    temporaries: Vec<Box<dyn Memory>>,
+    /// For each buffer that is used, whether it may be written.
+    uses: Vec<Option<bool>>,
+    arena: Arc<Arena>,
+    _staging: Vec<Box<dyn Memory>>,
     /// The parameters that were set since the last run.
     unchecked: BTreeSet<Var>,
     /// For each parameter that has been set, the steps to check when it is.
     affected: BTreeMap<Var, Program>,
-    passes_made: BTreeMap<Var, u64>,
+    loops: BTreeMap<Var, LoopCounts>,
     notes: Vec<String>,
 }
 
-/// The state of one run.
-pub(crate) struct Run<'a, 'o> {
-    pub compiled: &'a Compiled,
-    pub resolver: Resolver<'a>,
-    pub policy: Policy,
-    pub stream: &'a dyn Stream,
-    pub bindings: &'a mut Bindings,
-    pub notes: &'a mut Vec<String>,
-    pub counts: Counts,
-    passes_made: &'a mut BTreeMap<Var, u64>,
-    watch: Option<Watch<'o>>,
-    /// How many passes of the innermost loop are being handed over at once.
-    passes_at_once: u64,
-}
-
 impl Executor {
-    /// Takes a schedule and its kernels, in the order of its program's table.
+    /// An executor that launches plainly until it is given another policy.
     ///
     /// # Safety
     /// The program's buffers must outlive the executor, and each step must keep to its effects.
-    pub unsafe fn new(
-        context: Arc<Context>,
-        compiled: Compiled,
-        kernels: Vec<LoadedKernel>,
-        policy: Policy,
-    ) -> Result<Self> {
+    pub unsafe fn new(context: Arc<Context>, setup: Setup) -> Result<Self> {
+        let Setup { compiled, kernels, attachments, pool } = setup;
         let schedule = &compiled.schedule;
-        let allocate = |bytes: &usize| context.backend().allocate(*bytes, Space::Device);
-        let temporaries = schedule.slots.iter().map(allocate).collect::<crate::backend::Result<Vec<_>>>()?;
-        let mut homes: Vec<u64> = schedule.program.buffers.iter().map(|buffer| buffer.address).collect();
-        for (buffer, slot) in &schedule.placed {
-            homes[buffer.index()] = temporaries[*slot].address();
-            temporaries[*slot].describe(&schedule.program[*buffer].name, schedule.program[*buffer].ty);
+        let (mut bindings, mut staging) = (Bindings::new(&schedule.program), Vec::new());
+        for (id, buffer) in (0..)
+            .map(BufferId)
+            .zip(&schedule.program.buffers)
+            .filter(|(_, buffer)| buffer.storage == Storage::Staging)
+        {
+            let memory = context.backend().allocate(buffer.bytes(), Space::Pinned)?;
+            bindings.set_home(id, memory.address());
+            staging.push(memory);
         }
-        Ok(Self {
+        let footprint = Arc::new(Footprint::of(schedule));
+        let mut executor = Self {
             runners: schedule
                 .stages
                 .iter()
                 .enumerate()
                 .map(|(position, stage)| StageRunner::new(position, stage))
                 .collect(),
-            bindings: Bindings::new(&schedule.program, homes),
-            footprint: Arc::new(Footprint::of(schedule)),
+            attachments: Attachments::new(attachments, footprint.clone()),
+            uses: uses(schedule),
+            arena: pool.arena(&context, &schedule.slots)?,
             context,
             compiled,
             kernels,
-            policy,
-            temporaries,
+            pool,
+            policy: Policy::Plain,
+            bindings,
+            footprint,
+            _staging: staging,
             unchecked: BTreeSet::new(),
             affected: BTreeMap::new(),
-            passes_made: BTreeMap::new(),
+            loops: BTreeMap::new(),
             notes: Vec::new(),
+        };
+        executor.move_into_arena();
+        Ok(executor)
+    }
+
+    fn move_into_arena(&mut self) {
+        let addresses = self.arena.addresses(&self.context, &self.compiled.schedule);
+        self.compiled
+            .schedule
+            .placed
+            .iter()
+            .for_each(|(buffer, slot)| self.bindings.set_home(*buffer, addresses[*slot]));
+        self.forget_old_addresses();
+    }
+
+    /// Narrows the memory that runs are ordered by to what they use now. No run may be queued.
+    pub fn forget_old_addresses(&mut self) {
+        let buffers = (0..).map(BufferId).zip(&self.compiled.schedule.program.buffers).zip(&self.uses);
+        let own = buffers.filter(|((_, buffer), _)| !buffer.storage.is_internal()).filter_map(
+            |((id, buffer), writes)| {
+                let address = self.bindings.address(id);
+                Some((address..address + buffer.bytes() as u64, (*writes)?))
+            },
+        );
+        let arena = self.arena.ranges().filter(|_| !self.compiled.schedule.slots.is_empty());
+        // Code that shares a stream tends to share a library's workspace too.
+        let streams = self
+            .capture_streams()
+            .filter_map(|stream| stream.raw())
+            .map(|handle| handle as u64..handle as u64 + 1);
+        self.footprint.set_ranges(own.chain(arena.chain(streams).map(|range| (range, true))).collect());
+    }
+
+    fn capture_streams(&self) -> impl Iterator<Item = &Arc<dyn Stream>> {
+        self.attachments.table.iter().filter_map(|attachment| {
+            if let Attachment::Capture(stream, _) = attachment { Some(stream) } else { None }
         })
+    }
+
+    /// The stream for blocking runs: that of the captured code, so that its earlier work comes first.
+    pub fn own_stream(&self) -> Arc<dyn Stream> {
+        self.capture_streams().next().unwrap_or(self.context.stream()).clone()
     }
 
     /// The schedule.
     pub fn compiled(&self) -> &Compiled {
         &self.compiled
+    }
+
+    /// Sets the policy. One that uses graphs first tries out each capture, so that it fails now if it must.
+    pub fn set_policy(&mut self, policy: Policy) -> Result<()> {
+        self.policy = policy;
+        self.runners.iter_mut().for_each(StageRunner::reconsider);
+        if matches!(policy, Policy::Plain | Policy::LocateFaults) {
+            Ok(())
+        } else {
+            self.survey(|run, runner, _, _| runner.measure(run))
+        }
     }
 
     /// Changes a parameter for later runs. `recorded` is the program that was compiled.
@@ -129,31 +180,46 @@ impl Executor {
         self.unchecked.insert(parameter);
     }
 
-    /// The passes that the loop with this index made in the last run, over all the times that it ran.
-    pub fn passes_made(&self, index: Var) -> u64 {
-        self.passes_made.get(&index).copied().unwrap_or(0)
+    /// The parameters' present values.
+    pub fn parameters(&self) -> &BTreeMap<Var, Number> {
+        self.bindings.parameters()
+    }
+
+    /// Gives a buffer other memory for later runs.
+    ///
+    /// # Safety
+    /// The memory must outlive those runs, and be aligned, and overlap the other buffers, as the old does.
+    pub unsafe fn rebind(&mut self, buffer: BufferId, address: u64) {
+        self.bindings.set_home(buffer, address);
+        let bytes = self.compiled.schedule.program[buffer].bytes() as u64;
+        self.uses[buffer.index()]
+            .into_iter()
+            .for_each(|writes| self.footprint.add_range(address..address + bytes, writes));
     }
 
     fn with_run<'o, T>(
         &mut self,
         stream: &dyn Stream,
-        watch: Option<Watch<'o>>,
         work: impl FnOnce(&mut Run<'_, 'o>, &mut [StageRunner]) -> T,
     ) -> T {
+        let program = &self.compiled.schedule.program;
         let mut run = Run {
             compiled: &self.compiled,
             resolver: Resolver {
                 context: &self.context,
-                program: &self.compiled.schedule.program,
+                program,
                 kernels: &self.kernels,
+                attachments: &self.attachments,
             },
+            pool: &self.pool,
             policy: self.policy,
             stream,
+            appending: false,
             bindings: &mut self.bindings,
             notes: &mut self.notes,
             counts: Counts::default(),
-            passes_made: &mut self.passes_made,
-            watch,
+            loops: &mut self.loops,
+            watch: None,
             passes_at_once: 1,
         };
         let result = work(&mut run, &mut self.runners);
@@ -161,32 +227,93 @@ impl Executor {
         result
     }
 
+    /// Calls `visit` on each stage's runner, with its position and the passes that it runs at a time.
+    fn survey(
+        &mut self,
+        mut visit: impl FnMut(&mut Run<'_, '_>, &mut StageRunner, usize, u64) -> Result<()>,
+    ) -> Result<()> {
+        let stream = self.own_stream();
+        self.with_run(&*stream, |run, runners| {
+            run.survey(&run.compiled.schedule.items, &mut |run, stage, passes| match visit(
+                run,
+                &mut runners[stage],
+                stage,
+                passes,
+            ) {
+                // The first pass of a loop that makes none need not be valid; a real run reports the rest.
+                Err(RunError::Step(_)) => Ok(()),
+                result => result,
+            })
+        })
+    }
+
     /// Builds now the graphs that many runs would come to use. Nothing is launched.
     pub fn prepare(&mut self) -> Result<()> {
-        let stream = self.context.stream().clone();
-        self.with_run(&*stream, None, |run, runners| run.prepare(&run.compiled.schedule.items, runners))?;
-        Ok(stream.synchronize()?)
+        self.survey(|run, runner, _, passes| runner.prepare(run, passes))
+    }
+
+    /// Takes over the graphs of `older`, updating those that have the same form and rebuilding the rest.
+    pub fn succeed(&mut self, older: &mut Self) -> Result<()> {
+        let sizes: Vec<Vec<u64>> =
+            self.runners.iter_mut().zip(&older.runners).map(|(own, old)| own.inherit(old)).collect();
+        older.donate_graphs();
+        let built = self.survey(|run, runner, stage, passes| {
+            let fitting: Vec<u64> =
+                sizes.get(stage).into_iter().flatten().copied().filter(|size| *size <= passes).collect();
+            runner.build(run, &fitting)
+        });
+        self.pool.set_spares(Vec::new());
+        built
+    }
+
+    /// Leaves the graphs in the pool, for another executor to update.
+    pub fn donate_graphs(&mut self) {
+        let graphs: Vec<_> = self.runners.iter_mut().flat_map(StageRunner::take_graphs).collect();
+        if !graphs.is_empty() {
+            self.pool.set_spares(graphs);
+        }
+    }
+
+    /// Captures each captured step into a graph that never runs, and gives its label and contents.
+    pub fn inspect_captures(&mut self) -> Result<Vec<(Arc<str>, Recording)>> {
+        let mut found = Vec::new();
+        self.survey(|run, runner, _, _| {
+            runner
+                .inspect(run)
+                .map(|own| found.extend(own.into_iter().map(|(_, task, recording)| (task.label, recording))))
+        })?;
+        Ok(found)
+    }
+
+    fn check_parameters(&mut self) -> Result<()> {
+        while let Some(parameter) = self.unchecked.first() {
+            check_ranges(&self.affected[parameter], self.bindings.parameters())?;
+            self.unchecked.pop_first();
+        }
+        Ok(())
     }
 
     /// Queues one run on `stream`, behind any run elsewhere that it conflicts with.
     pub fn enqueue(&mut self, stream: &Arc<dyn Stream>, observer: Option<Observer<'_>>) -> Result<Counts> {
-        while let Some(parameter) = self.unchecked.first() {
-            check_ranges(&self.affected[parameter], self.bindings.parameters())?;
-            self.unchecked.pop_first();
+        self.check_parameters()?;
+        if !self.compiled.schedule.slots.is_empty() && !self.pool.has_arena(&self.arena) {
+            self.wait()?;
+            self.arena = self.pool.arena(&self.context, &self.compiled.schedule.slots)?;
+            self.move_into_arena();
+        }
+        if !self.attachments.table.is_empty()
+            && let Some((error, false)) = lock(&self.footprint.failure).take()
+        {
+            return Err(error.into());
         }
         let backend = &**self.context.backend();
         self.context.ordering.before_run(backend, &self.footprint, stream)?;
         let total_steps = || self.steps_in(&self.compiled.schedule.items);
         let watch = observer.map(|observer| Watch::new(backend, observer, total_steps())).transpose()?;
-        self.temporaries.iter().for_each(|memory| memory.forget());
-        self.passes_made.values_mut().for_each(|passes| *passes = 0);
+        self.arena.forget();
+        self.loops.values_mut().for_each(|counts| *counts = LoopCounts::default());
 
-        let result = self.with_run(&**stream, watch, |run, runners| {
-            let ran = run.items(&run.compiled.schedule.items, runners, 1).map_err(|error| run.locate(error));
-            // However the run ended, each buffer's contents belong in its own memory.
-            let settled = run.settle();
-            ran.and(settled).map(|()| run.counts)
-        });
+        let result = self.walk(&**stream, watch, false);
         self.context.ordering.after_run(&self.footprint, stream);
         result.map_err(|error| match error {
             RunError::Backend { error, position } => {
@@ -196,40 +323,120 @@ impl Executor {
         })
     }
 
+    fn walk(&mut self, stream: &dyn Stream, watch: Option<Watch<'_>>, appending: bool) -> Result<Counts> {
+        self.with_run(stream, |run, runners| {
+            (run.watch, run.appending) = (watch, appending);
+            let ran = run.items(&run.compiled.schedule.items, runners, 1).map_err(|error| run.locate(error));
+            // However the run ended, each buffer's contents belong in its own memory.
+            let settled = run.settle();
+            ran.and(settled).map(|()| run.counts)
+        })
+    }
+
+    /// Adds one run to the capture that someone else has open on `stream`.
+    pub fn append(&mut self, stream: &dyn Stream) -> Result<()> {
+        fn needs_host(items: &[Item], stages: &[Stage]) -> bool {
+            items.iter().any(|item| match item {
+                Item::Stage(stage) => {
+                    stages[*stage].pacing.is_some()
+                        || stages[*stage].repeat.as_ref().is_some_and(|repeat| repeat.stop.is_some())
+                }
+                Item::Loop(repeat, body) => repeat.stop.is_some() || needs_host(body, stages),
+                Item::Switch(..) | Item::Break(_) => true,
+            })
+        }
+        if needs_host(&self.compiled.schedule.items, &self.compiled.schedule.stages) {
+            let cause =
+                "the graph needs the host while it runs, so a capture cannot hold it; its report says where";
+            return Err(BackendError::new(Failure::Foreign, cause).into());
+        }
+        self.check_parameters()?;
+        self.walk(stream, None, true).map(drop)
+    }
+
     /// Waits for the queued runs.
     pub fn wait(&self) -> Result<()> {
-        Ok(self.context.ordering.wait_for_runs(&self.footprint)?)
+        let waited = self.context.ordering.wait_for_runs(&self.footprint);
+        let failure =
+            if self.attachments.table.is_empty() { None } else { lock(&self.footprint.failure).take() };
+        Ok(waited.and(failure.map_or(Ok(()), |(error, _)| Err(error)))?)
+    }
+
+    /// Calls `visit` on each count that the device kept in the last run, which must have finished.
+    fn device_counts(&self, mut visit: impl FnMut(Counted, u64)) -> Result<()> {
+        let Some((buffer, tallies)) = &self.compiled.schedule.tallies else { return Ok(()) };
+        for tally in tallies {
+            let mut word = [0; 8];
+            // SAFETY: the word is inside the executor's own buffer, and no run is writing it.
+            unsafe {
+                self.context
+                    .backend()
+                    .read_pinned(self.bindings.address(*buffer) + 8 * tally.word as u64, &mut word)
+            }?;
+            tally.means.iter().for_each(|counted| visit(*counted, u64::from_le_bytes(word)));
+        }
+        Ok(())
+    }
+
+    /// Adds the kernels that the device chose to run to the counts of the last run, which has finished.
+    pub fn complete(&self, mut counts: Counts) -> Result<Counts> {
+        self.device_counts(|counted, times| {
+            counts.kernels += if let Counted::Kernels(each) = counted { each * times } else { 0 }
+        })?;
+        Ok(counts)
+    }
+
+    /// What each loop did in the last run, by its index. Waits for that run if the device counted.
+    pub fn loops(&self) -> Result<BTreeMap<Var, LoopCounts>> {
+        let mut loops = self.loops.clone();
+        if self.compiled.schedule.tallies.is_some() {
+            self.wait()?;
+        }
+        self.device_counts(|counted, times| match counted {
+            Counted::Passes(index, each) => loops.entry(index).or_default().passes += each * times,
+            Counted::Stopped(index) => loops.entry(index).or_default().stopped += times,
+            Counted::Exhausted(index) => loops.entry(index).or_default().exhausted += times,
+            Counted::Kernels(_) => {}
+        })?;
+        Ok(loops)
+    }
+
+    /// The passes of a loop, if they are known ahead.
+    fn passes(&self, repeat: Option<&Loop>) -> Option<u64> {
+        repeat.map_or(Some(1), |repeat| {
+            self.bindings.count(&repeat.count).ok().filter(|_| repeat.stop.is_none())
+        })
     }
 
     fn steps_in(&self, items: &[Item]) -> Option<u64> {
-        let passes =
-            |repeat: Option<&Loop>| repeat.map_or(Some(1), |repeat| self.bindings.count(&repeat.count).ok());
         items.iter().try_fold(0, |sum: u64, item| {
             let (repeat, each) = match item {
                 Item::Stage(stage) => {
-                    let stage = &self.compiled.schedule.stages[*stage];
+                    let stage = Some(&self.compiled.schedule.stages[*stage])
+                        .filter(|stage| stage.pacing.as_ref().is_none_or(|pacing| pacing.report.is_none()))?;
                     (stage.repeat.as_ref(), stage.steps.len() as u64)
                 }
                 Item::Loop(repeat, body) => (Some(repeat), self.steps_in(body)?),
+                Item::Break(_) => (None, 0),
+                Item::Switch(..) => return None,
             };
-            sum.checked_add(passes(repeat)?.checked_mul(each)?)
+            sum.checked_add(self.passes(repeat)?.checked_mul(each)?)
         })
     }
 
     /// The model's time for the next run, creation included, if a step takes `step_time` on average
-    /// inside a graph. There is none for loops that the host drives.
+    /// inside a graph. There is none where the host drives a loop, or a flag decides.
     pub fn predict(&self, step_time: Duration) -> Option<Duration> {
-        let (costs, mut timeline) = (self.context.costs(), Timeline::default());
-        for item in &self.compiled.schedule.items {
-            let Item::Stage(stage) = *item else { return None };
-            let Some(shape) = &self.compiled.shapes[stage] else { continue };
-            let repeat = self.compiled.schedule.stages[stage].repeat.as_ref();
-            let passes = repeat.map_or(Some(1), |repeat| self.bindings.count(&repeat.count).ok())?;
-            self.runners[stage].predict(
+        let (costs, schedule, mut timeline) =
+            (self.context.costs(), &self.compiled.schedule, Timeline::default());
+        for item in &schedule.items {
+            let (Item::Stage(stage), None) = (item, &schedule.tallies) else { return None };
+            let passes = self.passes(schedule.stages[*stage].repeat.as_ref())?;
+            self.runners[*stage].predict(
                 &mut timeline,
+                &self.compiled,
                 self.policy,
                 costs,
-                shape,
                 passes,
                 step_time.as_secs_f64() * 1e6,
             );
@@ -242,10 +449,17 @@ impl Executor {
         self.compiled.schedule.stages.iter().zip(self.runners.iter().map(StageRunner::batching))
     }
 
+    /// The driver's handles of each graph, where there is a driver.
+    pub fn graphs(&self) -> impl Iterator<Item = Option<(usize, usize)>> {
+        self.runners.iter().flat_map(StageRunner::graphs).map(|graph| graph.raw())
+    }
+
     /// What the compiler did, and the fallbacks taken since.
     pub fn notes(&self) -> impl Iterator<Item = Note> + '_ {
-        let fallbacks = self.notes.iter().map(|text| Note { pass: "run", text: text.clone() });
-        self.compiled.schedule.notes.iter().cloned().chain(fallbacks)
+        self.compiled
+            .notes()
+            .into_iter()
+            .chain(self.notes.iter().map(|text| Note { pass: "run", text: text.clone() }))
     }
 }
 
@@ -253,143 +467,5 @@ impl Drop for Executor {
     fn drop(&mut self) {
         // A fault is sticky, so the next call on the device reports it.
         let _ = self.context.ordering.wait_for_runs(&self.footprint);
-    }
-}
-
-impl Run<'_, '_> {
-    fn count(&self, repeat: &Loop) -> Result<u64> {
-        let fail = |cause| StepError {
-            step: "repeat".into(),
-            site: repeat.site.clone(),
-            cause: format!("as a number of passes, {cause}"),
-        };
-        Ok(self.bindings.count(&repeat.count).map_err(fail)?)
-    }
-
-    fn enter(&mut self, repeat: &Loop) -> Result<u64> {
-        let passes = self.count(repeat)?;
-        self.bindings.indices.push((repeat.index, 0));
-        Ok(passes)
-    }
-
-    fn tally(&mut self, index: Var, passes: u64) {
-        let made = self.passes_made.entry(index).or_default();
-        *made = made.saturating_add(passes);
-    }
-
-    fn prepare(&mut self, items: &[Item], runners: &mut [StageRunner]) -> Result<()> {
-        for item in items {
-            let depth = self.bindings.indices.len();
-            match item {
-                Item::Loop(repeat, body) if self.enter(repeat)? > 0 => self.prepare(body, runners)?,
-                Item::Loop(..) => {}
-                Item::Stage(stage) => {
-                    let passes = self.compiled.schedule.stages[*stage]
-                        .repeat
-                        .as_ref()
-                        .map_or(Ok(1), |repeat| self.enter(repeat))?;
-                    runners[*stage].prepare(self, passes)?;
-                }
-            }
-            self.bindings.indices.truncate(depth);
-        }
-        Ok(())
-    }
-
-    /// Runs `items`, which the enclosing loops will run `times` times from now on.
-    fn items(&mut self, items: &[Item], runners: &mut [StageRunner], times: u64) -> Result<()> {
-        for item in items {
-            let depth = self.bindings.indices.len();
-            match item {
-                Item::Loop(repeat, body) => {
-                    let passes = self.enter(repeat)?;
-                    for pass in 0..passes {
-                        self.bindings.set_pass(pass);
-                        self.items(body, runners, times.saturating_mul(passes - pass))?;
-                    }
-                    self.tally(repeat.index, passes);
-                }
-                Item::Stage(position) => {
-                    let stage = &self.compiled.schedule.stages[*position];
-                    let passes = stage.repeat.as_ref().map_or(Ok(1), |repeat| self.enter(repeat))?;
-                    if stage.settled {
-                        self.settle()?;
-                    }
-                    runners[*position].run(self, passes, times)?;
-                    stage.repeat.iter().for_each(|repeat| self.tally(repeat.index, passes));
-                    stage
-                        .unrolled
-                        .iter()
-                        .for_each(|(index, each)| self.tally(*index, each.saturating_mul(passes)));
-                }
-            }
-            self.bindings.indices.truncate(depth);
-        }
-        Ok(())
-    }
-
-    /// Moves to pass `first` of `stage`, of which `count` are about to be handed over.
-    pub fn begin_passes(&mut self, stage: &Stage, first: u64, count: u64) -> Result<()> {
-        self.passes_at_once = count;
-        if stage.repeat.is_some() {
-            self.bindings.set_pass(first);
-        }
-        let synchronous = self.resolver.context.profile().simulated;
-        if let Some(watch) = &mut self.watch
-            && watch.poll(self.stream, synchronous)?.is_break()
-        {
-            self.passes_at_once = 1;
-            let next = &stage.steps[0];
-            let passes = self.position().map(|position| format!(", {position}")).unwrap_or_default();
-            return Err(RunError::Interrupted(format!(
-                "before `{}` at {}{passes}",
-                self.resolver.program.title(&next.op),
-                next.site
-            )));
-        }
-        Ok(())
-    }
-
-    pub fn end_passes(&mut self, steps: u64, kernels: u64) {
-        self.counts.kernels += kernels;
-        self.watch.iter_mut().for_each(|watch| watch.advance(steps));
-    }
-
-    /// The passes being handed over, innermost loop first.
-    fn position(&self) -> Option<String> {
-        let ((_, pass), outer) = self.bindings.indices.split_last()?;
-        let inner = if self.passes_at_once > 1 {
-            format!("in passes {pass} to {}", pass + self.passes_at_once - 1)
-        } else {
-            format!("on pass {pass}")
-        };
-        Some(outer.iter().rev().fold(inner, |text, (_, pass)| format!("{text} of outer pass {pass}")))
-    }
-
-    /// Adds the position to an error, unless it may stem from work that was queued earlier.
-    fn locate(&self, error: RunError) -> RunError {
-        let is_prompt = self.resolver.context.profile().simulated || self.policy == Policy::LocateFaults;
-        match (error, self.position()) {
-            (RunError::Backend { error, .. }, position) if is_prompt => RunError::Backend { error, position },
-            (RunError::Step(error), Some(position)) => {
-                RunError::Step(StepError { cause: format!("{position}: {}", error.cause), ..error })
-            }
-            (error, _) => error,
-        }
-    }
-
-    fn settle(&mut self) -> Result<()> {
-        for (one, other) in self.bindings.settle() {
-            let Some(step) =
-                exchange(self.resolver.program, one, other, &Site::new("the end of the swaps", 0))
-            else {
-                continue;
-            };
-            let mut task = self.resolver.blank(&step);
-            self.resolver.fill(&mut task, &step, false, self.bindings)?;
-            // SAFETY: both buffers outlive the executor, which waits for its runs when it is dropped.
-            unsafe { self.stream.submit(&task) }?;
-        }
-        Ok(())
     }
 }

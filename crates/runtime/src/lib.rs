@@ -3,6 +3,8 @@
 //! The runtime decides when a graph is worth building, keeps the graphs, patches what changes between
 //! replays, and orders runs against each other and against the host. It never names a driver call.
 
+mod arena;
+mod attachments;
 pub mod backend;
 mod batch;
 mod bindings;
@@ -11,14 +13,20 @@ mod context;
 mod error;
 mod executor;
 mod ordering;
+mod paced;
+mod pool;
+mod run;
 mod stage;
 mod tasks;
 mod watch;
 
+pub use attachments::{Attachment, Code, Resolved};
 pub use backend::Backend;
 pub use context::Context;
 pub use error::RunError;
-pub use executor::{Counts, Executor, Policy};
+pub use executor::{Executor, Policy, Setup};
+pub use pool::{Pool, PoolCounts};
+pub use run::{Counts, LoopCounts};
 pub use tasks::LoadedKernel;
 pub use watch::{Observer, Progress};
 

@@ -3,60 +3,84 @@
 //! Recording an event after each run would cost as much as the replay itself. Instead each run leaves
 //! a note, and only whoever conflicts with it pays for the synchronisation.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use graphlaunch_ir::{Op, Schedule, Storage};
+use graphlaunch_ir::{Callee, ForeignKind, Op, Schedule, Site, Stage};
 
 use crate::backend::{Backend, BackendError, Failure, Result, Stream};
 use crate::lock;
 
-/// The memory that a schedule may touch, and the steps that could fault.
+/// The memory that a schedule may touch, and what may have gone wrong in its runs.
 pub(crate) struct Footprint {
     /// Whole buffers, each with whether it may be written.
-    ranges: Vec<(Range<u64>, bool)>,
+    ranges: Mutex<Vec<(Range<u64>, bool)>>,
     unknown: bool,
-    suspects: Vec<String>,
+    /// The first few steps that could fault, each with its title.
+    suspects: Vec<(Site, Arc<str>)>,
+    /// The error of a callback, and whether anyone has been told of it.
+    pub failure: Mutex<Option<(BackendError, bool)>>,
 }
+
+/// For each buffer that a schedule uses, whether it may write it.
+pub(crate) fn uses(schedule: &Schedule) -> Vec<Option<bool>> {
+    let mut uses = vec![None; schedule.program.buffers.len()];
+    let swapped = schedule.stages.iter().flat_map(|stage| stage.renaming.displaced());
+    swapped.for_each(|(buffer, _)| uses[buffer.index()] = Some(true));
+    for stage in &schedule.stages {
+        stage.steps.iter().for_each(|step| {
+            step.op
+                .each_slice(|slice, access| *uses[slice.buffer.index()].get_or_insert(false) |= access.writes)
+        });
+    }
+    // The rest are flags and the operands of breaks, which the host reads or writes.
+    let program = &schedule.program;
+    let used_by_host = program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter());
+    for step in used_by_host.filter(|step| matches!(step.op, Op::Foreign(_) | Op::Switch(_) | Op::Repeat(_)))
+    {
+        step.op.each_slice(|slice, access| *uses[slice.buffer.index()].get_or_insert(false) |= access.writes);
+    }
+    uses
+}
+
+const MOST_SUSPECTS: usize = 9;
 
 impl Footprint {
     pub fn of(schedule: &Schedule) -> Self {
-        const MOST_SUSPECTS: usize = 9;
-        let program = &schedule.program;
-        let mut uses = vec![None; program.buffers.len()];
-        let (mut unknown, mut seen, mut suspects) = (false, BTreeSet::new(), Vec::new());
-        for stage in &schedule.stages {
-            stage.renaming.displaced().for_each(|(buffer, _)| uses[buffer.index()] = Some(true));
-            for step in &stage.steps {
-                step.op.each_slice(|slice, access| {
-                    *uses[slice.buffer.index()].get_or_insert(false) |= access.writes
-                });
-                unknown |= step.op.unknown_effects().is_some();
-                if let Op::Launch(launch) = &step.op
-                    && let graphlaunch_ir::Callee::Kernel(kernel) = launch.callee
-                    && suspects.len() < MOST_SUSPECTS
-                    && seen.insert((kernel, step.site.line))
-                {
-                    suspects.push(format!("{}: {}", step.site, program.title(&step.op)));
+        let (mut unknown, mut suspects) = (false, Vec::new());
+        for step in schedule.stages.iter().flat_map(Stage::all_steps) {
+            unknown |= step.op.unknown_effects().is_some();
+            let title = match &step.op {
+                _ if suspects.len() == MOST_SUSPECTS => continue,
+                Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_)) => {
+                    schedule.program.title(&step.op)
                 }
-            }
+                Op::Foreign(foreign) if foreign.kind == ForeignKind::Capture => {
+                    schedule.program.title(&step.op)
+                }
+                _ => continue,
+            };
+            let suspect = (step.site.clone(), title.into());
+            suspects.extend((!suspects.contains(&suspect)).then_some(suspect));
         }
-        if suspects.len() == MOST_SUSPECTS {
-            suspects[MOST_SUSPECTS - 1] = "...".into();
-        }
-        let used =
-            program.buffers.iter().zip(uses).filter(|(buffer, _)| buffer.storage != Storage::Temporary);
-        Self {
-            ranges: used.filter_map(|(buffer, writes)| Some((buffer.range(), writes?))).collect(),
-            unknown,
-            suspects,
+        Self { ranges: Mutex::default(), unknown, suspects, failure: Mutex::default() }
+    }
+
+    pub fn set_ranges(&self, ranges: Vec<(Range<u64>, bool)>) {
+        *lock(&self.ranges) = ranges;
+    }
+
+    /// Adds to the ranges. Those of runs that are still queued must stay.
+    pub fn add_range(&self, range: Range<u64>, writes: bool) {
+        let mut ranges = lock(&self.ranges);
+        if !ranges.contains(&(range.clone(), writes)) {
+            ranges.push((range, writes));
         }
     }
 
     fn conflicts(&self, range: &Range<u64>, writes: bool) -> bool {
         self.unknown
-            || self.ranges.iter().any(|(own, own_writes)| {
+            || lock(&self.ranges).iter().any(|(own, own_writes)| {
                 (writes || *own_writes) && own.start < range.end && range.start < own.end
             })
     }
@@ -65,12 +89,22 @@ impl Footprint {
         std::ptr::eq(self, other)
             || self.unknown
             || other.unknown
-            || other.ranges.iter().any(|(range, writes)| self.conflicts(range, *writes))
+            || lock(&other.ranges).iter().any(|(range, writes)| self.conflicts(range, *writes))
+    }
+
+    /// The error of a callback, unless someone has been told of it already.
+    fn tell(&self) -> Option<BackendError> {
+        let mut failure = lock(&self.failure);
+        let (error, told) = failure.as_mut()?;
+        (!std::mem::replace(told, true)).then(|| error.clone())
     }
 
     /// A GPU reports a fault late and names no kernel, so name those that it can have been.
     pub fn blame(&self, mut error: BackendError) -> BackendError {
-        match &self.suspects[..] {
+        let mut steps: Vec<String> =
+            self.suspects.iter().map(|(site, title)| format!("{site}: {title}")).collect();
+        steps.iter_mut().skip(MOST_SUSPECTS - 1).for_each(|more| *more = "...".into());
+        match &steps[..] {
             _ if error.kind != Failure::Fault || error.task.is_some() => {}
             [] => {}
             [only] => error.task = Some(only.as_str().into()),
@@ -162,7 +196,8 @@ impl Ordering {
             Some(footprint) => footprint.blame(error),
             None => error,
         });
+        let failure = queued.iter().filter(|run| is_done(run)).find_map(|run| run.footprint.tell());
         queued.retain(|run| !is_done(run));
-        result
+        result.and(failure.map_or(Ok(()), Err))
     }
 }

@@ -1,17 +1,18 @@
 //! Runs one stage: chooses its batches, builds them when they are first needed, and replays them.
 
+use std::ops::Range;
+
 use graphlaunch_compiler::Compiled;
-use graphlaunch_ir::{Callee, Op, Stage};
+use graphlaunch_ir::{Callee, MAX_NODES, Op, Stage};
 use graphlaunch_model::{
     Batching, Demand, LaunchCosts, MAX_BATCH_NODES, PassShape, Timeline, choose_batching,
 };
 
-use crate::backend::{Failure, Stream, Task};
-use crate::batch::Batch;
-use crate::bindings::Bindings;
+use crate::backend::{Failure, Graph, Recording, Stream, Task, Work};
+use crate::batch::{self, Batch};
 use crate::error::{Result, RunError};
-use crate::executor::{Policy, Run};
-use crate::tasks::Resolver;
+use crate::executor::Policy;
+use crate::run::Run;
 
 /// The most graphs that one stage keeps.
 const MAX_BATCHES: usize = 8;
@@ -19,9 +20,11 @@ const MAX_BATCHES: usize = 8;
 const MANY_RUNS: u64 = 8192;
 /// The passes that a careful person puts in a graph.
 const CUSTOMARY_BATCH: u64 = 100;
+/// Capturing a node again costs about as much as patching this many.
+const CAPTURE_IN_PATCHES: u64 = 12;
 
 /// What has been asked of a stage so far, as the best guess at what will be.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct History {
     passes: u64,
     last_count: Option<u64>,
@@ -29,10 +32,15 @@ struct History {
     streak: u64,
 }
 
+#[derive(Default)]
 pub(crate) struct StageRunner {
     position: usize,
-    /// The user's kernels in one pass.
+    /// The user's kernels in one pass, apart from those that the device counts.
     kernels: u64,
+    /// Whether it has conditional nodes, which cannot be launched plainly.
+    needs_graph: bool,
+    /// Worked out when a graph is first considered.
+    shape: Option<PassShape>,
     blanks: Vec<Task>,
     /// Least recently used first.
     batches: Vec<Batch>,
@@ -44,17 +52,13 @@ pub(crate) struct StageRunner {
 
 impl StageRunner {
     pub fn new(position: usize, stage: &Stage) -> Self {
-        let kernels = stage.steps.iter().filter(
-            |step| matches!(&step.op, Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_))),
-        );
+        let is_counted = |op: &&Op| matches!(op, Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_)) && launch.guard.is_none());
+        let ops = || stage.steps.iter().map(|step| &step.op);
         Self {
             position,
-            kernels: kernels.count() as u64,
-            blanks: Vec::new(),
-            batches: Vec::new(),
-            history: History::default(),
-            batching: Batching::default(),
-            settled_choice: false,
+            kernels: ops().filter(is_counted).count() as u64,
+            needs_graph: ops().any(|op| matches!(op, Op::Conditional(_))),
+            ..Self::default()
         }
     }
 
@@ -62,12 +66,101 @@ impl StageRunner {
         &self.batching
     }
 
-    fn has(&self, size: u64) -> bool {
-        self.batches.iter().any(|batch| batch.size == size)
+    pub fn graphs(&self) -> impl Iterator<Item = &dyn Graph> {
+        self.batches.iter().map(|batch| &*batch.graph)
+    }
+
+    /// Gives up the graphs, each with its number of nodes.
+    pub fn take_graphs(&mut self) -> impl Iterator<Item = (usize, Box<dyn Graph>)> {
+        self.settled_choice = false;
+        self.batches.drain(..).map(|batch| (batch.region.nodes.len(), batch.graph))
+    }
+
+    /// Makes the next run choose again.
+    pub fn reconsider(&mut self) {
+        self.settled_choice = false;
+    }
+
+    /// Takes over what `older` has learnt, and gives the sizes of its graphs.
+    pub fn inherit(&mut self, older: &Self) -> Vec<u64> {
+        self.history = older.history.clone();
+        older.batches.iter().map(|batch| batch.size).collect()
+    }
+
+    fn stage<'a>(&self, compiled: &'a Compiled) -> &'a Stage {
+        &compiled.schedule.stages[self.position]
+    }
+
+    fn make_blanks(&mut self, run: &Run<'_, '_>) {
+        if self.blanks.is_empty() {
+            self.blanks = self
+                .stage(run.compiled)
+                .all_steps()
+                .into_iter()
+                .map(|step| run.resolver.blank(step))
+                .collect();
+        }
+    }
+
+    /// Captures each captured step once, into a graph that never runs, and gives its position and label.
+    pub fn inspect(&mut self, run: &Run<'_, '_>) -> Result<Vec<(usize, Task, Recording)>> {
+        let mut found = Vec::new();
+        let is_foreign = |(_, step): &(usize, &&graphlaunch_ir::Step)| matches!(step.op, Op::Foreign(_));
+        for (position, step) in self.stage(run.compiled).all_steps().iter().enumerate().filter(is_foreign) {
+            let mut task = run.resolver.blank(step);
+            // A step whose slices are out of range here is one that never runs.
+            if run.resolver.fill(&mut task, step, false, run.bindings).is_ok()
+                && let Work::Capture(capture) = &task.work
+            {
+                let recording =
+                    run.resolver.context.backend().inspect(capture).map_err(|error| error.in_task(&task))?;
+                found.push((position, task, recording));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Works out the shape of a pass, with each capture counted as the nodes that it holds.
+    pub fn measure(&mut self, run: &Run<'_, '_>) -> Result<()> {
+        let stage = self.stage(run.compiled);
+        let Some(mut shape) = self.shape.is_none().then(|| run.compiled.shape(stage)).flatten() else {
+            return Ok(());
+        };
+        let captures =
+            if matches!(run.policy, Policy::Lockstep(_)) { Vec::new() } else { self.inspect(run)? };
+        let more: u64 = captures.iter().map(|(.., recording)| recording.nodes as u64 - 1).sum();
+        (shape.nodes, shape.depth, shape.relaxed) =
+            (shape.nodes + more, shape.depth + more, shape.relaxed && more < shape.nodes);
+        let steps = stage.all_steps();
+        let changes_each_pass = |position: usize| {
+            let mut changes = false;
+            steps[position].op.each_expr(|expr| {
+                changes |= stage.repeat.as_ref().is_some_and(|repeat| expr.period_in(repeat.index).is_none())
+            });
+            changes
+        };
+        if captures.iter().any(|(position, ..)| changes_each_pass(*position)) {
+            shape.indexed = shape.nodes * CAPTURE_IN_PATCHES;
+        }
+        self.shape = Some(shape);
+        Ok(())
     }
 
     /// How to run `passes` passes, given that this will be asked `times` times for certain.
-    fn choose(
+    fn choose(&self, policy: Policy, costs: &LaunchCosts, passes: u64, times: u64) -> Batching {
+        let mut batching = match (&self.shape, policy) {
+            (None, _) | (_, Policy::Plain | Policy::LocateFaults) => {
+                Batching { batches: Vec::new(), plain: passes }
+            }
+            (Some(shape), _) => self.choose_graphs(policy, costs, shape, passes, times),
+        };
+        if self.needs_graph && batching.plain > 0 {
+            batching.batches.push((1, std::mem::take(&mut batching.plain)));
+        }
+        batching
+    }
+
+    fn choose_graphs(
         &self,
         policy: Policy,
         costs: &LaunchCosts,
@@ -88,16 +181,20 @@ impl StageRunner {
             )
         };
         let size = match policy {
-            Policy::Plain | Policy::LocateFaults => return Batching { batches: Vec::new(), plain: passes },
-            Policy::Model => return by_model(passes),
-            Policy::Batch(size) => size.min(graphlaunch_ir::MAX_NODES / shape.nodes),
+            Policy::Batch(size) | Policy::Lockstep(size) => size.min(MAX_NODES / shape.nodes),
             Policy::Customary => {
                 let size = CUSTOMARY_BATCH.min(MAX_BATCH_NODES / shape.nodes).max(1);
                 if shape.period <= CUSTOMARY_BATCH { size.next_multiple_of(shape.period) } else { size }
             }
+            _ => return by_model(passes),
         };
         let size = size.min(passes).max(1);
-        let mut batching = by_model(passes % size);
+        // Ranks have their own calibrations, so the model must have no say among them.
+        let mut batching = if matches!(policy, Policy::Lockstep(_)) {
+            Batching { batches: Vec::new(), plain: passes % size }
+        } else {
+            by_model(passes % size)
+        };
         batching.batches.splice(..0, (passes >= size).then_some((size, passes / size)));
         batching
     }
@@ -106,124 +203,116 @@ impl StageRunner {
     pub fn predict(
         &self,
         timeline: &mut Timeline,
+        compiled: &Compiled,
         policy: Policy,
         costs: &LaunchCosts,
-        shape: &PassShape,
         passes: u64,
         step_time: f64,
     ) {
-        let batching = self.choose(policy, costs, shape, passes, 1);
-        timeline.add(costs, shape, &batching, step_time * shape.nodes as f64, |size| self.has(size));
-    }
-
-    /// Builds the graphs that many runs of `passes` passes would come to use.
-    pub fn prepare(&mut self, run: &mut Run<'_, '_>, passes: u64) -> Result<()> {
-        let Some(shape) = &run.compiled.shapes[self.position] else { return Ok(()) };
-        self.history = History { passes: 0, last_count: Some(passes), streak: MANY_RUNS + 1 };
-        self.batching = self.choose(run.policy, run.resolver.context.costs(), shape, passes, 1);
-        for position in 0..self.batching.batches.len() {
-            let batch = self.batch(
-                run.compiled,
-                run.resolver,
-                run.bindings,
-                run.notes,
-                self.batching.batches[position].0,
-            )?;
-            self.batches[batch].graph.upload(run.stream)?;
-        }
-        self.batching = self.choose(run.policy, run.resolver.context.costs(), shape, passes, 1);
-        self.settled_choice = true;
-        Ok(())
-    }
-
-    fn make_blanks(&mut self, compiled: &Compiled, resolver: Resolver<'_>) {
-        if self.blanks.is_empty() {
-            self.blanks.extend(
-                compiled.schedule.stages[self.position].steps.iter().map(|step| resolver.blank(step)),
+        if let Some(shape) = self.shape.or_else(|| compiled.shape(self.stage(compiled))) {
+            let is_built = |size| self.batches.iter().any(|batch| batch.size == size);
+            timeline.add(
+                costs,
+                &shape,
+                &self.choose(policy, costs, passes, 1),
+                step_time * shape.nodes as f64,
+                is_built,
             );
         }
     }
 
+    /// Builds the graphs that many runs of `passes` passes would come to use.
+    pub fn prepare(&mut self, run: &mut Run<'_, '_>, passes: u64) -> Result<()> {
+        let costs = run.resolver.context.costs();
+        self.history = History { passes: 0, last_count: Some(passes), streak: MANY_RUNS + 1 };
+        let sizes: Vec<u64> =
+            self.choose(run.policy, costs, passes, 1).batches.iter().map(|(size, _)| *size).collect();
+        self.build(run, &sizes)?;
+        (self.batching, self.settled_choice) = (self.choose(run.policy, costs, passes, 1), true);
+        Ok(())
+    }
+
+    /// Builds and uploads graphs of these sizes.
+    pub fn build(&mut self, run: &mut Run<'_, '_>, sizes: &[u64]) -> Result<()> {
+        if self.stage(run.compiled).steps.is_empty() {
+            return Ok(());
+        }
+        for size in sizes {
+            let batch = self.batch(run, *size)?;
+            self.batches[batch].graph.upload(run.stream)?;
+        }
+        Ok(())
+    }
+
     /// The position of the graph of `size` passes, built if need be.
-    fn batch(
-        &mut self,
-        compiled: &Compiled,
-        resolver: Resolver<'_>,
-        bindings: &Bindings,
-        notes: &mut Vec<String>,
-        size: u64,
-    ) -> Result<usize> {
+    fn batch(&mut self, run: &mut Run<'_, '_>, size: u64) -> Result<usize> {
         match self.batches.iter().position(|batch| batch.size == size) {
             Some(found) => self.batches[found..].rotate_left(1),
             None => {
-                self.make_blanks(compiled, resolver);
-                if self.batches.len() == MAX_BATCHES {
+                self.make_blanks(run);
+                if self.batches.len() >= MAX_BATCHES && run.may_fall_back() {
                     self.batches.remove(0);
                 }
-                self.batches.push(Batch::build(
-                    size,
-                    compiled.region(self.position, size),
-                    resolver,
-                    &mut self.blanks,
-                    bindings,
-                    notes,
-                )?);
+                let region = run.compiled.region(self.position, size);
+                self.batches.push(Batch::build(run, size, region, &mut self.blanks)?);
                 self.settled_choice = false;
             }
         }
         Ok(self.batches.len() - 1)
     }
 
-    /// Runs `passes` passes. The loop's index, if there is a loop, is the innermost of `run`.
-    pub fn run(&mut self, run: &mut Run<'_, '_>, passes: u64, times: u64) -> Result<()> {
-        let stage = &run.compiled.schedule.stages[self.position];
-        let Some(shape) = &run.compiled.shapes[self.position] else {
-            run.bindings.rename(&stage.renaming.repeated(passes));
+    /// Runs some passes. The loop's index, if there is a loop, is the innermost of `run`.
+    pub fn run(&mut self, run: &mut Run<'_, '_>, passes: Range<u64>, times: u64) -> Result<()> {
+        let (stage, count) = (self.stage(run.compiled), passes.end - passes.start);
+        if stage.steps.is_empty() {
+            run.bindings.rename(&stage.renaming.repeated(count));
             return Ok(());
-        };
-        let same_count = self.history.last_count == Some(passes);
+        }
+        if run.appending {
+            return self.append(run, passes);
+        }
+        let same_count = self.history.last_count == Some(count);
         // A longer history can justify a larger graph, but only once it has doubled.
         if !(self.settled_choice && same_count)
             || self.history.streak.is_power_of_two() && self.history.streak <= MANY_RUNS
         {
-            self.batching = self.choose(run.policy, run.resolver.context.costs(), shape, passes, times);
+            self.batching = self.choose(run.policy, run.resolver.context.costs(), count, times);
             self.settled_choice = true;
         }
         let streak = if same_count { self.history.streak + 1 } else { 1 };
         self.history =
-            History { passes: self.history.passes.saturating_add(passes), last_count: Some(passes), streak };
+            History { passes: self.history.passes.saturating_add(count), last_count: Some(count), streak };
 
-        let mut pass = 0;
+        let mut pass = passes.start;
         for position in 0..self.batching.batches.len() {
             let (size, replays) = self.batching.batches[position];
             for _ in 0..replays {
                 run.begin_passes(stage, pass, size)?;
                 self.replay(run, size)?;
-                run.end_passes(shape.nodes * size, self.kernels * size);
+                run.end_passes(stage.steps.len() as u64 * size, self.kernels * size);
                 pass += size;
             }
         }
-        for pass in pass..passes {
-            run.begin_passes(stage, pass, 1)?;
-            self.launch_plainly(run, stage)?;
-            run.end_passes(shape.nodes, self.kernels);
-        }
-        Ok(())
+        (pass..passes.end).try_for_each(|pass| self.launch_plainly(run, pass))
     }
 
     fn replay(&mut self, run: &mut Run<'_, '_>, size: u64) -> Result<()> {
-        let mut position = self.batch(run.compiled, run.resolver, run.bindings, run.notes, size)?;
-        match self.batches[position].patch(run.resolver, &mut self.blanks, run.bindings) {
+        let mut position = self.batch(run, size)?;
+        match self.batches[position].patch(run, &mut self.blanks) {
             Ok(patched) => run.counts.patches += patched,
             Err(error) => {
                 self.batches.remove(position);
-                let RunError::Backend { error: refusal, .. } = &error else { return Err(error) };
-                if refusal.kind != Failure::Driver {
-                    return Err(error);
+                match &error {
+                    RunError::Backend { error: refusal, .. }
+                        if refusal.kind == Failure::Driver && run.may_fall_back() =>
+                    {
+                        run.note(format!(
+                            "a graph was built anew, because the old one could not be changed: {refusal}"
+                        ));
+                    }
+                    _ => return Err(error),
                 }
-                let note = format!("a graph was rebuilt, because the driver refused to patch it: {refusal}");
-                run.notes.extend((!run.notes.contains(&note)).then_some(note));
-                position = self.batch(run.compiled, run.resolver, run.bindings, run.notes, size)?;
+                position = self.batch(run, size)?;
             }
         }
         let batch = &mut self.batches[position];
@@ -234,8 +323,10 @@ impl StageRunner {
         Ok(())
     }
 
-    fn launch_plainly(&mut self, run: &mut Run<'_, '_>, stage: &Stage) -> Result<()> {
-        self.make_blanks(run.compiled, run.resolver);
+    fn launch_plainly(&mut self, run: &mut Run<'_, '_>, pass: u64) -> Result<()> {
+        let stage = self.stage(run.compiled);
+        run.begin_passes(stage, pass, 1)?;
+        self.make_blanks(run);
         for (step, task) in stage.steps.iter().zip(&mut self.blanks) {
             run.resolver.fill(task, step, false, run.bindings)?;
             // SAFETY: the executor's owner keeps all buffers and kernels alive until its runs have ended.
@@ -243,9 +334,33 @@ impl StageRunner {
             if run.policy == Policy::LocateFaults {
                 Stream::synchronize(run.stream).map_err(|error| error.in_task(task))?;
             }
+            run.counts.launches += u64::from(
+                matches!(&step.op, Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_))),
+            );
         }
-        run.counts.launches += self.kernels;
         run.bindings.rename(&stage.renaming);
+        run.end_passes(stage.steps.len() as u64, self.kernels);
+        Ok(())
+    }
+
+    /// Adds the passes to someone else's capture of the run's stream.
+    fn append(&mut self, run: &mut Run<'_, '_>, passes: Range<u64>) -> Result<()> {
+        let (stage, count) = (self.stage(run.compiled), passes.end - passes.start);
+        // Captures cannot nest, but plain launches on the stream are captured all the same.
+        if stage.steps.iter().any(|step| matches!(step.op, Op::Foreign(_))) && !self.needs_graph {
+            return passes.into_iter().try_for_each(|pass| self.launch_plainly(run, pass));
+        }
+        self.make_blanks(run);
+        if count.saturating_mul(self.blanks.len() as u64) > MAX_NODES {
+            return Err(run.refuse(
+                &stage.steps[0],
+                format!("written out for a capture, its loop passes the limit of {MAX_NODES} nodes"),
+            ));
+        }
+        run.begin_passes(stage, passes.start, count)?;
+        let region = run.compiled.region(self.position, count);
+        run.stream.append(&batch::nodes(run, &region, &mut self.blanks)?)?;
+        run.bindings.rename(&region.renaming);
         Ok(())
     }
 }

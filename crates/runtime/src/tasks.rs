@@ -7,7 +7,8 @@ use graphlaunch_compiler::{check_copy, number_bits};
 use graphlaunch_ir::{Builtin, Callee, Op, Program, Step, StepError};
 
 use crate::Context;
-use crate::backend::{Claim, Function, Launch, Task, Work};
+use crate::attachments::Attachments;
+use crate::backend::{Claim, Function, Launch, Move, Task, Work};
 use crate::bindings::Bindings;
 
 /// A kernel of the user's, loaded.
@@ -25,6 +26,7 @@ pub(crate) struct Resolver<'a> {
     pub context: &'a Context,
     pub program: &'a Program,
     pub kernels: &'a [LoadedKernel],
+    pub attachments: &'a Attachments,
 }
 
 impl Resolver<'_> {
@@ -42,11 +44,15 @@ impl Resolver<'_> {
     pub fn blank(&self, step: &Step) -> Task {
         let work = match &step.op {
             Op::Launch(launch) => Work::Launch(Launch {
-                function: self.function(launch.callee, false).clone(),
-                grid: launch.grid,
-                block: launch.block,
                 shared: launch.shared,
-                arguments: launch.bytes.clone(),
+                cooperative: launch.cooperative,
+                cluster: launch.cluster,
+                ..Launch::new(
+                    self.function(launch.callee, false).clone(),
+                    launch.grid,
+                    launch.block,
+                    launch.bytes.clone(),
+                )
             }),
             _ => Work::Copy { from: 0, to: 0, bytes: 0 },
         };
@@ -80,9 +86,21 @@ impl Resolver<'_> {
         let program = self.program;
         match (op, &mut task.work) {
             (Op::Launch(launch), Work::Launch(work)) => {
-                let function = self.function(launch.callee, waits);
+                let function = self.function(launch.callee, waits || launch.guard.is_some());
                 if !Arc::ptr_eq(function, &work.function) {
                     work.function = function.clone();
+                }
+                // Twins and built-in kernels take a guard's address after the other parameters.
+                let guard = launch
+                    .guard
+                    .as_ref()
+                    .map(|guard| bindings.range(program, guard))
+                    .transpose()?
+                    .map(|range| range.start);
+                if let Some(last) = function.info().params.last().filter(|last| last.end > launch.bytes.len())
+                {
+                    work.arguments.resize(last.end, 0);
+                    work.arguments[last.clone()].copy_from_slice(&guard.unwrap_or(0).to_le_bytes());
                 }
                 for pointer in &launch.pointers {
                     let address = bindings.range(program, &pointer.slice)?.start;
@@ -93,15 +111,30 @@ impl Resolver<'_> {
                         (number_bits(bindings.eval(&scalar.value)?, scalar.ty)?, scalar.ty.size());
                     work.arguments[scalar.offset..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
                 }
-                if let (Callee::Builtin(Builtin::Copy, _), [to, from]) = (launch.callee, &launch.pointers[..])
+                if let (Callee::Builtin(builtin @ (Builtin::Copy | Builtin::Exchange), _), [to, from]) =
+                    (launch.callee, &launch.pointers[..])
                 {
                     let size = program[to.slice.buffer].ty.size() as u64;
-                    check_copy(
-                        &bindings.range(program, &from.slice)?,
-                        &bindings.range(program, &to.slice)?,
-                        size,
-                    )?;
+                    let (from, to) =
+                        (bindings.range(program, &from.slice)?, bindings.range(program, &to.slice)?);
+                    check_copy(&from, &to, size)?;
+                    work.moves =
+                        Some(Move { to, from: from.start, exchange: builtin == Builtin::Exchange, guard });
                 }
+            }
+            (Op::Conditional(conditional), work) => {
+                let address = |slice| bindings.range(program, slice).map(|range| range.start);
+                let (flag, tally) =
+                    (address(&conditional.flag)?, conditional.tally.as_ref().map(address).transpose()?);
+                *work = Work::Conditional {
+                    choice: conditional.choice,
+                    flag,
+                    tally,
+                    bodies: conditional.bodies.len(),
+                };
+            }
+            (Op::Foreign(foreign), work) => {
+                *work = self.attachments.work(foreign, bindings.resolve(program, foreign)?, &task.label)?
             }
             (Op::Copy { from, to }, work) => {
                 let size = program[to.buffer].ty.size() as u64;

@@ -46,6 +46,11 @@ impl<'a> Watch<'a> {
         self.progress.done += steps;
     }
 
+    /// Counts a pass that may hand nothing over, so that a loop of such passes can still be stopped.
+    pub fn idle(&mut self) {
+        self.stretch = self.stretch.saturating_sub(1);
+    }
+
     /// Asks the observer whether to go on, if it is time to.
     pub fn poll(&mut self, stream: &dyn Stream, synchronous: bool) -> Result<ControlFlow<()>> {
         let (queued, since) = (self.progress.done - self.looked_at.0, self.looked_at.1);

@@ -51,6 +51,9 @@ fn seconds_a_step(
         arguments.extend([0.3f32, 0.1, 0.01, 80.0].map(f32::to_le_bytes).concat());
         let side = n.min(16);
         let launch = Launch {
+            cooperative: false,
+            cluster: None,
+            moves: None,
             function: function.clone(),
             grid: [n / side, n / side, 1],
             block: [side, side, 1],
@@ -60,12 +63,16 @@ fn seconds_a_step(
         let claims = [from, power, to]
             .map(|start| Claim { range: start..start + 4 * cells as u64, writes: start == to });
         let after = index.checked_sub(1).map(|from| Edge { from, relaxed: false });
-        Node { task: task(Work::Launch(launch), Some(claims.into())), after: after.into_iter().collect() }
+        Node {
+            parent: None,
+            task: task(Work::Launch(launch), Some(claims.into())),
+            after: after.into_iter().collect(),
+        }
     };
     let mut nodes: Vec<Node> = (0..steps).map(step).collect();
     if track_all {
         buffers[..2].iter().for_each(|buffer| buffer.forget());
-        nodes.push(Node { task: fill(apart, 0.0), after: Vec::new() });
+        nodes.push(Node { parent: None, task: fill(apart, 0.0), after: Vec::new() });
     }
     let (mut graph, stream) = (simulator.instantiate(&nodes)?, simulator.stream()?);
     let mut best = f64::INFINITY;

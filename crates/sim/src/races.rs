@@ -99,13 +99,20 @@ impl<'a> History<'a> {
         Self { ancestry, by_region: HashMap::new() }
     }
 
-    pub fn rivals_of(&self, node: usize) -> Rivals<'_> {
-        Rivals { history: self, node }
+    /// `outer` are the rivals of the conditional node whose body this is.
+    pub fn rivals_of<'r>(&'r self, node: usize, outer: Option<&'r Rivals<'r>>) -> Rivals<'r> {
+        Rivals { history: self, node, outer }
     }
 
-    pub fn add(&mut self, node: usize, name: &Arc<str>, footprint: Footprint) {
+    /// Keeps what a node touched, and adds that to `whole`.
+    pub fn add(&mut self, node: usize, name: &Arc<str>, footprint: Footprint, whole: &mut Footprint) {
         for (region, [reads, writes]) in footprint.0 {
             let record = Record { node, name: name.clone(), reads: reads.finish(), writes: writes.finish() };
+            for (log, ranges) in
+                whole.0.entry(region).or_default().iter_mut().zip([&record.reads, &record.writes])
+            {
+                ranges.ranges().iter().for_each(|range| log.add(range.clone()));
+            }
             let records = self.by_region.entry(region).or_default();
             // A later node that is not after the old record is not after this one either.
             records.retain(|old| !(self.ancestry.leads(old.node, node) && record.covers(old)));
@@ -119,12 +126,15 @@ impl<'a> History<'a> {
 pub struct Rivals<'a> {
     history: &'a History<'a>,
     node: usize,
+    outer: Option<&'a Rivals<'a>>,
 }
 
 impl<'a> Rivals<'a> {
     pub fn in_region(self, region: u64) -> impl Iterator<Item = &'a Record> {
-        let records = self.history.by_region.get(&region).into_iter().flatten();
-        records.filter(move |record| !self.history.ancestry.leads(record.node, self.node))
+        std::iter::successors(Some(self), |level| level.outer.copied()).flat_map(move |level| {
+            let records = level.history.by_region.get(&region).into_iter().flatten();
+            records.filter(move |record| !level.history.ancestry.leads(record.node, level.node))
+        })
     }
 }
 

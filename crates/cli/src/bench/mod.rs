@@ -65,7 +65,7 @@ impl<'a> Bench<'a> {
         let start = job.graph().snapshot()?;
         let mut plain = job.graph().compile_with(&Options::new().mode(Mode::Plain))?;
         let kernels = job.run(&mut plain)?.kernels();
-        let passes = plain.loops().iter().map(|stats| stats.passes()).max().filter(|passes| *passes > 0);
+        let passes = plain.loops()?.iter().map(|stats| stats.passes()).max().filter(|passes| *passes > 0);
         let subject = Subject { origin: job.origin(), kernels, passes };
         Ok(Self { job, start, expected: job.graph().snapshot()?, subject })
     }

@@ -9,12 +9,13 @@ use graphlaunch_runtime::backend::{Memory, Space};
 use graphlaunch_runtime::lock;
 
 use super::{Buffer, Shape};
+use crate::foreign::check_may_wait;
 use crate::{Device, Element, ElementType, Error, ErrorKind, Result, Untyped};
 
 /// What keeps an allocation's memory valid.
 pub(crate) enum Owner {
     Memory(Box<dyn Memory>),
-    /// A module, for its variables.
+    /// A module, for its variables, or whatever lent the memory.
     Other {
         _kept: Box<dyn Any + Send + Sync>,
     },
@@ -60,7 +61,8 @@ impl Allocation {
     }
 
     /// The addresses of some elements, once the queued runs that stand in the way have finished.
-    fn ready(&self, start: usize, bytes: usize, writes: bool) -> Result<Range<u64>> {
+    pub fn ready(&self, start: usize, bytes: usize, writes: bool) -> Result<Range<u64>> {
+        check_may_wait("read or write a buffer from the host")?;
         if self.storage == Storage::Temporary {
             return Err(Error::input(format!(
                 "`{}` is temporary, so it has no value outside a run",
@@ -85,6 +87,10 @@ impl Allocation {
         // SAFETY: `ready` checked that the range is inside this allocation.
         unsafe { self.device.backend().write(range.start, from) }.map_err(Error::backend)
     }
+}
+
+fn default_name(site: &Site) -> String {
+    format!("buffer@{}:{}", site.file.rsplit('/').next().unwrap_or_default(), site.line)
 }
 
 impl Device {
@@ -121,12 +127,41 @@ impl Device {
         self.allocate_here(T::TYPE, shape.into(), Storage::Temporary)
     }
 
+    /// A buffer over device memory that something else allocated. `owner` is kept as long as the buffer.
+    ///
+    /// # Safety
+    /// The memory must be this GPU's, hold `shape` elements, and live as long as `owner`. Work that others
+    /// queue on it must be ordered against this crate's runs.
+    #[track_caller]
+    pub unsafe fn borrow<T: Element>(
+        &self,
+        address: u64,
+        shape: impl Into<Shape>,
+        owner: impl Any + Send + Sync,
+    ) -> Result<Buffer<T>> {
+        let site = Site::caller();
+        if !address.is_multiple_of(size_of::<T>() as u64) {
+            return Err(Error::input(format!(
+                "{site}: the address {address:#x} is not aligned for {}",
+                T::TYPE
+            )));
+        }
+        let (name, owner) = (Mutex::new(default_name(&site).into()), Owner::Other { _kept: Box::new(owner) });
+        Ok(Buffer::over(Allocation {
+            device: self.clone(),
+            ty: T::TYPE.scalar(),
+            shape: shape.into().0,
+            storage: Storage::Device,
+            address,
+            name,
+            owner,
+        }))
+    }
+
     #[track_caller]
     fn allocate_here<T>(&self, ty: ElementType, shape: Shape, storage: Storage) -> Result<Buffer<T>> {
         let site = Site::caller();
-        let file = site.file.rsplit('/').next().unwrap_or_default();
-        self.allocate(&format!("buffer@{file}:{}", site.line), ty.scalar(), shape.0, storage)
-            .map_err(|error| error.at(&site))
+        self.allocate(&default_name(&site), ty.scalar(), shape.0, storage).map_err(|error| error.at(&site))
     }
 
     pub(crate) fn allocate<T>(
@@ -136,6 +171,7 @@ impl Device {
         shape: Vec<usize>,
         storage: Storage,
     ) -> Result<Buffer<T>> {
+        check_may_wait("allocate a buffer")?;
         // Empty axes are left out, so that no part of the shape can overflow either.
         let span = shape.iter().try_fold(ty.size(), |bytes, extent| bytes.checked_mul((*extent).max(1)));
         if span.is_none_or(|bytes| bytes as u64 > self.profile().memory) {

@@ -176,11 +176,7 @@ impl<T> View<T> {
     #[track_caller]
     pub fn address(&self) -> Result<u64> {
         let site = Site::caller();
-        let (start, _) = self.part.fixed().map_err(|error| error.at(&site))?;
-        if self.is_temporary() {
-            return Err(self.part.error("a temporary has no address of its own").at(&site));
-        }
-        Ok(self.part.allocation.address + (start * self.element_type().size()) as u64)
+        self.part.address().map_err(|error| error.at(&site))
     }
 
     /// The elements' bytes, once the queued runs that write them have finished.
@@ -228,12 +224,19 @@ impl Part {
     }
 
     /// The first element and the number of them, if they are constant.
-    fn fixed(&self) -> Result<(usize, usize)> {
+    pub fn fixed(&self) -> Result<(usize, usize)> {
         let place =
             self.start.count().zip(self.len.count()).map(|(start, len)| (start as usize, len as usize));
         place.ok_or_else(|| {
             self.error("the host cannot use a view that depends on a loop's index or a parameter")
         })
+    }
+
+    pub fn address(&self) -> Result<u64> {
+        if self.allocation.storage == Storage::Temporary {
+            return Err(self.error("a temporary has no address of its own"));
+        }
+        Ok(self.allocation.address + (self.fixed()?.0 * self.allocation.ty.size()) as u64)
     }
 
     fn first_axis(&self) -> Result<(usize, &[usize])> {

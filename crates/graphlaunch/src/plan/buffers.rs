@@ -87,7 +87,10 @@ impl BufferSpec {
         }
         Ok(Self {
             ty: element_type(node.document, &table.require("type")?.name()?)?.scalar(),
-            file_axes: table.get("file_axes").map(|axes| Ok((axes.each(formula)?, axes.span))).transpose()?,
+            file_axes: table
+                .get("file_axes")
+                .map(|axes| axes.each(formula).map(|formulas| (formulas, axes.span)))
+                .transpose()?,
             name,
             storage,
             shape,

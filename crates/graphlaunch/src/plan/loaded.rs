@@ -7,6 +7,7 @@ use graphlaunch_arrays::Layout;
 use super::code::Code;
 use super::lower::Lowering;
 use super::outline::MAIN;
+use super::output::Output;
 use super::{Plan, contents, unknown_buffer};
 use crate::{Buffer, Device, Error, Graph, Result, Untyped};
 
@@ -17,6 +18,7 @@ pub struct LoadedPlan {
     graph: Graph,
     buffers: Vec<Entry>,
     notes: Vec<String>,
+    output: Output,
 }
 
 #[derive(Debug)]
@@ -38,14 +40,33 @@ impl LoadedPlan {
         }
         let mut graph = Graph::new(device);
         let by_name = buffers.iter().map(|entry| (&*entry.name, &entry.buffer)).collect();
-        Lowering { plan, values: &values, buffers: by_name, code, loops: Vec::new() }
-            .steps(&mut graph, &plan.graphs[MAIN])?;
-        Ok(Self { name: plan.document.name().into(), graph, buffers, notes })
+        let file_axes = buffers
+            .iter()
+            .filter_map(|entry| Some((&*entry.name, entry.layout.file_axes.as_deref()?)))
+            .collect();
+        let output = Output::default();
+        Lowering {
+            plan,
+            values: &values,
+            buffers: by_name,
+            file_axes,
+            output: output.clone(),
+            code,
+            loops: Vec::new(),
+        }
+        .steps(&mut graph, &plan.graphs[MAIN])?;
+        Ok(Self { name: plan.document.name().into(), graph, buffers, notes, output })
     }
 
     /// The graph `main`.
     pub fn graph(&self) -> &Graph {
         &self.graph
+    }
+
+    /// Makes `print` and `save` steps read their values and then drop them, for runs that are only
+    /// timed or compared.
+    pub fn mute(&self, muted: bool) {
+        self.output.mute(muted);
     }
 
     /// The buffer with this name.

@@ -9,9 +9,11 @@ use super::code::Code;
 use super::constants::Values;
 use super::document::Span;
 use super::formula::{Formula, INNERMOST, Place};
+use super::output::{File, Output};
 use super::step::{self, Body, Kind, Operand, Scalar, Step};
 use crate::arguments::{Given, Typing};
 use crate::buffer::Part;
+use crate::graph::Test;
 use crate::names::suggest;
 use crate::{Argument, Buffer, Error, Extent, Graph, Launch, Result, Untyped, Variable};
 
@@ -19,6 +21,8 @@ pub(super) struct Lowering<'a> {
     pub plan: &'a Plan,
     pub values: &'a Values,
     pub buffers: HashMap<&'a str, &'a Buffer<Untyped>>,
+    pub file_axes: HashMap<&'a str, &'a [usize]>,
+    pub output: Output,
     pub code: Code,
     /// The enclosing loops, outermost first, each with its `as`.
     pub loops: Vec<(Option<&'a str>, Variable)>,
@@ -50,8 +54,33 @@ impl<'a> Lowering<'a> {
                 graph.swap_at(site, &self.buffer(one)?, &self.buffer(other)?).map_err(quote)
             }
             Kind::Do(body) => graph.nest_at(site, |graph| self.body(graph, body)),
-            Kind::Repeat { count, index, body } => {
-                graph.repeat_at(site, self.passes(count)?, |graph, variable| {
+            Kind::Switch { flag, choice, cases } => {
+                graph.switch_at(site, &self.buffer(flag)?, *choice, cases.len(), |graph, case| {
+                    self.body(graph, &cases[case])
+                })
+            }
+            Kind::Print { place, label } => self.output.print(graph, site, self.buffer(place)?, label),
+            Kind::Save { place, path } => {
+                let numbers =
+                    path.formulas.iter().map(|formula| self.number(formula)).collect::<Result<_>>()?;
+                let file =
+                    File { directory: self.plan.directory.clone(), texts: path.texts.clone(), numbers };
+                let axes = self.file_axes.get(&*place.name.text).copied().filter(|_| place.is_whole());
+                self.output.save(graph, site, self.buffer(place)?, axes, file).map_err(quote)
+            }
+            Kind::Repeat { count, index, test, body } => {
+                let flag = test.as_ref().map(|test| self.buffer(&test.flag)).transpose()?;
+                let every = test
+                    .as_ref()
+                    .and_then(|test| test.every.as_ref())
+                    .map_or(Ok(1), |every| self.values.size(document, every, 1))?
+                    as u64;
+                let test = test.as_ref().zip(flag.as_ref()).map(|(test, flag)| Test {
+                    flag,
+                    while_set: test.while_set,
+                    every,
+                });
+                graph.repeat_at(site, self.passes(count)?, test, |graph, variable| {
                     self.loops.push((index.as_deref(), variable));
                     let recorded = self.body(graph, body);
                     self.loops.pop();
@@ -110,7 +139,10 @@ impl<'a> Lowering<'a> {
         if let Some(bytes) = &launch.shared {
             shaped = shaped.shared(self.values.size(document, bytes, 0)?);
         }
-        Ok(shaped)
+        if let Some(cluster) = &launch.cluster {
+            shaped = shaped.cluster(extent(cluster)?);
+        }
+        Ok(if launch.cooperative { shaped.cooperative() } else { shaped })
     }
 
     fn arguments(&self, operands: &[Operand]) -> Result<Vec<Argument>> {

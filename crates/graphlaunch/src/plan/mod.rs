@@ -6,6 +6,7 @@
 //! | `formula` | expressions and slices |
 //! | `constants`, `buffers`, `step` | reading the three tables |
 //! | `outline` | what holds across graphs: no cycles, the limits, every index inside its loop |
+//! | `output` | the steps `print` and `save` |
 //! | `code`, `contents`, `lower` | loading on a device: kernels, buffers, then steps |
 
 mod buffers;
@@ -18,6 +19,7 @@ mod loaded;
 mod lower;
 mod node;
 mod outline;
+mod output;
 mod step;
 
 use std::collections::{BTreeMap, BTreeSet};

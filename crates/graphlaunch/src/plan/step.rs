@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use graphlaunch_ir::Choice;
 use toml::de::DeValue;
 
 use super::buffers::{BufferSpec, element_type};
@@ -14,11 +15,15 @@ use crate::{Access, ElementType, Result};
 
 /// The keys of each kind of step. The first tells the kinds apart.
 const KEYS: &[&[&str]] = &[
-    &["launch", "threads", "grid", "block", "shared", "args", "effects"],
+    &["launch", "threads", "grid", "block", "shared", "args", "effects", "cooperative", "cluster"],
     &["copy", "to"],
     &["fill", "to"],
     &["swap"],
-    &["repeat", "as", "do"],
+    &["repeat", "as", "do", "until", "while", "every"],
+    &["if", "do", "else"],
+    &["switch", "cases"],
+    &["print"],
+    &["save", "to"],
 ];
 
 #[derive(Clone)]
@@ -36,7 +41,26 @@ pub(super) enum Kind {
     Fill { value: Scalar, to: Place },
     Swap([Place; 2]),
     Do(Body),
-    Repeat { count: Formula, index: Option<String>, body: Body },
+    Repeat { count: Formula, index: Option<String>, test: Option<Test>, body: Body },
+    Switch { flag: Place, choice: Choice, cases: Vec<Body> },
+    Print { place: Place, label: String },
+    Save { place: Place, path: Pattern },
+}
+
+/// A loop's flag.
+#[derive(Clone)]
+pub(super) struct Test {
+    pub flag: Place,
+    pub while_set: bool,
+    pub every: Option<Formula>,
+}
+
+/// A path with formulas in braces.
+#[derive(Clone)]
+pub(super) struct Pattern {
+    /// One more than the formulas, which stand between them.
+    pub texts: Vec<String>,
+    pub formulas: Vec<Formula>,
 }
 
 #[derive(Clone)]
@@ -54,6 +78,8 @@ pub(super) struct Launch {
     pub shared: Option<Formula>,
     pub arguments: Vec<Operand>,
     pub effects: Option<Vec<Access>>,
+    pub cooperative: bool,
+    pub cluster: Option<Vec<Formula>>,
 }
 
 /// A number, with its type if the plan gives one.
@@ -76,7 +102,8 @@ impl Kind {
     pub fn bodies(&self) -> &[Body] {
         match self {
             Self::Do(body) | Self::Repeat { body, .. } => std::slice::from_ref(body),
-            Self::Launch(_) | Self::Copy { .. } | Self::Fill { .. } | Self::Swap(_) => &[],
+            Self::Switch { cases, .. } => cases,
+            _ => &[],
         }
     }
 }
@@ -138,10 +165,56 @@ impl<'a> StepReader<'a> {
             "repeat" => Kind::Repeat {
                 count: self.formula(subject)?,
                 index: table.get("as").map(|name| self.index_name(name)).transpose()?,
+                test: self.test(&table)?,
                 body: self.body(table.require("do")?)?,
             },
+            "if" => {
+                let cases = [Some(table.require("do")?), table.get("else")]
+                    .into_iter()
+                    .flatten()
+                    .map(|body| self.body(body))
+                    .collect::<Result<_>>()?;
+                Kind::Switch { flag: self.buffer(subject)?, choice: Choice::If, cases }
+            }
+            "switch" => Kind::Switch {
+                flag: self.buffer(subject)?,
+                choice: Choice::Case,
+                cases: table.require("cases")?.each(|case| self.body(case))?,
+            },
+            "print" => Kind::Print { place: self.buffer(subject)?, label: subject.name()?.text },
+            "save" => Kind::Save { place: self.buffer(subject)?, path: self.pattern(table.require("to")?)? },
             _ => unreachable!("each row of KEYS has an arm"),
         })
+    }
+
+    fn test(&mut self, table: &Table<'_>) -> Result<Option<Test>> {
+        let every = table.get("every");
+        let Some((key, flag)) = table.one_of(["until", "while"])? else {
+            return every.map_or(Ok(None), |every| Err(every.error("`every` needs `until` or `while`")));
+        };
+        Ok(Some(Test {
+            flag: self.buffer(flag)?,
+            while_set: key == "while",
+            every: every.map(|every| self.constants.formula(every)).transpose()?,
+        }))
+    }
+
+    fn pattern(&mut self, node: Node<'_>) -> Result<Pattern> {
+        let text = node.name()?.text;
+        let mut parts = text.split('{');
+        let mut pattern =
+            Pattern { texts: parts.next().into_iter().map(Into::into).collect(), formulas: Vec::new() };
+        for part in parts {
+            let (formula, rest) =
+                part.split_once('}').ok_or_else(|| node.error("a `{` in the path is not closed"))?;
+            pattern.formulas.push(
+                Formula::parse(formula, node.span)
+                    .map_err(|cause| node.error(cause))
+                    .inspect(|formula| self.note_indices(formula))?,
+            );
+            pattern.texts.push(rest.into());
+        }
+        Ok(pattern)
     }
 
     fn launch(&mut self, kernel: Node<'_>, table: &Table<'_>) -> Result<Launch> {
@@ -158,6 +231,8 @@ impl<'a> StepReader<'a> {
             size: extents(size)?,
             size_is_threads: unit == "threads",
             block: table.get("block").map(extents).transpose()?,
+            cluster: table.get("cluster").map(extents).transpose()?,
+            cooperative: table.get("cooperative").map_or(Ok(false), Node::boolean)?,
             shared: table.get("shared").map(|bytes| self.constants.formula(bytes)).transpose()?,
             effects: table.get("effects").map(|list| list.each(access)).transpose()?,
             arguments: table

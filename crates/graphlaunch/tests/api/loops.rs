@@ -17,7 +17,7 @@ on_both_devices! {
         for passes in (0..40).map(|round| round * round * 7 % 331).chain([5001, 5001, 3]) {
             executable.set("passes", passes)?;
             assert_eq!(executable.run()?.kernels(), passes as u64);
-            assert_eq!(executable.loops()[0].passes(), passes as u64);
+            assert_eq!(executable.loops()?[0].passes(), passes as u64);
             expected = (0..passes).fold(expected, |x, step| (x * 3 + step) % 10007);
             assert_eq!(x.to_vec()?, [expected]);
         }
@@ -63,7 +63,7 @@ on_both_devices! {
             let mut executable = graph.compile_with(&options)?;
             executable.run()?;
             assert_eq!(counter.to_vec()?, [2340]);
-            assert_eq!(executable.loops().iter().map(|stats| stats.passes()).collect::<Vec<_>>(), [40, 780, 2340]);
+            assert_eq!(executable.loops()?.iter().map(|stats| stats.passes()).collect::<Vec<_>>(), [40, 780, 2340]);
         }
     }
 

@@ -1,4 +1,5 @@
-//! The ways in which users of CUDA Graphs get hurt, each made impossible or loud.
+//! The ways in which users of CUDA Graphs get hurt, each made impossible or loud. Those that concern
+//! captures, flags, caches and libraries are with the other tests of those.
 
 use graphlaunch::{Graph, Options};
 
@@ -18,6 +19,19 @@ on_both_devices! {
         for other in others {
             assert!(other.to_vec()?.iter().all(|value| *value == 7.0));
         }
+    }
+
+    fn temporaries_do_not_add_up(device) {
+        let len = if device.is_simulator() { 4 << 20 } else { 64 << 20 };
+        let (out, mut graph) = (device.zeros::<f32>(3)?, Graph::new(device));
+        for number in 0..3 {
+            let scratch = device.temporary::<f32>(len)?;
+            graph.fill(number + 1, &scratch)?;
+            graph.copy(&scratch.at(len - 1)?, &out.at(number)?)?;
+        }
+        let mut executable = graph.compile_with(&Options::new().wait(true))?;
+        executable.run()?;
+        assert_eq!((executable.footprint(), out.to_vec()?), (4 * len, vec![1.0, 2.0, 3.0]));
     }
 
     fn a_scalar_is_not_frozen(device) {

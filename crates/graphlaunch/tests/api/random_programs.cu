@@ -38,3 +38,9 @@ __global__ void by_stored_pointer(const unsigned long long* pointers, int which,
 __global__ void absorb(const unsigned* x, unsigned salt) { total[salt % 4] = stir(total[salt % 4] + *x, salt); }
 
 __global__ void emit(unsigned* x, unsigned salt) { *x += stir(total[salt % 4], salt); }
+
+// With 2 choices the flag is mostly zero, so that loops make several passes.
+__global__ void decide(const unsigned* x, unsigned* flag, int invert, unsigned salt) {
+    unsigned draw = stir(*x, salt) >> 8;
+    *flag = invert == 2 ? draw % 4 : (draw % 6 == 0) != invert;
+}

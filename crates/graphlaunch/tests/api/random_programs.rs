@@ -1,13 +1,19 @@
-//! Random programs with aliasing views, swaps and nested loops, and what they mean: a model on the
+//! Random programs with aliasing views, swaps, temporaries, nested loops and flags, and what they mean: a model on the
 //! host that runs each step in order and always moves data.
 
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex};
+
 use graphlaunch::{
-    Argument, Buffer, Device, Graph, Module, Optimization, Options, Result, Source, Value, Variable, View,
+    Argument, Buffer, Device, Graph, HostScope, Module, Optimization, Options, Result, Source, Uses, Value,
+    Variable, View,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 const BUFFERS: usize = 6;
+const TEMPORARIES: usize = 3;
+const FLAGS: usize = 3;
 const LEN: usize = 48;
 /// The last buffer is pinned, so that it cannot be renamed.
 const PINNED: usize = BUFFERS - 1;
@@ -42,6 +48,34 @@ enum Step {
     Swap(usize, usize),
     Nested(Vec<Step>),
     Repeat(u32, Vec<Step>),
+    /// At most this many passes, each ending with a new draw of the flag.
+    Flagged {
+        most: u32,
+        while_set: bool,
+        every: u32,
+        draw: Draw,
+        steps: Vec<Step>,
+    },
+    /// A draw, then an `if` of one or two cases, or a `switch` of three.
+    Choose(Draw, Vec<Vec<Step>>),
+    /// Copies a buffer into a temporary, runs steps, then stirs the temporary and copies it to a buffer.
+    Through {
+        from: usize,
+        temporary: usize,
+        steps: Vec<Step>,
+        to: usize,
+    },
+    ReadBack(Window),
+    /// Host code that adds 1, in a callback if the buffer is pinned.
+    Host(Window),
+}
+
+/// Sets one of the flags from a cell.
+#[derive(Clone, Copy, Debug)]
+struct Draw {
+    flag: usize,
+    from: Window,
+    salt: Salt,
 }
 
 #[derive(Debug)]
@@ -54,6 +88,8 @@ struct Generator {
     random: ChaCha8Rng,
     /// Steps of unknown effect order everything, so most programs have none.
     allows_unknown: bool,
+    /// The same for steps that need the host.
+    allows_host: bool,
 }
 
 impl Generator {
@@ -84,7 +120,30 @@ impl Generator {
         let len = [1, 4, 8, 17, LEN][self.random.random_range(0..5)];
         let (window, other) = (self.window(len), self.window(len));
         let salt = Salt { base: self.random.random_range(0..1000), varies: self.random.random_bool(0.3) };
-        match self.random.random_range(0..20) {
+        let draw = Draw { flag: self.random.random_range(0..FLAGS), from: Window { len: 1, ..window }, salt };
+        match self.random.random_range(0..27) {
+            20 | 21 if depth < 3 => Step::Flagged {
+                most: [0, 1, 4, 9, 30][self.random.random_range(0..5 - depth)],
+                while_set: self.random.random(),
+                every: [1, 1, 2, 3][self.random.random_range(0..4)],
+                draw,
+                steps: self.steps(depth + 1),
+            },
+            22 if depth < 3 => Step::Choose(
+                draw,
+                (0..self.random.random_range(1..4)).map(|_| self.steps(depth + 2)).collect(),
+            ),
+            23 | 24 if depth < 4 => {
+                let temporary = BUFFERS + self.random.random_range(0..TEMPORARIES);
+                Step::Through {
+                    from: window.buffer,
+                    temporary,
+                    steps: self.steps(depth + 2),
+                    to: other.buffer,
+                }
+            }
+            25 if self.allows_host => Step::ReadBack(window),
+            26 if self.allows_host => Step::Host(window),
             0..4 => Step::Mix(window, other, self.apart_from(&[window, other]), salt),
             4 => Step::InStruct(window, self.apart_from(&[window]), salt),
             5 if self.allows_unknown => Step::ByStoredPointer(window.buffer, salt),
@@ -106,8 +165,11 @@ impl Generator {
 
 impl Program {
     pub fn new(seed: u64) -> Self {
-        let mut generator =
-            Generator { random: ChaCha8Rng::seed_from_u64(seed), allows_unknown: seed.is_multiple_of(3) };
+        let mut generator = Generator {
+            random: ChaCha8Rng::seed_from_u64(seed),
+            allows_unknown: seed.is_multiple_of(3),
+            allows_host: seed.is_multiple_of(4),
+        };
         let main_loop = Step::Repeat(generator.random.random_range(0..16), generator.steps(1));
         let steps = [generator.steps(0), vec![main_loop], generator.steps(1)].concat();
         let random = &mut generator.random;
@@ -125,18 +187,35 @@ impl Program {
         Self { steps, options }
     }
 
-    /// The buffers, then the module's `total`, after this many runs.
+    /// The buffers, the module's `total`, and all that was read back, after this many runs.
     pub fn meaning(&self, runs: usize) -> Vec<Vec<u32>> {
+        let buffers = (0..BUFFERS + TEMPORARIES).map(initial).collect();
         let mut model = Model {
-            buffers: (0..BUFFERS).map(initial).collect(),
+            buffers,
             total: [0; 4],
             table: [0; 4],
+            flags: [1; FLAGS],
             passes: Vec::new(),
+            read_back: Vec::new(),
         };
         (0..runs).for_each(|_| model.run(&self.steps));
-        model.buffers.push(model.total.into());
+        model.buffers.truncate(BUFFERS);
+        model.buffers.extend([model.total.into(), model.read_back]);
         model.buffers
     }
+}
+
+fn whole(buffer: usize) -> Window {
+    Window { buffer, start: 0, len: LEN, moves: false }
+}
+
+/// The plain steps that [`Step::Through`] stands for.
+fn through(from: usize, temporary: usize, steps: &[Step], to: usize) -> Vec<Step> {
+    let after = [
+        Step::Bump(whole(temporary), Salt { base: 1, varies: false }),
+        Step::Copy(whole(temporary), whole(to)),
+    ];
+    [&[Step::Copy(whole(from), whole(temporary))], steps, &after].concat()
 }
 
 fn initial(buffer: usize) -> Vec<u32> {
@@ -152,7 +231,9 @@ struct Model {
     buffers: Vec<Vec<u32>>,
     total: [u32; 4],
     table: [u32; 4],
+    flags: [u32; FLAGS],
     passes: Vec<u32>,
+    read_back: Vec<u32>,
 }
 
 impl Model {
@@ -168,6 +249,12 @@ impl Model {
     fn update(&mut self, window: Window, salt: Salt, rule: impl Fn(usize, u32, u32) -> u32) {
         let salt = self.salt(salt);
         self.cells(window).iter_mut().enumerate().for_each(|(i, cell)| *cell = rule(i, *cell, salt));
+    }
+
+    fn draw(&mut self, draw: Draw, invert: u32) {
+        let drawn = stir(self.cells(draw.from)[0], self.salt(draw.salt)) >> 8;
+        self.flags[draw.flag] =
+            if invert == 2 { drawn % 4 } else { u32::from(u32::from(drawn.is_multiple_of(6)) != invert) };
     }
 
     fn run(&mut self, steps: &[Step]) {
@@ -188,9 +275,7 @@ impl Model {
                     self.update(to, salt, |i, to, salt| to.wrapping_add(stir(from[i].wrapping_add(7), salt)));
                 }
                 Step::ByStoredPointer(buffer, salt) => {
-                    self.update(Window { buffer, start: 0, len: LEN, moves: false }, salt, |_, x, salt| {
-                        stir(x, salt)
-                    })
+                    self.update(whole(buffer), salt, |_, x, salt| stir(x, salt))
                 }
                 Step::Absorb(x, salt) => {
                     let salt = self.salt(salt);
@@ -207,6 +292,38 @@ impl Model {
                 }
                 Step::Fill(to, salt) => self.update(to, salt, |_, _, salt| salt),
                 Step::Swap(one, other) => self.buffers.swap(one, other),
+                Step::Flagged { most, while_set, every, draw, ref steps } => {
+                    for pass in 0..most {
+                        if while_set && pass % every == 0 && self.flags[draw.flag] == 0 {
+                            break;
+                        }
+                        self.passes.push(pass);
+                        self.run(steps);
+                        self.draw(draw, while_set.into());
+                        self.passes.pop();
+                        if !while_set && (pass + 1) % every == 0 && self.flags[draw.flag] != 0 {
+                            break;
+                        }
+                    }
+                }
+                Step::Choose(draw, ref cases) => {
+                    self.draw(draw, 2);
+                    let flag = self.flags[draw.flag] as usize;
+                    cases
+                        .get(if cases.len() == 3 { flag } else { usize::from(flag == 0) })
+                        .into_iter()
+                        .for_each(|case| self.run(case));
+                }
+                Step::Through { from, temporary, ref steps, to } => {
+                    self.run(&through(from, temporary, steps, to))
+                }
+                Step::ReadBack(window) => {
+                    let cells = self.cells(window).to_vec();
+                    self.read_back.extend(cells);
+                }
+                Step::Host(window) => {
+                    self.cells(window).iter_mut().for_each(|cell| *cell = cell.wrapping_add(1))
+                }
                 Step::Nested(ref steps) => self.run(steps),
                 Step::Repeat(count, ref steps) => {
                     for pass in 0..count {
@@ -220,6 +337,10 @@ impl Model {
     }
 }
 
+fn salted(salt: Salt, passes: &[Variable]) -> Value {
+    passes.iter().filter(|_| salt.varies).fold(Value::from(salt.base), |sum, pass| sum + *pass)
+}
+
 /// The kernels and buffers that programs run on.
 pub struct Bench {
     device: Device,
@@ -228,49 +349,75 @@ pub struct Bench {
     pointers: Buffer<u64>,
     total: Buffer<u32>,
     table: Buffer<u32>,
+    flags: Buffer<u32>,
+    read_back: Arc<Mutex<Vec<u32>>>,
 }
 
 impl Bench {
     pub fn new(device: &Device) -> Result<Self> {
         let module = device.load(Source::cuda("random_programs.cu", include_str!("random_programs.cu")))?;
-        let buffer = |number| {
-            Ok(if number == PINNED { device.pinned(LEN) } else { device.zeros(LEN) }?
-                .named(&format!("b{number}")))
+        let buffer = |number| match number {
+            PINNED => device.pinned(LEN),
+            BUFFERS.. => device.temporary(LEN),
+            _ => device.zeros(LEN),
         };
-        let buffers = (0..BUFFERS).map(buffer).collect::<Result<Vec<Buffer<u32>>>>()?;
-        let pointers =
-            device.upload(&buffers.iter().map(|buffer| buffer.address()).collect::<Result<Vec<_>>>()?)?;
+        let buffers = (0..BUFFERS + TEMPORARIES)
+            .map(|number| Ok(buffer(number)?.named(&format!("b{number}"))))
+            .collect::<Result<Vec<Buffer<u32>>>>()?;
+        let pointers = device
+            .upload(&buffers[..BUFFERS].iter().map(|buffer| buffer.address()).collect::<Result<Vec<_>>>()?)?;
+        let (total, table, flags) =
+            (module.variable("total")?, module.variable("table")?, device.zeros(FLAGS)?);
         Ok(Self {
             device: device.clone(),
-            total: module.variable("total")?,
-            table: module.variable("table")?,
             module,
             buffers,
             pointers,
+            total,
+            table,
+            flags,
+            read_back: Arc::default(),
         })
     }
 
     /// The same as [`Program::meaning`], from the device.
     pub fn run(&self, program: &Program, options: &Options, runs: usize) -> Result<Vec<Vec<u32>>> {
-        self.buffers.iter().enumerate().try_for_each(|(number, buffer)| buffer.write(&initial(number)))?;
+        self.flags.write(&[1; FLAGS])?;
+        self.read_back.lock().unwrap().clear();
+        self.buffers[..BUFFERS]
+            .iter()
+            .enumerate()
+            .try_for_each(|(number, buffer)| buffer.write(&initial(number)))?;
         self.total.write(&[0; 4])?;
         self.table.write(&[0; 4])?;
         let mut graph = Graph::new(&self.device);
         self.record(&mut graph, &program.steps, &[])?;
         let mut executable = graph.compile_with(options)?;
         (0..runs).try_for_each(|_| executable.run().map(drop))?;
-        self.buffers.iter().chain([&self.total]).map(|buffer| buffer.to_vec()).collect()
+        let read_back = Ok(self.read_back.lock().unwrap().clone());
+        self.buffers[..BUFFERS]
+            .iter()
+            .chain([&self.total])
+            .map(|buffer| buffer.to_vec())
+            .chain([read_back])
+            .collect()
+    }
+
+    fn view(&self, window: Window, passes: &[Variable]) -> Result<View<u32>> {
+        let start =
+            passes.last().filter(|_| window.moves).map_or(Value::from(0), |pass| *pass % 3) + window.start;
+        self.buffers[window.buffer].slice(start.clone()..start + window.len)
+    }
+
+    fn draw(&self, graph: &mut Graph, draw: Draw, invert: u32, passes: &[Variable]) -> Result<()> {
+        let arguments =
+            (self.view(draw.from, passes)?, self.flags.at(draw.flag)?, invert, salted(draw.salt, passes));
+        // SAFETY: the kernel touches one cell of each view.
+        unsafe { graph.launch(self.module.kernel("decide")?.grid(1).block(1), arguments) }
     }
 
     fn record(&self, graph: &mut Graph, steps: &[Step], passes: &[Variable]) -> Result<()> {
-        let view = |window: Window| -> Result<View<u32>> {
-            let start = passes.last().filter(|_| window.moves).map_or(Value::from(0), |pass| *pass % 3)
-                + window.start;
-            self.buffers[window.buffer].slice(start.clone()..start + window.len)
-        };
-        let salted = |salt: Salt| {
-            passes.iter().filter(|_| salt.varies).fold(Value::from(salt.base), |sum, pass| sum + *pass)
-        };
+        let (view, salted) = (|window| self.view(window, passes), |salt| salted(salt, passes));
         for step in steps {
             let mut launch = |name: &str, threads: usize, arguments: Vec<Argument>| {
                 // SAFETY: each kernel stays inside its windows, and the stored pointers are to live buffers.
@@ -309,6 +456,55 @@ impl Bench {
                 Step::Copy(from, to) => graph.copy(&view(from)?, &view(to)?),
                 Step::Fill(to, salt) => graph.fill(salted(salt), &view(to)?),
                 Step::Swap(one, other) => graph.swap(&self.buffers[one], &self.buffers[other]),
+                Step::Flagged { most, while_set, every, draw, ref steps } => {
+                    let body = |graph: &mut Graph, pass| {
+                        let passes = [passes, &[pass]].concat();
+                        self.record(graph, steps, &passes)?;
+                        self.draw(graph, draw, while_set.into(), &passes)
+                    };
+                    let flag = self.flags.at(draw.flag)?;
+                    if while_set {
+                        graph.repeat_while(most, &flag, every.into(), body)
+                    } else {
+                        graph.repeat_until(most, &flag, every.into(), body)
+                    }
+                }
+                Step::Choose(draw, ref cases) => {
+                    self.draw(graph, draw, 2, passes)?;
+                    let (flag, case) = (self.flags.at(draw.flag)?, |graph: &mut Graph, case: usize| {
+                        self.record(graph, &cases[case], passes)
+                    });
+                    match cases.len() {
+                        1 => graph.when(&flag, |graph| case(graph, 0)),
+                        2 => graph.when_else(&flag, |graph| case(graph, 0), |graph| case(graph, 1)),
+                        count => graph.switch(&flag, count, case),
+                    }
+                }
+                Step::Through { from, temporary, ref steps, to } => {
+                    self.record(graph, &through(from, temporary, steps, to), passes)
+                }
+                Step::ReadBack(window) => {
+                    let log = self.read_back.clone();
+                    graph.read_back(&view(window)?, move |cells| {
+                        log.lock().unwrap().extend(cells);
+                        ControlFlow::Continue(())
+                    })
+                }
+                Step::Host(window) => {
+                    let cells = view(window)?;
+                    let uses = Uses::new().writes(&cells);
+                    let add = move |scope: &HostScope<'_>| {
+                        scope.write(
+                            &cells,
+                            &scope.read(&cells)?.iter().map(|cell| cell.wrapping_add(1)).collect::<Vec<_>>(),
+                        )
+                    };
+                    if window.buffer == PINNED && !window.moves {
+                        graph.callback(uses, add)
+                    } else {
+                        graph.host(uses, add)
+                    }
+                }
                 Step::Nested(ref steps) => {
                     let mut nested = Graph::new(&self.device);
                     self.record(&mut nested, steps, passes)?;

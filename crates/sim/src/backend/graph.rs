@@ -1,25 +1,29 @@
 //! Replays a graph, one node at a time, in a random order that its edges allow.
 
+use std::collections::HashMap;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use graphlaunch_runtime::backend::{BackendError, Failure, Graph, Node, Result, Stream, Task};
+use graphlaunch_runtime::backend::{BackendError, Choice, Failure, Graph, Node, Result, Stream, Task, Work};
 use rand::Rng;
 
 use super::Device;
 use super::module::Kernel;
 use crate::exec::interrupted;
-use crate::memory::lock;
-use crate::races::{Ancestry, History};
+use crate::memory::{Footprint, lock};
+use crate::races::{Ancestry, History, Rivals};
 
 pub struct ShuffledGraph {
     device: Arc<Device>,
     nodes: Vec<Node>,
-    order: Order,
+    /// The top level, and each body of a conditional node.
+    bodies: HashMap<Option<(usize, usize)>, Body>,
 }
 
-/// The edges that really order nodes.
-struct Order {
+/// Some nodes, and the edges that really order them. Edges name positions in `members`.
+struct Body {
+    members: Vec<usize>,
     successors: Vec<Vec<usize>>,
     edges_into: Vec<usize>,
     ancestry: Ancestry,
@@ -29,21 +33,29 @@ fn waits_first(task: &Task) -> bool {
     Kernel::of(&task.work).is_some_and(|kernel| kernel.waits_first)
 }
 
-impl Order {
-    fn new(nodes: &[Node]) -> Self {
-        let binding = |node: &Node| -> Vec<usize> {
-            node.after
-                .iter()
-                .filter(|edge| !edge.relaxed || waits_first(&node.task))
-                .map(|edge| edge.from)
-                .collect()
+fn bodies(nodes: &[Node]) -> HashMap<Option<(usize, usize)>, Body> {
+    let mut members: HashMap<_, Vec<usize>> = HashMap::new();
+    nodes
+        .iter()
+        .enumerate()
+        .for_each(|(position, node)| members.entry(node.parent).or_default().push(position));
+    members.into_iter().map(|(parent, members)| (parent, Body::new(nodes, members))).collect()
+}
+
+impl Body {
+    fn new(nodes: &[Node], members: Vec<usize>) -> Self {
+        let binding = |member: &usize| -> Vec<usize> {
+            let node = &nodes[*member];
+            let edges = node.after.iter().filter(|edge| !edge.relaxed || waits_first(&node.task));
+            edges.filter_map(|edge| members.binary_search(&edge.from).ok()).collect()
         };
-        let predecessors: Vec<_> = nodes.iter().map(binding).collect();
-        let mut successors = vec![Vec::new(); nodes.len()];
+        let predecessors: Vec<_> = members.iter().map(binding).collect();
+        let mut successors = vec![Vec::new(); members.len()];
         for (node, before) in predecessors.iter().enumerate() {
             before.iter().for_each(|&earlier| successors[earlier].push(node));
         }
         Self {
+            members,
             successors,
             edges_into: predecessors.iter().map(Vec::len).collect(),
             ancestry: Ancestry::new(&predecessors),
@@ -55,9 +67,16 @@ impl ShuffledGraph {
     pub fn new(device: Arc<Device>, nodes: &[Node]) -> Result<Self> {
         for (index, node) in nodes.iter().enumerate() {
             let refusal = |cause: &str| Err(BackendError::new(Failure::Driver, cause).in_task(&node.task));
+            match node.task.work {
+                Work::Capture(_) => return Err(super::no_captures().in_task(&node.task)),
+                Work::Callback(_) | Work::Record(_) | Work::Wait(_) if node.parent.is_some() => {
+                    return refusal("a conditional body cannot hold a callback or an event");
+                }
+                _ => {}
+            }
             for edge in &node.after {
-                if edge.from >= index {
-                    return refusal("an edge must come from an earlier node");
+                if edge.from >= index || nodes[edge.from].parent != node.parent {
+                    return refusal("an edge must come from an earlier node of the same body");
                 }
                 if edge.relaxed
                     && [node, &nodes[edge.from]].iter().any(|end| Kernel::of(&end.task.work).is_none())
@@ -66,14 +85,65 @@ impl ShuffledGraph {
                 }
             }
         }
-        Ok(Self { device, nodes: nodes.to_vec(), order: Order::new(nodes) })
+        Ok(Self { device, nodes: nodes.to_vec(), bodies: bodies(nodes) })
+    }
+
+    /// Runs one body, and gives what it touched if `outer` rivals are to be held against that.
+    fn run_body(
+        &self,
+        parent: Option<(usize, usize)>,
+        outer: Option<&Rivals<'_>>,
+        interrupts: u64,
+        touched: &mut Footprint,
+    ) -> Result<()> {
+        let (device, Some(body)) = (&self.device, self.bodies.get(&parent)) else { return Ok(()) };
+        let mut history = (outer.is_some() || !body.ancestry.is_line()).then(|| History::new(&body.ancestry));
+        let mut waiting_for = body.edges_into.clone();
+        let mut ready: Vec<usize> = (0..body.members.len()).filter(|&node| waiting_for[node] == 0).collect();
+        while !ready.is_empty() {
+            let node = ready.swap_remove(lock(&device.random).random_range(0..ready.len()));
+            let task = &self.nodes[body.members[node]].task;
+            if device.host.interrupts.load(Relaxed) != interrupts {
+                return Err(interrupted("the graph").in_task(task));
+            }
+            let rivals = history.as_ref().map(|history| history.rivals_of(node, outer));
+            let footprint = match task.work {
+                Work::Conditional { .. } => self.run_conditional(body.members[node], rivals, interrupts)?,
+                _ => device.run(task, rivals, interrupts)?,
+            };
+            if let Some(history) = &mut history {
+                history.add(node, &task.label, footprint, touched);
+            }
+            for &next in &body.successors[node] {
+                waiting_for[next] -= 1;
+                if waiting_for[next] == 0 {
+                    ready.push(next);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn run_conditional(&self, node: usize, rivals: Option<Rivals<'_>>, interrupts: u64) -> Result<Footprint> {
+        let (task, mut touched) = (&self.nodes[node].task, Footprint::default());
+        let Work::Conditional { choice, flag, tally, bodies } = task.work else { return Ok(touched) };
+        while let Some(body) = self
+            .device
+            .select(choice, flag, tally, bodies, rivals, &mut touched)
+            .map_err(|error| error.in_task(task))?
+        {
+            self.run_body(Some((node, body)), rivals.as_ref(), interrupts, &mut touched)?;
+            if choice != Choice::While {
+                break;
+            }
+        }
+        Ok(touched)
     }
 }
 
 impl Graph for ShuffledGraph {
     fn patch(&mut self, node: usize, task: &Task) -> Result<()> {
-        let is_alike =
-            |old: &&mut Node| std::mem::discriminant(&old.task.work) == std::mem::discriminant(&task.work);
+        let is_alike = |old: &&mut Node| discriminant(&old.task.work) == discriminant(&task.work);
         let Some(old) = self.nodes.get_mut(node).filter(is_alike) else {
             return Err(BackendError::new(
                 Failure::Driver,
@@ -83,35 +153,23 @@ impl Graph for ShuffledGraph {
         };
         let old = std::mem::replace(&mut old.task, task.clone());
         if waits_first(&old) != waits_first(task) {
-            self.order = Order::new(&self.nodes);
+            self.bodies = bodies(&self.nodes);
         }
         Ok(())
     }
 
-    unsafe fn replay(&mut self, _stream: &dyn Stream) -> Result<()> {
-        let (device, order) = (&self.device, &self.order);
-        let interrupts = device.host.interrupts.load(Relaxed);
-        let mut history = (!order.ancestry.is_line()).then(|| History::new(&order.ancestry));
-        let mut waiting_for = order.edges_into.clone();
-        let mut ready: Vec<usize> = (0..self.nodes.len()).filter(|&node| waiting_for[node] == 0).collect();
-        while !ready.is_empty() {
-            let node = ready.swap_remove(lock(&device.random).random_range(0..ready.len()));
-            let task = &self.nodes[node].task;
-            if device.host.interrupts.load(Relaxed) != interrupts {
-                return Err(interrupted("the graph").in_task(task));
-            }
-            let footprint =
-                device.run(task, history.as_ref().map(|history| history.rivals_of(node)), interrupts)?;
-            if let Some(history) = &mut history {
-                history.add(node, &task.label, footprint);
-            }
-            for &next in &order.successors[node] {
-                waiting_for[next] -= 1;
-                if waiting_for[next] == 0 {
-                    ready.push(next);
-                }
-            }
+    fn update(&mut self, nodes: &[Node]) -> Result<()> {
+        let is_alike = |(old, new): (&Node, &Node)| {
+            (&old.after, old.parent, discriminant(&old.task.work))
+                == (&new.after, new.parent, discriminant(&new.task.work))
+        };
+        if nodes.len() != self.nodes.len() || !self.nodes.iter().zip(nodes).all(is_alike) {
+            return Err(BackendError::new(Failure::Driver, "its nodes or its edges have changed"));
         }
-        Ok(())
+        Self::new(self.device.clone(), nodes).map(|updated| *self = updated)
+    }
+
+    unsafe fn replay(&mut self, _stream: &dyn Stream) -> Result<()> {
+        self.run_body(None, None, self.device.host.interrupts.load(Relaxed), &mut Footprint::default())
     }
 }

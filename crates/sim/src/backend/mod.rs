@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use graphlaunch_runtime::backend::{
-    Backend, BackendError, DeviceProfile, Event, Failure, Graph, Image, Memory, Module, Node, Result, Space,
-    Stream, Task,
+    Backend, BackendError, Capture, DeviceProfile, Event, Failure, Graph, Image, Memory, Module, Node,
+    Recording, Result, Space, Stream, Task,
 };
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -126,6 +126,10 @@ impl Backend for Simulator {
         Ok(Box::new(graph::ShuffledGraph::new(self.0.clone(), nodes)?))
     }
 
+    fn inspect(&self, _capture: &Capture) -> Result<Recording> {
+        Err(no_captures())
+    }
+
     fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.0.host.warnings).pending)
     }
@@ -133,6 +137,13 @@ impl Backend for Simulator {
     fn interrupt(&self) {
         self.0.host.interrupts.fetch_add(1, Relaxed);
     }
+}
+
+fn no_captures() -> BackendError {
+    BackendError::new(
+        Failure::Unavailable,
+        "captured code calls CUDA itself, so it needs a GPU; the simulator runs recorded steps only",
+    )
 }
 
 /// A stream that is always empty, since it runs each task as it gets it.

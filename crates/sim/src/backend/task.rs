@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use graphlaunch_runtime::backend::{BackendError, DeviceProfile, Failure, Launch, Result, Task, Work};
+use graphlaunch_runtime::backend::{
+    BackendError, Choice, DeviceProfile, Failure, Launch, Move, Result, Task, Work,
+};
 
 use super::Device;
 use super::module::Kernel;
 use crate::exec;
-use crate::memory::{Allocation, Footprint, Problem, Rules, Views, lock};
+use crate::memory::{Allocation, Bytes, Footprint, Problem, Rules, Views, lock};
 use crate::races::Rivals;
 
 impl Device {
@@ -21,6 +23,9 @@ impl Device {
         let rules = Rules { space: &self.space, claims: None, rivals };
         let mut views = Views::new(rules);
         let done = match task.work {
+            Work::Launch(Launch { moves: Some(ref moves), .. }) if self.may_lack_values(moves) => {
+                self.carry(&mut views, moves)
+            }
             Work::Launch(ref launch) => {
                 let kernel = Kernel::of(&task.work).ok_or("it belongs to another device");
                 let kernel =
@@ -43,6 +48,15 @@ impl Device {
             }
             Work::Copy { from, to, bytes } => self.copy(&mut views, from, to, bytes),
             Work::Fill { to, value, width, count } => self.fill(&mut views, to, value, width, count),
+            Work::Callback(ref callback) => {
+                (callback.0)();
+                Ok(())
+            }
+            Work::Record(_) | Work::Wait(_) => Ok(()),
+            Work::Capture(_) => Err(super::no_captures()),
+            Work::Conditional { .. } => {
+                Err(BackendError::new(Failure::Driver, "a conditional node needs a graph"))
+            }
         };
         done.map_err(|error| error.in_task(task))?;
         let mut footprint = Footprint::default();
@@ -83,6 +97,66 @@ impl Device {
             None => target.mark_written(offset..offset + bytes),
         }
         Ok(())
+    }
+
+    fn may_lack_values(&self, moves: &Move) -> bool {
+        [moves.from, moves.to.start]
+            .iter()
+            .any(|address| self.space.near(*address).is_some_and(|found| found.unwritten().is_some()))
+    }
+
+    /// Does a built-in kernel's move as a copy would, so that bytes with no value may travel.
+    fn carry(&self, views: &mut Views, moves: &Move) -> Result<()> {
+        let bytes = (moves.to.end - moves.to.start) as usize;
+        if bytes == 0 || moves.guard.map(|guard| self.flag(views, guard)).transpose()? == Some(0) {
+            return Ok(());
+        }
+        let (target, offset) = self.touch(views, "copy's", moves.to.start, bytes, true)?;
+        let keep = |from: &Bytes| {
+            let kept = Bytes::new(bytes);
+            kept.copy_from(0, from, offset..offset + bytes);
+            kept
+        };
+        let displaced = moves.exchange.then(|| (keep(&target.data), keep(target.track_unwritten())));
+        self.copy(views, moves.from, moves.to.start, bytes)?;
+        if let Some((data, unwritten)) = displaced {
+            let (source, start) = self.touch(views, "swap's", moves.from, bytes, true)?;
+            source.data.copy_from(start, &data, 0..bytes);
+            source.track_unwritten().copy_from(start, &unwritten, 0..bytes);
+        }
+        Ok(())
+    }
+
+    fn flag(&self, views: &mut Views, address: u64) -> Result<u32> {
+        let (holder, offset) = self.touch(views, "flag's", address, 4, false)?;
+        if holder.unwritten().is_some_and(|unwritten| unwritten.get(offset, 4) != 0) {
+            let place = self.space.describe(address);
+            return Err(BackendError::new(
+                Failure::Fault,
+                format!("the flag at {place} is a temporary that nothing has written"),
+            ));
+        }
+        Ok(holder.data.get(offset, 4) as u32)
+    }
+
+    /// The body that a conditional node's flag selects, which is counted.
+    pub(super) fn select(
+        &self,
+        choice: Choice,
+        flag: u64,
+        tally: Option<u64>,
+        bodies: usize,
+        rivals: Option<Rivals>,
+        touched: &mut Footprint,
+    ) -> Result<Option<usize>> {
+        let mut views = Views::new(Rules { space: &self.space, claims: None, rivals });
+        let body = Some(choice.select(self.flag(&mut views, flag)?)).filter(|body| *body < bodies);
+        if let Some((body, tally)) = body.zip(tally) {
+            let (holder, offset) = self.touch(&mut views, "count's", tally + 8 * body as u64, 8, true)?;
+            holder.data.set(offset, 8, holder.data.get(offset, 8) + 1);
+        }
+        views.add_to(touched);
+        Ok(body)
     }
 
     fn fill(&self, views: &mut Views, to: u64, value: u32, width: usize, count: usize) -> Result<()> {

@@ -64,7 +64,7 @@ fn a_relaxed_edge_orders_only_a_kernel_that_waits() {
     let graph = |second| {
         let task = launch(&rig.kernel(&ptx, second), 1, 32, &[b.at(0), c.at(0), 0]);
         let first = launch(&rig.kernel(&ptx, "shift"), 1, 32, &[a.at(0), b.at(0), 0]);
-        [node(first, &[]), Node { task, after: vec![Edge { from: 0, relaxed: true }] }]
+        [node(first, &[]), Node { parent: None, task, after: vec![Edge { from: 0, relaxed: true }] }]
     };
     rig.replay(&graph("waiting_shift")).unwrap();
     assert_eq!(rig.download(&c), [2; 32]);

@@ -94,12 +94,21 @@ pub fn launch(function: &Arc<dyn Function>, blocks: u32, threads: u32, values: &
     let (grid, block) = ([blocks, 1, 1], [threads, 1, 1]);
     task(
         "a launch",
-        Work::Launch(Launch { function: function.clone(), grid, block, shared: 4096, arguments }),
+        Work::Launch(Launch {
+            cooperative: false,
+            cluster: None,
+            moves: None,
+            function: function.clone(),
+            grid,
+            block,
+            shared: 4096,
+            arguments,
+        }),
     )
 }
 
 pub fn node(task: Task, after: &[usize]) -> Node {
-    Node { task, after: after.iter().map(|&from| Edge { from, relaxed: false }).collect() }
+    Node { parent: None, task, after: after.iter().map(|&from| Edge { from, relaxed: false }).collect() }
 }
 
 #[track_caller]

@@ -1,9 +1,14 @@
 //! Recording a graph.
 
+mod control;
+mod foreign;
+
 use graphlaunch_ir::{
-    self as ir, BlockId, Callee, Expr, Op, Parameter, Pointer, Program, Repeat, Site, Slice, Step, Var,
+    self as ir, BlockId, Callee, Expr, Op, Parameter, Pointer, Program, Site, Slice, Step, Var,
 };
 
+pub use self::control::Flag;
+pub(crate) use self::control::Test;
 use crate::buffer::Part;
 use crate::packing::pack;
 use crate::resources::Resources;
@@ -24,6 +29,7 @@ pub struct Graph {
     /// The top-level steps, then those of each body that is being recorded.
     steps: Vec<Step>,
     open_bodies: usize,
+    pub(crate) lockstep: Option<u64>,
 }
 
 impl Graph {
@@ -35,6 +41,7 @@ impl Graph {
             resources: Resources::default(),
             steps: Vec::new(),
             open_bodies: 0,
+            lockstep: None,
         }
     }
 
@@ -81,7 +88,7 @@ impl Graph {
         count: impl Into<Value>,
         body: impl FnOnce(&mut Self, Variable) -> Result<()>,
     ) -> Result<()> {
-        self.repeat_at(Site::caller(), count.into().0, body)
+        self.repeat_at(Site::caller(), count.into().0, None, body)
     }
 
     /// Runs the steps that `other` has now, as a nested graph. Its parameters become this graph's too.
@@ -90,6 +97,7 @@ impl Graph {
         let site = Site::caller();
         self.device.check_owns(&other.device, "the nested graph").map_err(|error| error.at(&site))?;
         let body = self.import(&other.finished().map_err(|error| error.at(&site))?, &other.resources);
+        self.lockstep = self.lockstep.or(other.lockstep);
         self.push(site, Op::Call(body))
     }
 
@@ -116,6 +124,14 @@ impl Graph {
         self.slice(&buffer.part).map(drop).map_err(|error| error.at(&site))
     }
 
+    /// Marks the graph as one that several processes must capture and launch alike, as NCCL needs.
+    ///
+    /// Each loop then runs as graphs of `batch` passes and a plain remainder. Nothing is timed, tried
+    /// out, evicted or retried, and the graph cannot be checked or cached.
+    pub fn lockstep(&mut self, batch: u64) {
+        self.lockstep = Some(batch);
+    }
+
     /// Compiles with every optimisation. Nothing is launched.
     pub fn compile(&self) -> Result<Executable> {
         self.compile_with(&Options::new())
@@ -123,7 +139,9 @@ impl Graph {
 
     /// Compiles as `options` say. Nothing is launched.
     pub fn compile_with(&self, options: &Options) -> Result<Executable> {
-        Executable::new(&self.device, self.finished()?, self.resources.clone(), options)
+        let mut options = options.clone();
+        options.lockstep = self.lockstep;
+        Executable::new(&self.device, self.finished()?, self.resources.clone(), &options)
     }
 }
 
@@ -159,6 +177,9 @@ impl Graph {
             bytes: packed.bytes,
             pointers,
             scalars: packed.scalars,
+            guard: None,
+            cooperative: launch.cooperative,
+            cluster: launch.checked_cluster(self.device.profile(), grid)?,
             prints: effects.prints,
             unknown: effects.unknown.clone(),
         })))
@@ -192,17 +213,6 @@ impl Graph {
             )));
         }
         self.push(site, Op::Swap(first.buffer, second.buffer))
-    }
-
-    pub(crate) fn repeat_at(
-        &mut self,
-        site: Site,
-        count: Expr,
-        body: impl FnOnce(&mut Self, Variable) -> Result<()>,
-    ) -> Result<()> {
-        let index = Var::fresh();
-        let body = self.body(&site, |graph| body(graph, Variable(index)))?;
-        self.push(site, Op::Repeat(Repeat { count, index, body }))
     }
 
     /// Records what `body` records as a nested graph.
@@ -267,10 +277,15 @@ impl Graph {
                 self.program.parameters.push(parameter.clone());
             }
         }
-        let first_block = self.program.blocks.len() as u32;
+        let (first_block, first_attachment) =
+            (self.program.blocks.len() as u32, self.resources.attachments.len());
+        self.resources.attachments.extend_from_slice(&resources.attachments);
         let renumber = |mut step: Step| {
             step.op.rename(|buffer| buffers[buffer.index()]);
             step.op.blocks_mut().iter_mut().for_each(|block| block.0 += first_block);
+            if let Op::Foreign(foreign) = &mut step.op {
+                foreign.id += first_attachment;
+            }
             if let Op::Launch(launch) = &mut step.op
                 && let Callee::Kernel(kernel) = &mut launch.callee
             {

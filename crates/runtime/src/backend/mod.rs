@@ -3,12 +3,18 @@
 //! Every handle keeps alive what it needs, so handles may be dropped in any order. Arguments are
 //! checked above this layer; a back end reports only what its caller could not foresee.
 
+mod work;
+
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use graphlaunch_ir::ScalarType;
+pub use graphlaunch_ir::{Choice, ScalarType};
 pub use graphlaunch_model::DeviceProfile;
+
+pub use self::work::{
+    Callback, Capture, Claim, Edge, Launch, Move, Node, RecordedKernel, Recording, Task, Work,
+};
 
 /// The result of a call into a back end.
 pub type Result<T> = std::result::Result<T, BackendError>;
@@ -56,6 +62,8 @@ pub enum Failure {
     Interrupted,
     /// The driver refused a call for another reason.
     Driver,
+    /// The user's own code failed, or did what cannot be captured.
+    Foreign,
 }
 
 /// One GPU, or the simulator.
@@ -77,6 +85,27 @@ pub trait Backend: Any + Send + Sync {
     /// # Safety
     /// The range must lie inside a live allocation or module variable.
     unsafe fn write(&self, address: u64, from: &[u8]) -> Result<()>;
+
+    /// Reads pinned memory without a driver call, as a callback must.
+    ///
+    /// # Safety
+    /// The range must lie inside a live pinned allocation that nothing is writing.
+    unsafe fn read_pinned(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.read(address, into) }
+    }
+
+    /// Writes pinned memory without a driver call.
+    ///
+    /// # Safety
+    /// The range must lie inside a live pinned allocation that nothing is using.
+    unsafe fn write_pinned(&self, address: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.write(address, from) }
+    }
+
+    /// Captures `capture` into a graph that is never run, and describes that.
+    fn inspect(&self, capture: &Capture) -> Result<Recording>;
 
     /// Loads a module. `name` is for messages. Each load has its own copy of the variables.
     fn load(&self, name: &str, image: Image<'_>) -> Result<Arc<dyn Module>>;
@@ -174,12 +203,32 @@ pub trait Stream: Any + Send + Sync {
 
     /// Makes later work wait for `event`, without blocking the host.
     fn wait(&self, event: &dyn Event) -> Result<()>;
+
+    /// The driver's handle, if there is a driver.
+    fn raw(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether someone else is capturing this stream.
+    fn is_capturing(&self) -> bool {
+        false
+    }
+
+    /// Adds nodes to the capture that is open on this stream, after all that it holds so far.
+    fn append(&self, _nodes: &[Node]) -> Result<()> {
+        Err(BackendError::new(Failure::Foreign, "the stream is not being captured"))
+    }
 }
 
 /// A point in a stream.
 pub trait Event: Any + Send + Sync {
     /// Waits until the point is reached.
     fn synchronize(&self) -> Result<()>;
+
+    /// The driver's handle, if there is a driver.
+    fn raw(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// An executable graph. Dropping it while it runs is allowed.
@@ -192,91 +241,18 @@ pub trait Graph: Any + Send {
     /// Replaces a node's task by one of the same kind, for later replays only.
     fn patch(&mut self, node: usize, task: &Task) -> Result<()>;
 
+    /// Takes on the tasks of a graph of the same form, for later replays only. A refusal says why, and
+    /// leaves the graph as it was.
+    fn update(&mut self, nodes: &[Node]) -> Result<()>;
+
+    /// The driver's handles of the graph and of its executable, if there is a driver.
+    fn raw(&self) -> Option<(usize, usize)> {
+        None
+    }
+
     /// Queues one run of the graph.
     ///
     /// # Safety
     /// All that its tasks touch must stay alive until it has run.
     unsafe fn replay(&mut self, stream: &dyn Stream) -> Result<()>;
-}
-
-/// A task and what it waits for.
-#[derive(Clone)]
-pub struct Node {
-    /// The work.
-    pub task: Task,
-    /// The edges into this node.
-    pub after: Vec<Edge>,
-}
-
-/// A dependency on an earlier node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Edge {
-    /// The earlier node's position.
-    pub from: usize,
-    /// A programmatic edge between kernels: it orders them only if the later one waits.
-    pub relaxed: bool,
-}
-
-/// Work with every address and value settled.
-#[derive(Clone)]
-pub struct Task {
-    /// What to do.
-    pub work: Work,
-    /// The step and the place where the user wrote it.
-    pub label: Arc<str>,
-    /// All that the compiler believes a kernel may touch in global memory, for the simulator to
-    /// hold it to. `None` allows any live memory. Module variables and constants need no claim to
-    /// be read; a race on them is still a race.
-    pub claims: Option<Vec<Claim>>,
-}
-
-/// Memory that a task may touch.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    /// The addresses. Reading them is allowed.
-    pub range: Range<u64>,
-    /// Whether writing them is allowed too.
-    pub writes: bool,
-}
-
-/// The kinds of work.
-#[derive(Clone)]
-pub enum Work {
-    /// Runs a kernel.
-    Launch(Launch),
-    /// Copies between ranges that do not overlap.
-    Copy {
-        /// The source's address.
-        from: u64,
-        /// The destination's address.
-        to: u64,
-        /// The length, above 0.
-        bytes: usize,
-    },
-    /// Sets `count` elements to one value.
-    Fill {
-        /// The first element's address, a multiple of `width`.
-        to: u64,
-        /// The value, in the low `width` bytes.
-        value: u32,
-        /// The element size: 1, 2 or 4.
-        width: usize,
-        /// The number of elements, above 0.
-        count: usize,
-    },
-}
-
-/// One kernel launch.
-#[derive(Clone)]
-pub struct Launch {
-    /// The kernel.
-    pub function: Arc<dyn Function>,
-    /// Blocks, x first; none is 0.
-    pub grid: [u32; 3],
-    /// Threads a block, x first.
-    pub block: [u32; 3],
-    /// The bytes of dynamic shared memory.
-    pub shared: u32,
-    /// The parameters, laid out as [`FunctionInfo::params`] says.
-    pub arguments: Vec<u8>,
 }

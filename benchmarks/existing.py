@@ -1,0 +1,23 @@
+"""Code that exists already: captures, changing values and shapes, and control flow on the device."""
+
+from common import ROOT, SCRATCH, graphlaunch, json_of, output_of, peer, steady, table
+
+PEER = "handwritten/cg.cu"
+
+
+def convergence() -> None:
+    plan, right_side = "examples/cg/plan.toml", f"{SCRATCH.name}/b.txt"
+    passes = graphlaunch("run", plan, "--output", f"b={right_side}")["loops"][0]["passes"]
+    hand = json_of(peer(PEER), 64, right_side)
+    if hand["passes"] != passes:
+        raise SystemExit(f"the peer made {hand['passes']} passes, and the plan {passes}")
+    ours = 1e6 * steady(plan, "--runs", 21)["auto"]["steady_seconds"]
+    best = min(hand["host_check_us"], hand["while_us"])
+    header = ["Passes", "Stream", "Graph, host check", "WHILE node", "graphlaunch", "Over stream", "Over the better"]
+    row = [passes, hand["stream_us"], hand["host_check_us"], hand["while_us"], ours, hand["stream_us"] / ours, best / ours]
+    table("Conjugate gradients on 64 x 64, microseconds a solve", header, [row])
+
+
+def captures() -> None:
+    print("\n### Captures and changes\n\n" + output_of(ROOT / "benches/existing_code"), flush=True)
+    print("### Decoding\n\n" + output_of(ROOT / "programs/decode"), flush=True)

@@ -1,0 +1,36 @@
+"""Times graphlaunch beside its peers on this machine's GPU, and prints the tables of docs/performance.md."""
+
+import argparse
+from collections.abc import Callable
+
+import existing
+import unchanged
+from common import graphlaunch, peer, start_building
+
+SECTIONS: dict[str, Callable[[], None]] = {
+    "sizes": unchanged.sizes,
+    "branches": unchanged.branches,
+    "batches": unchanged.batches,
+    "overheads": unchanged.overheads,
+    "host": unchanged.host,
+    "convergence": existing.convergence,
+    "captures": existing.captures,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; by default all")
+    chosen = parser.parse_args().sections or list(SECTIONS)
+    if unknown := set(chosen) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(sorted(unknown))}")
+    start_building(unchanged.PEER)
+    start_building(existing.PEER)
+    print(graphlaunch("run", "examples/skeleton/plan.toml", steps=1)["device_name"], flush=True)
+    peer(unchanged.PEER)
+    for section in chosen:
+        SECTIONS[section]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,230 @@
+//! Captures, replays, parameters and caches beside the same work done with the driver alone.
+//! It needs a GPU: `cargo bench -p graphlaunch --bench existing_code`.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use cudarc::driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg, sys};
+use graphlaunch::{Buffer, Cache, Device, Graph, Kernel, Mode, Options, Result, Source, Stream, Uses, Value};
+use rand::{Rng, SeedableRng};
+
+const KERNEL: &str = r#"extern "C" __global__ void add(float* x, int n, float amount) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) x[i] += amount;
+}"#;
+
+static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
+
+struct Counting;
+
+// SAFETY: every call is passed on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // Not an atomic addition, which would slow what is being timed; only one thread allocates.
+        ALLOCATIONS.store(ALLOCATIONS.load(Relaxed) + 1, Relaxed);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[derive(Clone)]
+struct Rig {
+    device: Device,
+    own: Arc<CudaStream>,
+    stream: Stream,
+    function: CudaFunction,
+    kernel: Kernel,
+    x: Buffer<f32>,
+    address: u64,
+}
+
+/// Runs two contestants in turn, and gives the median of the microseconds that each reports.
+fn race(
+    rounds: usize,
+    mut one: impl FnMut() -> Result<f64>,
+    mut other: impl FnMut() -> Result<f64>,
+) -> Result<(f64, f64)> {
+    let mut times = (0..rounds).map(|_| Ok((one()?, other()?))).collect::<Result<(Vec<_>, Vec<_>)>>()?;
+    times.0.sort_by(f64::total_cmp);
+    times.1.sort_by(f64::total_cmp);
+    Ok((times.0[rounds / 2], times.1[rounds / 2]))
+}
+
+fn microseconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work().map(|()| start.elapsed().as_secs_f64() * 1e6)
+}
+
+impl Rig {
+    /// The code that exists already: `count` launches through cudarc.
+    fn launches(&self, count: usize, len: u32) -> Result<()> {
+        let config =
+            LaunchConfig { grid_dim: (len.div_ceil(256), 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 };
+        for _ in 0..count {
+            // SAFETY: no length here is past the buffer's.
+            unsafe {
+                self.own.launch_builder(&self.function).arg(&self.address).arg(&len).arg(&1f32).launch(config)
+            }?;
+        }
+        Ok(())
+    }
+
+    fn capture(&self, graph: &mut Graph, count: usize, len: u32) -> Result<()> {
+        let rig = self.clone();
+        // SAFETY: the launches touch the buffer that is declared.
+        unsafe { graph.capture(&self.stream, Uses::new().writes(&self.x), move |_| rig.launches(count, len)) }
+    }
+
+    fn record(&self, graph: &mut Graph, len: u32, amount: impl Into<Value>) -> Result<()> {
+        // SAFETY: no length here is past the buffer's.
+        unsafe { graph.launch(self.kernel.threads(len), (&self.x, len, amount.into())) }
+    }
+
+    /// Host time for each of 200 calls that queue work.
+    fn queueing(&self, mut call: impl FnMut(u32) -> Result<()>) -> Result<f64> {
+        let time = microseconds(|| (0..200).try_for_each(&mut call))?;
+        self.stream.synchronize().map(|()| time / 200.0)
+    }
+
+    fn captured_loop(&self) -> Result<()> {
+        self.own.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+        self.launches(400, 1000)?;
+        let by_hand = self
+            .own
+            .end_capture(sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)?
+            .expect("a graph");
+        let mut graph = Graph::new(&self.device);
+        graph.repeat(2000, |g, _| self.capture(g, 4, 1000))?;
+        let mut ours = graph.compile_with(&Options::new().wait(true))?;
+        let replay =
+            || Ok((0..20).try_for_each(|_| by_hand.launch()).and_then(|()| self.own.synchronize())?);
+        let (hand, ours) = race(15, || microseconds(replay), || microseconds(|| ours.run().map(drop)))?;
+        println!(
+            "a captured pass of 4 kernels: {:.3} us in a hand-made batch of 100, {:.3} us ours, {:.3}x",
+            hand / 2000.0,
+            ours / 2000.0,
+            hand / ours
+        );
+        Ok(())
+    }
+
+    fn replay(&self) -> Result<()> {
+        let mut graph = Graph::new(&self.device);
+        (0..2).try_for_each(|_| self.record(&mut graph, 32, 1.0))?;
+        let mut executable = graph.compile_with(&Options::new().wait(true))?;
+        let (raw, stream) = (executable.raw_graphs()[0].1, self.device.stream()?);
+        let (handle, mut allocations) = (stream.as_raw().expect("a GPU's stream"), 0);
+        executable.enqueue(&stream)?;
+        let finished = |time: Result<f64>| stream.synchronize().and(time);
+        // SAFETY: the executable keeps this graph, which it never needs to replace, and the memory.
+        let launch = |_| Ok(unsafe { sys::cuGraphLaunch(raw.cast(), handle.cast()) }.result()?);
+        let (driver, ours) = race(
+            51,
+            || finished(self.queueing(launch)),
+            || {
+                let before = ALLOCATIONS.load(Relaxed);
+                let time = self.queueing(|_| executable.enqueue(&stream).map(drop));
+                allocations += ALLOCATIONS.load(Relaxed) - before;
+                finished(time)
+            },
+        )?;
+        println!(
+            "host time of a replay: {driver:.3} us raw, {ours:.3} us ours, with {allocations} allocations in 10,200"
+        );
+        Ok(())
+    }
+
+    fn parameter(&self, users: u32) -> Result<()> {
+        let compile = || {
+            let mut graph = Graph::new(&self.device);
+            let amount = graph.parameter("amount", 0.0)?;
+            (0..1000).try_for_each(|node| {
+                self.record(
+                    &mut graph,
+                    32,
+                    if node % (1000 / users) == 0 { amount.into() } else { Value::from(1) },
+                )
+            })?;
+            graph.compile_with(&Options::new().wait(true))
+        };
+        let (mut unchanged, mut changed, mut value) = (compile()?, compile()?, 0);
+        let once = |work: &mut dyn FnMut() -> Result<()>| {
+            microseconds(work).and_then(|time| self.stream.synchronize().map(|()| time))
+        };
+        let (without, with) = race(
+            101,
+            || once(&mut || unchanged.enqueue(&self.stream).map(drop)),
+            || {
+                value += 1;
+                once(&mut || {
+                    changed.set("amount", value).and_then(|()| changed.enqueue(&self.stream).map(drop))
+                })
+            },
+        )?;
+        println!(
+            "changing a parameter that {users} of 1,000 nodes use: {:.2} us for each",
+            (with - without) / f64::from(users)
+        );
+        Ok(())
+    }
+
+    /// 2,000 synchronised calls with lengths from 1 to 4,096.
+    fn shapes(&self, mut call: impl FnMut(u32) -> Result<()>) -> Result<f64> {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        Ok(microseconds(|| (0..2000).try_for_each(|_| call(random.random_range(1..=4096))))? / 2000.0)
+    }
+
+    fn thrashing(&self, kernels: usize) -> Result<()> {
+        let through_cache = |record: &dyn Fn(&mut Graph, u32) -> Result<()>| {
+            let mut cache = Cache::new(&self.device, 16, Options::new());
+            self.shapes(|len| cache.get(len, |graph| record(graph, len))?.run().map(drop))
+        };
+        let directly =
+            || self.shapes(|len| self.launches(kernels, len).and_then(|()| Ok(self.own.synchronize()?)));
+        let (plain, cached) =
+            race(3, directly, || through_cache(&|graph, len| self.capture(graph, kernels, len)))?;
+        println!(
+            "a new shape on each call of {kernels} captured kernels: {plain:.1} us by direct launches, {cached:.1} us cached, {:+.1}%",
+            100.0 * (cached / plain - 1.0)
+        );
+
+        let record = |graph: &mut Graph, len| (0..kernels).try_for_each(|_| self.record(graph, len, 1.0));
+        let plainly = |len| {
+            let mut graph = Graph::new(&self.device);
+            record(&mut graph, len)
+                .and_then(|()| graph.compile_with(&Options::new().mode(Mode::Plain))?.run().map(drop))
+        };
+        let (plain, cached) = race(3, || self.shapes(plainly), || through_cache(&record))?;
+        println!(
+            "the same recorded: {plain:.1} us in mode plain, {cached:.1} us cached, {:+.1}%",
+            100.0 * (cached / plain - 1.0)
+        );
+        Ok(())
+    }
+}
+
+fn main() -> Result<()> {
+    let device = Device::cuda(0)?;
+    let context = CudaContext::new(0)?;
+    let (own, x) = (context.new_stream()?, device.zeros(4096)?);
+    let function = context
+        .load_module(cudarc::nvrtc::compile_ptx(KERNEL).map_err(graphlaunch::Error::other)?)?
+        .load_function("add")?;
+    let kernel = device.load(Source::cuda("add.cu", KERNEL))?.kernel("add")?;
+    let rig =
+        Rig { stream: device.cudarc_stream(&own)?, address: x.address()?, device, own, function, kernel, x };
+    rig.captured_loop()?;
+    rig.replay()?;
+    [1, 10, 100, 1000].into_iter().try_for_each(|users| rig.parameter(users))?;
+    [5, 30].into_iter().try_for_each(|kernels| rig.thrashing(kernels))
+}

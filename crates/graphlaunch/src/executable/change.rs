@@ -1,0 +1,149 @@
+//! Changing an executable between runs.
+
+use std::panic::Location;
+
+use graphlaunch_ir::{BufferId, Number, Site};
+
+use super::Executable;
+use crate::names::suggest;
+use crate::{Buffer, Error, Graph, Result, Value, View};
+
+/// How many buffers that were bound once are kept for queued runs before those are waited for.
+const MAX_RETIRED: usize = 64;
+
+impl Executable {
+    /// Changes a [parameter](Graph::parameter) for later runs. Only the nodes that use it are patched.
+    #[track_caller]
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
+        let caller = Location::caller();
+        let refuse = |cause: String| Error::input(format!("{}:{}: {cause}", caller.file(), caller.line()));
+        let given = value
+            .into()
+            .0
+            .constant()
+            .ok_or_else(|| refuse(format!("`{name}` must be set to a plain number")))?;
+        let parameters = &self.recorded.parameters;
+        let named = || parameters.iter().filter(|parameter| &*parameter.name == name);
+        if named().next().is_none() {
+            return Err(refuse(format!(
+                "the graph has no parameter `{name}`; {}",
+                suggest(name, parameters.iter().map(|known| &*known.name))
+            )));
+        }
+        if given.as_whole().is_none() && named().any(|parameter| matches!(parameter.value, Number::Int(_))) {
+            return Err(refuse(format!(
+                "`{name}` is an integer, so it cannot be {given}; give it a real number to start with"
+            )));
+        }
+        for parameter in named() {
+            let value = match (parameter.value, given.as_whole()) {
+                (Number::Int(_), Some(whole)) => Number::Int(whole),
+                _ => Number::Real(given.as_real()),
+            };
+            self.executor.set_parameter(&self.recorded, parameter.var, value);
+        }
+        Ok(())
+    }
+
+    /// Makes later runs use `memory` wherever the graph was recorded with `buffer`.
+    ///
+    /// Only the nodes that use it are patched, unless it overlaps another of the graph's buffers or is
+    /// aligned differently: then the graph is compiled again.
+    ///
+    /// # Safety
+    /// Every step that was vouched for must be as sound with `memory`, for its contents and its overlap
+    /// with the other arguments.
+    #[track_caller]
+    pub unsafe fn rebind<T>(&mut self, buffer: &Buffer<T>, memory: &View<T>) -> Result<()> {
+        let site = Site::caller();
+        self.try_rebind(buffer, memory).map_err(|error| error.within("rebind").at(&site))
+    }
+
+    fn try_rebind<T>(&mut self, buffer: &Buffer<T>, memory: &View<T>) -> Result<()> {
+        let (old, new) = (&buffer.part.allocation, &memory.part.allocation);
+        self.device.check_owns(&new.device, format_args!("`{}`", new.name()))?;
+        let id = self
+            .resources
+            .find(old)
+            .ok_or_else(|| Error::input(format!("the graph was not recorded with `{}`", old.name())))?;
+        let address = memory.part.address()?;
+        if (old.ty, old.storage, Some(old.elements() as u64))
+            != (new.ty, new.storage, memory.part.len.count())
+            || buffer.is_temporary()
+        {
+            return Err(Error::input(format!(
+                "`{}` does not have the type, the length and the kind of memory of `{}`",
+                new.name(),
+                old.name()
+            )));
+        }
+        if self.stands_alone(id, self.recorded[id].address) && self.stands_alone(id, address) {
+            // SAFETY: the memory is kept below, and neither it nor the old overlaps any other buffer.
+            unsafe { self.executor.rebind(id, address) };
+            self.recorded.buffers[id.index()].address = address;
+        } else if address != self.recorded[id].address {
+            let mut recorded = self.recorded.clone();
+            recorded.buffers[id.index()].address = address;
+            recorded
+                .parameters
+                .iter_mut()
+                .for_each(|parameter| parameter.value = self.executor.parameters()[&parameter.var]);
+            self.replace(recorded, self.resources.clone(), true)?;
+        }
+        self.retired.extend(self.bound.insert(id, new.clone()));
+        if self.retired.len() > MAX_RETIRED { self.release_retired() } else { Ok(()) }
+    }
+
+    /// Whether buffer `id` at `address` is aligned like an allocation, and overlaps no other.
+    fn stands_alone(&self, id: BufferId, address: u64) -> bool {
+        let range = address..address + self.recorded[id].bytes() as u64;
+        let mut others = self
+            .recorded
+            .buffers
+            .iter()
+            .enumerate()
+            .filter(|(position, _)| *position != id.index())
+            .map(|(_, other)| other.range());
+        address.is_multiple_of(256)
+            && others.all(|other| other.end <= range.start || range.end <= other.start)
+    }
+
+    pub(super) fn release_retired(&mut self) -> Result<()> {
+        self.executor.wait().map_err(Error::run)?;
+        self.executor.forget_old_addresses();
+        self.retired.clear();
+        Ok(())
+    }
+
+    /// Replaces the whole graph by `graph`, once the queued runs are done.
+    ///
+    /// CUDA graphs of the same form are updated in place, which is quicker than building them. Any
+    /// other is built anew, and the [report](Self::report) says why. If `graph` does not compile,
+    /// nothing changes.
+    #[track_caller]
+    pub fn update(&mut self, graph: &Graph) -> Result<()> {
+        let site = Site::caller();
+        self.device.check_owns(&graph.device, "the new graph").map_err(|error| error.at(&site))?;
+        if graph.lockstep != self.options.lockstep {
+            return Err(Error::input(format!("{site}: update: both graphs must be marked lockstep alike")));
+        }
+        self.replace(graph.finished()?, graph.resources.clone(), false)
+    }
+
+    fn replace(
+        &mut self,
+        recorded: graphlaunch_ir::Program,
+        resources: crate::resources::Resources,
+        keeps_bindings: bool,
+    ) -> Result<()> {
+        let mut next = Self::plain(&self.device, recorded, resources, &self.options, self.pool.clone())?;
+        next.use_graphs(false)?;
+        self.release_retired()?;
+        next.executor.succeed(&mut self.executor).map_err(Error::run)?;
+        if keeps_bindings {
+            next.bound = std::mem::take(&mut self.bound);
+        }
+        *self = next;
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Parameters, rebinding and whole-graph updates.
+
+use graphlaunch::{Graph, Options};
+
+use crate::support::{assert_mentions, common};
+
+on_both_devices! {
+    fn a_parameter_patches_only_the_nodes_that_use_it(device) {
+        let (add, x, mut graph) = (common(device, "add"), device.zeros::<f32>(1)?, Graph::new(device));
+        let amount = graph.parameter("amount", 1.0)?;
+        for node in 0..100 {
+            launch!(graph, add.threads(1), (&x, 1, if node % 25 == 0 { amount.into() } else { graphlaunch::Value::from(0) }))?;
+        }
+        let mut executable = graph.compile_with(&Options::new().wait(true))?;
+        assert_eq!(executable.run()?.patches(), 0);
+        executable.set("amount", 10)?;
+        assert_eq!([executable.run()?.patches(), executable.run()?.patches()], [4, 0]);
+        assert_eq!(x.to_vec()?, [84.0]);
+    }
+
+    fn a_rebound_buffer_is_patched_in_unless_it_overlaps(device) {
+        let (kernel, count) = (common(device, "triple_plus"), common(device, "count"));
+        let (input, output, pair) = (device.upload(&[1])?, device.zeros::<i32>(1)?, device.zeros::<i32>(2)?);
+        let mut graph = Graph::new(device);
+        graph.repeat(4, |g, _| launch!(g, count.grid(1).block(1), (pair.at(1)?,)))?;
+        launch!(graph, kernel.threads(1), (&input, &output, 1, 0))?;
+        launch!(graph, count.grid(1).block(1), (pair.at(1)?,))?;
+        let (mut executable, stream) = (graph.compile_with(&Options::new().wait(true))?, device.stream()?);
+        for value in 2..100 {
+            let fresh = device.upload(&[value])?;
+            // SAFETY: the kernel reads one element of whatever it is given.
+            unsafe { executable.rebind(&input, &fresh) }?;
+            assert_eq!(executable.enqueue(&stream)?.patches(), 1);
+        }
+        assert_eq!(output.to_vec()?, [297]);
+
+        // SAFETY: as above.
+        unsafe { executable.rebind(&input, &pair.at(1)?) }?;
+        executable.run()?;
+        assert_eq!(output.to_vec()?, [3 * (98 * 5 + 4)]);
+        // SAFETY: it is refused.
+        assert_mentions(unsafe { executable.rebind(&input, &pair) }.unwrap_err(), &["changes.rs:", "the length"]);
+    }
+
+    fn an_update_reuses_graphs_of_the_same_form_and_says_why_not(device) {
+        let (add, x) = (common(device, "add"), device.zeros::<f32>(1000)?);
+        let graph_of = |len: usize, steps: usize| {
+            let mut graph = Graph::new(device);
+            (0..steps).try_for_each(|_| launch!(graph, add.threads(len), (&x, len, 1.0))).map(|()| graph)
+        };
+        let mut executable = graph_of(10, 3)?.compile_with(&Options::new().wait(true))?;
+        executable.run()?;
+        let handles = executable.raw_graphs();
+        executable.update(&graph_of(1000, 3)?)?;
+        assert_eq!(executable.run()?.launches(), 1);
+        assert!(executable.raw_graphs() == handles && !executable.report().to_string().contains("built anew"));
+        executable.update(&graph_of(500, 4)?)?;
+        assert_eq!(executable.run()?.launches(), 1);
+        assert_mentions(executable.report(), &["built anew", "nodes"]);
+        let found = x.to_vec()?;
+        assert_eq!([found[0], found[10], found[500]], [10.0, 7.0, 3.0]);
+    }
+}
