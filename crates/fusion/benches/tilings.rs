@@ -10,10 +10,9 @@ mod harness;
 #[path = "../tests/fusion/workloads.rs"]
 mod workloads;
 
-use std::sync::Mutex;
 use std::time::Instant;
 
-use graphlaunch::{Device, Executable, Graph, Options};
+use graphlaunch::{Device, Graph, Options};
 use graphlaunch_fusion::{Edge, Loop, Lowered, Rated, Tiling, fuse, tile};
 use graphlaunch_ir::ScalarType;
 use graphlaunch_model::DeviceProfile;
@@ -21,7 +20,7 @@ use harness::{Loaded, Memory, Program, compile};
 use workloads::{chain, conjugate_gradients, fdtd, heat, iterated};
 
 /// The repetitions in a graph, and the graphs in a timed run.
-const BATCH: u64 = 24;
+const BATCH: u64 = 48;
 const BATCHES: u64 = 4;
 
 type Workload = (&'static str, fn() -> Program);
@@ -54,13 +53,6 @@ const WORKLOADS: &[Workload] = &[
     ("gradients-512", || conjugate_gradients(512)),
 ];
 
-/// Something to time, and the JSON fields that describe it.
-struct Entry {
-    fields: String,
-    passes: u64,
-    executable: Executable,
-}
-
 struct Bench<'a> {
     device: &'a Device,
     name: &'a str,
@@ -74,71 +66,44 @@ fn main() -> graphlaunch::Result<()> {
     let device = Device::auto()?;
     let chosen =
         WORKLOADS.iter().filter(|(name, _)| arguments.len() < 2 || arguments.contains(&name.to_string()));
-    let benches = in_parallel(chosen.collect(), |(name, make)| {
+    for (name, make) in chosen {
         let program = make();
         let bench = Bench { device: &device, name, memory: program.allocate(&device), program };
-        (bench.others(shapes), bench)
-    });
-    let mut jobs: Vec<(&Bench, Option<Tiling>)> = benches.iter().map(|(_, bench)| (bench, None)).collect();
-    jobs.extend(
-        benches.iter().flat_map(|(others, bench)| others.iter().map(move |tiling| (bench, Some(*tiling)))),
-    );
-    let build = |(bench, tiling): (&Bench, Option<Tiling>)| {
-        tiling.map_or_else(|| bench.usual(), |one| bench.depths(one))
-    };
-    for mut entry in in_parallel(jobs, build).into_iter().flatten() {
-        let mut least = f64::INFINITY;
-        for _ in 0..4 {
-            let start = Instant::now();
-            entry.executable.run()?;
-            least = least.min(start.elapsed().as_secs_f64() * 1e6);
-        }
-        let microseconds = least / (BATCH * BATCHES * entry.passes) as f64;
-        println!("{{{}, \"microseconds_a_pass\": {microseconds:.4}}}", entry.fields);
+        bench.usual();
+        bench.others(shapes).into_iter().for_each(|tiling| bench.depths(tiling));
     }
     Ok(())
 }
 
-/// Compiling takes far longer than timing, so it uses every core.
-fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    let (queue, done) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let Some((at, item)) = { || queue.lock().unwrap().next() }() {
-                    let result = work(item);
-                    done.lock().unwrap().push((at, result));
-                }
-            });
-        }
-    });
-    let mut done = done.into_inner().unwrap();
-    done.sort_by_key(|(at, _)| *at);
-    done.into_iter().map(|(_, result)| result).collect()
-}
-
 impl Bench<'_> {
-    fn entry(&self, fields: &str, passes: u64, record: impl Fn(&mut Graph)) -> Entry {
+    /// Prints `fields` and the least time of a few runs of what `record` records, which makes `passes`.
+    fn time(&self, fields: &str, passes: u64, record: impl Fn(&mut Graph)) {
         let mut graph = Graph::new(self.device);
         let body = |graph: &mut Graph, _| {
             record(graph);
             Ok(())
         };
         graph.repeat(BATCH * BATCHES, body).unwrap();
-        let executable = graph.compile_with(&Options::new().batch(BATCH).wait(true)).unwrap();
-        Entry { fields: format!("\"workload\": \"{}\", {fields}", self.name), passes, executable }
+        let mut executable = graph.compile_with(&Options::new().batch(BATCH).wait(true)).unwrap();
+        let run = |_| {
+            let start = Instant::now();
+            executable.run().unwrap();
+            start.elapsed().as_secs_f64() * 1e6
+        };
+        let microseconds = (0..4).map(run).fold(f64::MAX, f64::min) / (BATCH * BATCHES * passes) as f64;
+        println!("{{\"workload\": \"{}\", {fields}, \"microseconds_a_pass\": {microseconds:.4}}}", self.name);
     }
 
-    fn of_form(&self, fields: &str, module: &graphlaunch::Module, form: &Lowered) -> Entry {
+    fn time_form(&self, fields: &str, module: &graphlaunch::Module, form: &Lowered) {
         let loaded = Loaded::new(self.device, module, form, &self.memory);
         let actions = form.interior.as_ref().unwrap_or(&form.actions);
         let predicted = form.predicted_microseconds_a_pass;
         let fields = format!("{fields}, \"summary\": \"{}\", \"predicted\": {predicted:.4}", form.summary);
-        self.entry(&fields, form.passes, |graph| loaded.record(graph, actions, 0).unwrap())
+        self.time(&fields, form.passes, |graph| loaded.record(graph, actions, 0).unwrap());
     }
 
     /// The forms that a user meets. The best of them is also compared with the steps one at a time.
-    fn usual(&self) -> Vec<Entry> {
+    fn usual(&self) {
         let (program, profile) = (&self.program, DeviceProfile::simulator());
         let fused = fuse(&program.arrays, &program.steps, &profile).unwrap();
         let tiled = tile(&program.arrays, &program.steps, program.index, None, &profile).unwrap_or_default();
@@ -149,13 +114,11 @@ impl Bench<'_> {
         assert!(is_same, "{}: {} changes the result", self.name, best.summary);
 
         let singles = program.load_singles(self.device, &module, &self.memory);
-        let plain = self
-            .entry("\"form\": \"single\"", 1, |graph| program.record_plain(graph, &self.memory, &singles, 0));
-        let mut entries = vec![plain, self.of_form("\"form\": \"fused\"", &module, &fused)];
+        self.time("\"form\": \"single\"", 1, |graph| program.record_plain(graph, &self.memory, &singles, 0));
+        self.time_form("\"form\": \"fused\"", &module, &fused);
         for (rank, form) in tiled.iter().enumerate() {
-            entries.push(self.of_form(&format!("\"form\": \"tiled\", \"rank\": {rank}"), &module, form));
+            self.time_form(&format!("\"form\": \"tiled\", \"rank\": {rank}"), &module, form);
         }
-        entries
     }
 
     /// The best few tilings of each patch by the model, up to `count`.
@@ -181,22 +144,22 @@ impl Bench<'_> {
     }
 
     /// A tiling at its own depth and at the others that its kernel can do.
-    fn depths(&self, tiling: Tiling) -> Vec<Entry> {
+    fn depths(&self, tiling: Tiling) {
         let (program, profile) = (&self.program, DeviceProfile::simulator());
         let tiled = Loop::new(&program.arrays, &program.steps, program.index, &profile).unwrap();
         let own = tiled.lower(&tiling).unwrap();
         let module = compile(self.device, [&own]);
         let mut depths = [2, 3, 4, 5, 6].map(|quarters| tiling.passes * quarters / 4).to_vec();
         depths.dedup();
-        let entry = |passes| {
-            let tiling = Tiling { passes, ..tiling };
-            let form = tiled.lower(&tiling).ok().filter(|form| form.kernels == own.kernels)?;
-            let (threads, cells, demand) = (tiling.threads, tiling.cells, tiled.demand(&tiling)?);
-            let fields = format!(
-                "\"form\": \"swept\", \"threads\": {threads:?}, \"cells\": {cells:?}, \"demand\": \"{demand:?}\""
+        for tiling in depths.into_iter().map(|passes| Tiling { passes, ..tiling }) {
+            let form = tiled.lower(&tiling).ok().filter(|form| form.kernels == own.kernels);
+            let Some((form, demand)) = form.zip(tiled.demand(&tiling)) else { continue };
+            let shape = format!("\"threads\": {:?}, \"cells\": {:?}", tiling.threads, tiling.cells);
+            self.time_form(
+                &format!("\"form\": \"swept\", {shape}, \"demand\": \"{demand:?}\""),
+                &module,
+                &form,
             );
-            Some(self.of_form(&fields, &module, &form))
-        };
-        depths.into_iter().filter_map(entry).collect()
+        }
     }
 }

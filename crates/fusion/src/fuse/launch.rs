@@ -4,9 +4,11 @@ use graphlaunch_ir::{Expr, ScalarType};
 use graphlaunch_model::DeviceProfile;
 
 use super::cells::Cells;
-use super::sweep::{BLOCK, ONE_BLOCK_WORK, RUN, Sweep, fit_a_kernel, partial_totals};
+use super::sweep::{
+    BLOCK, INSTRUCTIONS_A_BYTE, ONE_BLOCK_WORK, RUN, Sweep, fit_a_kernel, one_block_work, partial_totals,
+};
 use crate::machine::{self, LAUNCH_MICROSECONDS};
-use crate::operation::Operation;
+use crate::operation::{Input, Operation};
 use crate::writer::{Bound, Writer, c_type, computed_as, emit, rounded};
 use crate::{Array, Kernel, Launch, Reduction};
 
@@ -23,16 +25,16 @@ fn needs_one_block(sweep: &Sweep) -> bool {
     sweep.reduces() && partial_totals(sweep.cells()).is_none()
 }
 
-fn suits_one_block(sweep: &Sweep) -> bool {
+fn suits_one_block(sweep: &Sweep, arrays: &[Array]) -> bool {
     needs_one_block(sweep)
-        || !sweep.reduces() && sweep.instructions() * sweep.cells() as f64 <= ONE_BLOCK_WORK / 2.0
+        || !sweep.reduces() && one_block_work(sweep.operations.iter(), arrays) <= ONE_BLOCK_WORK / 2.0
 }
 
 impl Group {
-    pub fn all(sweeps: Vec<Sweep>) -> Vec<Self> {
+    pub fn all(sweeps: Vec<Sweep>, arrays: &[Array]) -> Vec<Self> {
         let mut groups: Vec<Self> = Vec::new();
         for sweep in sweeps {
-            match groups.last_mut().and_then(|group| Some((group.joined_in_turn(&sweep)?, group))) {
+            match groups.last_mut().and_then(|group| Some((group.joined_in_turn(&sweep, arrays)?, group))) {
                 Some((in_turn, group)) => {
                     group.in_turn = in_turn;
                     group.sweeps.push(sweep);
@@ -44,7 +46,7 @@ impl Group {
     }
 
     /// What `in_turn` would be with `next` added, if it can be.
-    fn joined_in_turn(&self, next: &Sweep) -> Option<bool> {
+    fn joined_in_turn(&self, next: &Sweep, arrays: &[Array]) -> Option<bool> {
         let all = || self.sweeps.iter().chain([next]);
         if !fit_a_kernel(all().flat_map(|sweep| &sweep.operations)) {
             return None;
@@ -60,7 +62,7 @@ impl Group {
         if can_share && self.sweeps.iter().all(is_beside) {
             return Some(false);
         }
-        all().all(suits_one_block).then_some(true)
+        all().all(|sweep| suits_one_block(sweep, arrays)).then_some(true)
     }
 
     pub fn microseconds(&self, arrays: &[Array], device: &DeviceProfile) -> f64 {
@@ -68,7 +70,12 @@ impl Group {
         for sweep in &self.sweeps {
             let moved = sweep.loads().into_iter().chain(sweep.stores.iter().copied());
             bytes += moved.map(|id| (arrays[id.0].cells() * arrays[id.0].ty.size()) as f64).sum::<f64>();
-            instructions += sweep.instructions() * sweep.cells() as f64;
+            // Neighbours come through the first-level cache, which can be the slower part.
+            let read = sweep.operations.iter().flat_map(|operation| &operation.inputs);
+            let near = read.filter_map(|input| if let Input::Near(id, _) = input { Some(id) } else { None });
+            let near_bytes: usize = near.map(|id| arrays[id.0].ty.size()).sum();
+            instructions +=
+                sweep.instructions().max(INSTRUCTIONS_A_BYTE * near_bytes as f64) * sweep.cells() as f64;
         }
         let (multiprocessors, turns) =
             if self.in_turn { (1, self.sweeps.len()) } else { (device.multiprocessors, 1) };
@@ -81,7 +88,16 @@ impl Group {
         let most_threads = DeviceProfile::MAX_THREADS as usize;
         // With few cells, one for each thread keeps more of the device busy.
         let plenty = if self.in_turn { most_threads } else { device.multiprocessors as usize * most_threads };
-        let run = |sweep: &Sweep| if sweep.reduces() || sweep.cells() > plenty { RUN } else { 1 };
+        let run = |sweep: &Sweep| {
+            // Runs of more than 16 bytes would have each load touch twice the cache lines that it needs.
+            let is_wide = || sweep.loads().iter().chain(&sweep.stores).any(|id| arrays[id.0].ty.size() == 8);
+            match sweep.cells() > plenty {
+                _ if sweep.reduces() => RUN,
+                true if is_wide() => RUN / 2,
+                true => RUN,
+                false => 1,
+            }
+        };
         let threads = self.sweeps.iter().map(|sweep| sweep.cells().div_ceil(run(sweep))).max().unwrap_or(1);
         let count = self.sweeps.len();
 

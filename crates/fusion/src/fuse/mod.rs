@@ -60,7 +60,7 @@ pub(crate) fn lower(
         sweep.settle_stores(&mut live_storage);
     }
     let (mut kernels, mut actions, mut microseconds) = (Vec::new(), Vec::new(), 0.0);
-    for group in Group::all(sweeps) {
+    for group in Group::all(sweeps, &arrays) {
         microseconds += group.microseconds(&arrays, device);
         let (kernel, mut launch) = group.write(&arrays, device);
         launch.kernel = intern(&mut kernels, kernel);

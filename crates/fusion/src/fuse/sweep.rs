@@ -21,6 +21,8 @@ const MAX_LOADED_BYTES: usize = 128;
 
 /// The instructions that one multiprocessor gets through in about the time of a launch.
 pub(super) const ONE_BLOCK_WORK: f64 = 150_000.0;
+/// The instructions that it gets through in the time that it takes to load or store a byte.
+pub(super) const INSTRUCTIONS_A_BYTE: f64 = 1.6;
 
 /// How many blocks share a reduction of `cells`, if one is not enough. Nothing else may decide this.
 pub(super) fn partial_totals(cells: usize) -> Option<usize> {
@@ -38,6 +40,19 @@ pub(super) fn fit_a_kernel<'a>(operations: impl Iterator<Item = &'a Operation>) 
         arrays.extend(operation.reads().chain([operation.to]));
     }
     count <= MAX_OPERATIONS && instructions <= MAX_INSTRUCTIONS && parameters + arrays.len() <= MAX_PARAMETERS
+}
+
+/// What these operations on the same cells cost a lone multiprocessor, in instructions.
+pub(super) fn one_block_work<'a>(operations: impl Iterator<Item = &'a Operation>, arrays: &[Array]) -> f64 {
+    let (mut work, mut loaded, mut stored) = (0.0, BTreeSet::new(), BTreeSet::new());
+    for operation in operations {
+        work += (operation.instructions + operation.inputs.len() as f64) * operation.cells() as f64;
+        loaded.extend(operation.reads().filter(|id| !stored.contains(id)));
+        stored.insert(operation.to);
+    }
+    let bytes: usize =
+        loaded.iter().chain(&stored).map(|id| arrays[id.0].cells() * arrays[id.0].ty.size()).sum();
+    work + INSTRUCTIONS_A_BYTE * bytes as f64
 }
 
 /// Operations over the same cells, in which no cell depends on what is written for another.
@@ -106,10 +121,10 @@ impl Sweep {
         // A small reduction has one block, where heavy maps would lose more than the launch they save.
         let is_confined =
             (self.reduces() || later.reduction.is_some()) && partial_totals(self.cells()).is_none();
-        let work = (self.instructions() + later.instructions) * self.cells() as f64;
+        let work = || one_block_work(self.operations.iter().chain([later]), arrays);
         let mut loads = self.loads();
         loads.extend(later.reads().filter(|id| self.operations.iter().all(|earlier| earlier.to != *id)));
-        !(is_confined && work > 2.0 * ONE_BLOCK_WORK)
+        !(is_confined && work() > 2.0 * ONE_BLOCK_WORK)
             && loads.iter().map(|id| arrays[id.0].ty.size().max(4)).sum::<usize>() <= MAX_LOADED_BYTES
             && fit_a_kernel(self.operations.iter().chain([later]))
     }

@@ -13,6 +13,7 @@ use crate::operation::Input;
 use crate::writer::{Bound, Writer, c_type, emit, pack_type};
 use crate::{Argument, Array, ArrayId, Kernel, Launch};
 
+const MAX_UNROLLED: f64 = 800.0;
 const AXES: Axes<&str> = ["z", "y", "x"];
 
 /// The argument that says how many passes to make, which may be fewer than the tiling's.
@@ -38,7 +39,8 @@ pub(super) fn write(
     tile.load();
 
     tile.writer.line("int pass = 0;");
-    tile.writer.line("#pragma unroll 1");
+    // Two passes at a time spare the moves between registers, which is worth about 5%.
+    emit!(tile.writer, "#pragma unroll {}", if demand.arithmetic <= MAX_UNROLLED { 2 } else { 1 });
     tile.writer.line("do {");
     let turn = if exchange.traffic.alternates() { exchange.traffic.set_bytes(tiling) } else { 0 };
     emit!(tile.writer, "char* const slots = (char*)gl_shared + (pass & 1) * {turn};");

@@ -28,12 +28,15 @@ use crate::{Action, Array, ArrayId, Lowered, Step};
 /// How many forms [`tile`] offers.
 const CANDIDATES: usize = 4;
 /// The model must promise this much over the untiled form, since it can be wrong.
-const LEAST_GAIN: f64 = 1.1;
+const LEAST_GAIN: f64 = 1.2;
 
 /// A few forms that each make [`Lowered::passes`] passes of a loop, the model's best first.
 ///
 /// In the result, `index` stands for the first of those passes. The caller repeats one form and makes
 /// the remaining passes untiled. `passes_hint` is the loop's count, and favours a small remainder.
+///
+/// Tiles for a small grid overlap many times over to keep `device`'s multiprocessors busy. A simulator,
+/// which pays for every cell, is better served by a profile with few of them.
 ///
 /// # Errors
 /// Why not: the body cannot be tiled, or the model says that tiling would not pay.

@@ -1,4 +1,7 @@
 //! What a tiled launch asks of a multiprocessor, and how long that takes.
+//!
+//! The times are a least-squares fit, on their logarithms, to 2400 launches of the workloads of
+//! `benches/tilings.rs` on an H200. The typical error is 8%.
 
 use graphlaunch_ir::ScalarType;
 use graphlaunch_model::DeviceProfile;
@@ -15,6 +18,29 @@ const MAX_RESIDENT_BLOCKS: usize = 16;
 const OTHER_SHARED_BYTES: usize = 2048;
 /// The most instructions in a thread's pass, for the instruction cache and the time to compile.
 const MAX_INSTRUCTIONS: f64 = 1600.0;
+
+// In nanoseconds. Once for each launch:
+const LAUNCH: f64 = 888.0;
+const ACCESS: f64 = 4.8;
+const CACHE_LINE: f64 = 0.77;
+const UNCACHED_BYTE: f64 = 0.0236;
+const COPY: f64 = 2000.0;
+// In each pass:
+const INSTRUCTION: f64 = 0.528;
+const WORD: f64 = 0.474;
+const WORD_LATENCY: f64 = 0.104;
+const BARRIER: f64 = 14.5;
+const WARP_AT_BARRIER: f64 = 0.98;
+const LOOP_INSTRUCTIONS: f64 = 3.0;
+
+/// The bytes for each multiprocessor that stay in the second-level cache from one launch to the next.
+const CACHED_BYTES: f64 = 150_000.0;
+/// The part of the lesser of arithmetic and exchange that the greater fails to hide.
+const EXPOSED: f64 = 0.36;
+/// The part of the lesser of memory and passes that blocks on one multiprocessor hide for each other.
+const HIDDEN: f64 = 0.34;
+/// The part of the gaps in a last wave that other blocks fill.
+const FILLED: f64 = 0.3;
 
 /// The inputs of the model. Unless they say otherwise, they are for one thread and one pass.
 #[derive(Clone, Copy, Debug)]
@@ -40,10 +66,8 @@ pub struct Demand {
     pub barriers: usize,
     /// The global loads and stores in a launch.
     pub accesses: usize,
-    /// The bytes that a block loads and stores in a launch.
-    pub block_bytes: f64,
-    /// The bytes of a row of a tile.
-    pub row_bytes: usize,
+    /// The cache lines that those touch for a warp.
+    pub lines: f64,
     /// The bytes of all that a launch reads and writes, for each multiprocessor.
     pub footprint: f64,
     /// The fields that must be copied back after a launch.
@@ -95,6 +119,11 @@ impl Demand {
         let (loaded, stored) = (starts().map(size).sum::<usize>(), changed().map(size).sum::<usize>());
         let cells = body.domain.iter().product::<usize>() as f64;
         let written = if layout.overlaps() { stored } else { 0 };
+        let accesses = |value: usize| patch / layout.pack(body, value);
+        let rows = 32.0 / tiling.threads[2].min(32) as f64;
+        let lines = |value: usize| {
+            accesses(value) as f64 * ((32 * tiling.cells[2] * size(value)) as f64 / 128.0 + rows)
+        };
         Some(Self {
             passes: tiling.passes,
             blocks: layout.blocks() as f64 / multiprocessors as f64,
@@ -105,10 +134,8 @@ impl Demand {
             moves: traffic.moves,
             words: traffic.words,
             barriers: traffic.barriers,
-            accesses: starts().chain(changed()).map(|value| patch / layout.pack(body, value)).sum(),
-            block_bytes: (loaded * patch * tiling.block()) as f64
-                + stored as f64 * cells / layout.blocks() as f64,
-            row_bytes: tiling.threads[2] * tiling.cells[2] * starts().map(size).min().unwrap_or(4),
+            accesses: starts().chain(changed()).map(accesses).sum(),
+            lines: starts().chain(changed()).map(lines).sum(),
             footprint: (loaded + written) as f64 * cells / multiprocessors as f64,
             copies: if layout.overlaps() {
                 body.changed().filter(|field| !field.can_swap).count()
@@ -120,17 +147,24 @@ impl Demand {
 
     /// The time of a launch in a batched graph.
     pub fn microseconds(&self) -> f64 {
-        let blocks = self.blocks.ceil();
-        let waves = (blocks / self.resident as f64).ceil();
-        let issue = (self.arithmetic + (self.selections + self.moves) as f64 + 8.0)
-            * (self.warps * self.resident).div_ceil(4) as f64
-            * blocks
-            / self.resident as f64;
-        let shared = (self.words * self.warps) as f64 * blocks;
-        let pass = issue.max(shared) + 0.4 * issue.min(shared) + waves * (30.0 + 50.0 * self.barriers as f64);
-        0.8 + waves * 0.4
-            + blocks * self.block_bytes / 45_000.0
-            + self.passes as f64 * pass / 1900.0
-            + 2.0 * self.copies as f64
+        let (most, resident, warps) = (self.blocks.ceil(), self.resident as f64, self.warps as f64);
+        let waves = (most / resident).ceil();
+        let blocks = if waves > 1.0 { most - FILLED * (most - self.blocks) } else { most };
+
+        let instructions =
+            self.arithmetic + self.selections as f64 / 2.0 + self.moves as f64 + LOOP_INSTRUCTIONS;
+        let warps_a_scheduler = (self.warps * self.resident).div_ceil(4) as f64;
+        let issue = INSTRUCTION * instructions * warps_a_scheduler * blocks / resident;
+        let exchange = WORD * self.words as f64 * warps * blocks;
+        let latency =
+            WORD_LATENCY * self.words as f64 + self.barriers as f64 * (BARRIER + WARP_AT_BARRIER * warps);
+        let passes =
+            self.passes as f64 * (issue.max(exchange) + EXPOSED * issue.min(exchange) + waves * latency);
+
+        let memory = CACHE_LINE * self.lines * warps * blocks
+            + UNCACHED_BYTE * (self.footprint - CACHED_BYTES).max(0.0);
+        let hidden = if self.resident > 1 { HIDDEN * memory.min(passes) } else { 0.0 };
+        let copies = self.copies as f64 * (COPY + UNCACHED_BYTE * self.footprint / 2.0);
+        (LAUNCH + waves * ACCESS * self.accesses as f64 + memory + passes - hidden + copies) / 1000.0
     }
 }
