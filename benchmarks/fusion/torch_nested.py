@@ -29,17 +29,16 @@ MODES = {
 def program(torch: Any, depth: int) -> Callable[[Any], Any]:
     """Each level is a function of its own, since the compiler keeps what it learns by code object."""
 
-    @torch.compiler.disable
     def read(x: Any) -> None:
         x[0].item()
 
     def four(x: Any) -> Any:
         return torch.tanh(torch.relu(x * 1.01 + 0.1))
 
-    scope: dict[str, Any] = {"four": four, "read": read}
+    scope: dict[str, Any] = {"four": four, "read": torch.compiler.disable(read)}
     for level in range(1, depth + 1):
         inner = f"x = level{level - 1}(x)" if level > 1 else "read(x)"
-        exec(f"def level{level}(x):\n    x = four(x)\n    {inner}\n    return four(x)", scope)
+        exec(f"def level{level}(x):\n    x = four(x)\n    {inner}\n    return four(x)", scope)  # noqa: S102
     outermost: Callable[[Any], Any] = scope[f"level{depth}"]
     return outermost
 

@@ -53,7 +53,7 @@ pub(crate) fn lower(
     let (operations, mut holder) = without_swaps(needed, arrays.len());
     live.resize(arrays.len(), false);
     let mut live_storage = vec![false; arrays.len()];
-    holder.iter().zip(live).for_each(|(storage, is_live)| live_storage[storage.0] = is_live);
+    holder.iter().zip(&live).for_each(|(storage, is_live)| live_storage[storage.0] = *is_live);
 
     let mut sweeps = gather(operations, &arrays);
     for sweep in sweeps.iter_mut().rev() {
@@ -70,7 +70,7 @@ pub(crate) fn lower(
     let summary =
         format!("{} in {}", counted(work, "step", "steps"), counted(actions.len(), "launch", "launches"));
 
-    for id in (0..holder.len()).map(ArrayId) {
+    for id in (0..holder.len()).filter(|id| live[*id]).map(ArrayId) {
         let storage = holder[id.0];
         if let Some(displaced) = (storage != id).then(|| holder.iter().position(|held| *held == id)).flatten()
         {
