@@ -80,6 +80,9 @@ pub struct RunArguments {
     /// Say what each optimisation did, or why it did nothing
     #[arg(long)]
     pub report: bool,
+    /// Skip the plan's own print and save steps
+    #[arg(long, hide = true)]
+    pub mute: bool,
 }
 
 #[derive(Args)]

@@ -66,7 +66,7 @@ impl<'a> Job<'a> {
         Ok(Self { arguments, device, plan })
     }
 
-    /// Silences the plan's own `print` and `save` steps, since it is about to be run many times.
+    /// Silences the plan's own `print` and `save` steps, for runs whose results are not the point.
     pub fn muted(&self) -> &Self {
         self.plan.mute(true);
         self

@@ -44,9 +44,11 @@ fn dispatch(arguments: &Arguments) -> Result<Status> {
         interrupt::listen();
     }
     match &arguments.command {
-        Command::Run(run) => job::with(&run.job, |job| run::run(job, run.report)),
-        Command::Bench(bench) => job::with(&bench.job, |job| bench::bench(job, bench)),
-        Command::Check(job) => job::with(job, check::check),
+        Command::Run(run) => {
+            job::with(&run.job, |job| run::run(if run.mute { job.muted() } else { job }, run.report))
+        }
+        Command::Bench(bench) => job::with(&bench.job, |job| bench::bench(job.muted(), bench)),
+        Command::Check(job) => job::with(job, |job| check::check(job.muted())),
         Command::Explain(explain) => explain::explain(explain),
         Command::Doctor { recalibrate } => doctor::doctor(*recalibrate),
     }

@@ -45,6 +45,8 @@ mod names;
 mod options;
 mod packing;
 mod plan;
+#[cfg(test)]
+mod recording;
 mod report;
 mod resources;
 #[cfg(test)]

@@ -203,3 +203,51 @@ fn what_is_not_a_plan_is_refused() {
     Outcome::of(&mut folder.bare("run .")).ends(2, &["is a folder"]);
     Outcome::of(&mut folder.bare("run kernels.cu")).ends(2, &["kernels.cu:3: this is not valid TOML"]);
 }
+
+#[test]
+fn flags_and_choices_are_checked() {
+    refuses(
+        STEP,
+        "{ repeat = 3, do = [], until = 'gird[0, 0]' } => did you mean `grid`?
+         { repeat = 3, do = [], untill = 'grid[0, 0]' } => did you mean `until`?
+         { repeat = 3, do = [], until = 'grid' } => one i32 or u32 element
+         { repeat = 3, do = [], while = 'xs[0]' } => one i32 or u32 element
+         { repeat = 3, do = [], until = 'grid[0, 0]', while = 'grid[0, 1]' } => cannot go together
+         { repeat = 3, do = [], every = 2 } => `every` needs `until` or `while`
+         { repeat = 3, do = [], until = 'grid[0, 0]', every = 0 } => a whole number from 1
+         { repeat = 2, as = 't', do = [], until = 'grid[0, t]' } => `t` is used outside its loop
+         { repeat = 3, do = [{ if = 'grid[0, $step]', do = [] }] } => on pass 2
+         { if = 'grid[0, 0]', else = [] } => `do` is missing
+         { if = 'grid[0, 0]', do = [], else = 'mian' } => did you mean `main`?
+         { if = 'grid[0]', do = [] } => one i32 or u32 element
+         { if = 1, do = [] } => a buffer's name
+         { switch = 'grid[0, 0]' } => `cases` is missing
+         { switch = 'grid[0, 0]', cases = 'main' } => expected a list
+         { switch = 'grid[0, 0]', cases = [[], 'main'] } => itself",
+    );
+}
+
+#[test]
+fn prints_and_saves_are_checked() {
+    refuses(
+        STEP,
+        "{ print = 'gird' } => did you mean `grid`?
+         { print = 'xs[4]' } => 4 is out of range
+         { save = 'xs' } => `to` is missing
+         { save = 'xs', to = 'xs_{size.npy' } => is not closed
+         { save = 'xs', to = 'xs_{sise}.npy' } => did you mean `size`?
+         { save = 'xs', to = 'xs_{$step}.npy' } => `$step` is used outside its loop
+         { save = 'xs', to = 'nowhere/xs.npy' } => nowhere",
+    );
+}
+
+#[test]
+fn clusters_and_cooperation_are_checked() {
+    refuses(
+        STEP,
+        "{ launch = 'greet', grid = 4, cluster = 3 } => must divide the grid
+         { launch = 'greet', grid = [4, 4], cluster = [4, 4] } => at most 8 blocks
+         { launch = 'greet', grid = 4, cluster = [] } => one to three extents
+         { launch = 'greet', grid = 4, cooperative = 'yes' } => true or false",
+    );
+}

@@ -33,3 +33,10 @@ __global__ void spin(volatile float* x) {
 }
 
 template <int N> __global__ void put(float* y) { *y = N + offset; }
+
+__global__ void halve(const float* x, float* next, int* done) {
+    *next = *x / 2;
+    *done = *next < 1;
+}
+
+__global__ void count_down(int* left) { --*left; }

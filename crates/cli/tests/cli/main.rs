@@ -3,6 +3,7 @@
 mod bad_plans;
 mod bench;
 mod commands;
+mod control;
 mod explain;
 mod machine;
 mod plans;

@@ -1,0 +1,77 @@
+//! The simulator, with some of its calls changed by a test.
+
+use std::sync::Arc;
+
+use graphlaunch_runtime::backend::{
+    Backend, Capture, DeviceProfile, Event, Graph, Image, Memory, Module, Node, Recording, Result, Space,
+    Stream,
+};
+use graphlaunch_sim::Simulator;
+
+use crate::Device;
+
+/// The calls of a [`Backend`] that a test can change. Each is the simulator's own by default.
+pub(crate) trait Changes: Sized + Send + Sync + 'static {
+    fn load(&self, simulator: &Simulator, name: &str, image: Image<'_>) -> Result<Arc<dyn Module>> {
+        simulator.load(name, image)
+    }
+
+    fn inspect(&self, simulator: &Simulator, capture: &Capture) -> Result<Recording> {
+        simulator.inspect(capture)
+    }
+
+    fn stream(&self, simulator: &Simulator) -> Result<Box<dyn Stream>> {
+        simulator.stream()
+    }
+
+    fn instantiate(&self, simulator: &Simulator, nodes: &[Node]) -> Result<Box<dyn Graph>> {
+        simulator.instantiate(nodes)
+    }
+
+    /// A new simulator with these changes.
+    fn into_device(self) -> Device {
+        Device::over(Arc::new(Wrapper(Simulator::default(), self)), None).unwrap()
+    }
+}
+
+struct Wrapper<C>(Simulator, C);
+
+impl<C: Changes> Backend for Wrapper<C> {
+    fn profile(&self) -> &DeviceProfile {
+        self.0.profile()
+    }
+
+    fn allocate(&self, bytes: usize, space: Space) -> Result<Box<dyn Memory>> {
+        self.0.allocate(bytes, space)
+    }
+
+    unsafe fn read(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.0.read(address, into) }
+    }
+
+    unsafe fn write(&self, address: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.0.write(address, from) }
+    }
+
+    fn event(&self) -> Result<Box<dyn Event>> {
+        self.0.event()
+    }
+
+    fn load(&self, name: &str, image: Image<'_>) -> Result<Arc<dyn Module>> {
+        self.1.load(&self.0, name, image)
+    }
+
+    fn inspect(&self, capture: &Capture) -> Result<Recording> {
+        self.1.inspect(&self.0, capture)
+    }
+
+    fn stream(&self) -> Result<Box<dyn Stream>> {
+        self.1.stream(&self.0)
+    }
+
+    fn instantiate(&self, nodes: &[Node]) -> Result<Box<dyn Graph>> {
+        self.1.instantiate(&self.0, nodes)
+    }
+}
