@@ -27,6 +27,8 @@ pub enum Command {
     Bench(BenchArguments),
     /// Compare the optimised graph with plain launches, bit for bit
     Check(JobArguments),
+    /// Draw a plan as it was written or as it is compiled, without running it
+    Show(crate::show::ShowArguments),
     /// Say what any CUDA program loses time to, and what a graph would gain
     Explain(crate::explain::ExplainArguments),
     /// Say what this machine has, and how to get what it lacks

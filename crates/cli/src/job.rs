@@ -40,14 +40,7 @@ pub fn with(arguments: &JobArguments, command: impl FnOnce(&Job<'_>) -> Result<S
 
 impl<'a> Job<'a> {
     fn load(arguments: &'a JobArguments) -> Result<Self> {
-        let mut plan = Plan::open(&arguments.plan)?;
-        for Assignment { name, value } in &arguments.set {
-            plan.set(name, &value.to_string_lossy())?;
-        }
-        for Assignment { name, value } in &arguments.input {
-            plan.input(name, value)?;
-        }
-        plan.check()?;
+        let plan = open_plan(arguments)?;
         let device = open_device(arguments)?;
         // SAFETY: whoever runs a plan vouches for it, as for any program.
         let plan = unsafe { plan.load(&device)? };
@@ -109,7 +102,19 @@ pub fn is_replaced(path: &Path) -> bool {
     !path.starts_with("/dev") && path.metadata().ok().is_none_or(|found| found.is_file())
 }
 
-fn open_device(arguments: &JobArguments) -> Result<Device> {
+pub fn open_plan(arguments: &JobArguments) -> Result<Plan> {
+    let mut plan = Plan::open(&arguments.plan)?;
+    for Assignment { name, value } in &arguments.set {
+        plan.set(name, &value.to_string_lossy())?;
+    }
+    for Assignment { name, value } in &arguments.input {
+        plan.input(name, value)?;
+    }
+    plan.check()?;
+    Ok(plan)
+}
+
+pub fn open_device(arguments: &JobArguments) -> Result<Device> {
     let device = Device::open(&arguments.device)?;
     match device.fallback_reason() {
         Some(reason) => console::note(format_args!("using the CPU simulator, because {reason}")),

@@ -13,6 +13,7 @@ mod job;
 mod locate;
 mod progress;
 mod run;
+mod show;
 
 use std::process::ExitCode;
 
@@ -49,6 +50,7 @@ fn dispatch(arguments: &Arguments) -> Result<Status> {
         }
         Command::Bench(bench) => job::with(&bench.job, |job| bench::bench(job.muted(), bench)),
         Command::Check(job) => job::with(job, |job| check::check(job.muted())),
+        Command::Show(show) => show::show(show),
         Command::Explain(explain) => explain::explain(explain),
         Command::Doctor { recalibrate } => doctor::doctor(*recalibrate),
     }

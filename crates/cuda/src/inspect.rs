@@ -1,14 +1,17 @@
 //! Reads what a capture holds.
 
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::CStr;
 
-use graphlaunch_runtime::backend::{BackendError, Failure, RecordedKernel, Recording, Result};
+use graphlaunch_runtime::backend::{
+    BackendError, Edge, Failure, RecordedKernel, RecordedNode, Recording, Result,
+};
 
 use crate::context::Context;
 use crate::module::params;
 use crate::sys::{
-    CopyShape, CopySide, Handle, KernelParams, MEMORY_HOST, MEMORY_UNIFIED, NULL, POINTER_MEMORY_TYPE,
-    node_type,
+    CopyShape, CopySide, Handle, KernelParams, MEMORY_HOST, MEMORY_UNIFIED, NULL, PLAIN_EDGE,
+    POINTER_MEMORY_TYPE, function_attribute, node_type,
 };
 
 const DOING: &str = "read a captured graph";
@@ -25,27 +28,98 @@ pub(crate) fn describe(context: &Context, graph: Handle) -> Result<Recording> {
         // SAFETY: the list has room for `count` nodes.
         context.call(DOING, |api| unsafe { (api.cuGraphGetNodes)(graph, nodes.as_mut_ptr(), &mut count) })?;
     }
-    for node in nodes {
+    let edges = edges(context, graph, &nodes)?;
+    for (position, after) in in_order(edges) {
+        let node = nodes[position];
         let mut kind = 0;
         // SAFETY: the node is alive, and the pointer is to a local.
         context.call(DOING, |api| unsafe { (api.cuGraphNodeGetType)(node, &mut kind) })?;
         recording.nodes += 1;
+        let mut outline = RecordedNode { kind: kind_name(kind), kernel: None, after, inner: Vec::new() };
         match kind {
-            node_type::KERNEL => recording.kernels.push(kernel(context, node)?),
+            node_type::KERNEL => {
+                recording.kernels.push(outline.kernel.insert(kernel(context, node)?).clone())
+            }
             node_type::COPY => check_copy(context, node)?,
             node_type::CHILD => {
                 let mut child = NULL;
-                // SAFETY: the node is a live child node, and the pointer is to a local.
                 context
+                    // SAFETY: the node is a live child node, and the pointer is to a local.
                     .call(DOING, |api| unsafe { (api.cuGraphChildGraphNodeGetGraph)(node, &mut child) })?;
                 let inner = describe(context, child)?;
                 recording.nodes += inner.nodes;
                 recording.kernels.extend(inner.kernels);
+                outline.inner = inner.outline;
             }
             _ => {}
         }
+        recording.outline.push(outline);
     }
     Ok(recording)
+}
+
+fn kind_name(kind: i32) -> &'static str {
+    match kind {
+        node_type::KERNEL => "launch",
+        node_type::COPY => "copy",
+        node_type::FILL => "fill",
+        node_type::HOST => "callback",
+        node_type::CHILD => "child graph",
+        node_type::EMPTY => "empty node",
+        node_type::WAIT => "wait",
+        node_type::RECORD => "record",
+        node_type::ALLOCATE => "allocate",
+        node_type::FREE => "free",
+        node_type::CONDITIONAL => "conditional node",
+        _ => "other node",
+    }
+}
+
+/// The edges into each of `nodes`.
+fn edges(context: &Context, graph: Handle, nodes: &[Handle]) -> Result<Vec<Vec<Edge>>> {
+    let (mut count, none) = (0, std::ptr::null_mut());
+    context
+        // SAFETY: the graph is alive, and null lists ask for the count alone.
+        .call(DOING, |api| unsafe { (api.cuGraphGetEdges_v2)(graph, none, none, none.cast(), &mut count) })?;
+    let (mut from, mut to, mut data) = (vec![NULL; count], vec![NULL; count], vec![PLAIN_EDGE; count]);
+    if count > 0 {
+        // SAFETY: each list has room for `count` entries.
+        context.call(DOING, |api| unsafe {
+            (api.cuGraphGetEdges_v2)(graph, from.as_mut_ptr(), to.as_mut_ptr(), data.as_mut_ptr(), &mut count)
+        })?;
+    }
+    let positions: HashMap<usize, usize> = nodes.iter().map(|node| node.0).zip(0..).collect();
+    let mut edges = vec![Vec::new(); nodes.len()];
+    for ((from, to), data) in from.iter().zip(to).zip(data) {
+        if let (Some(from), Some(to)) = (positions.get(&from.0), positions.get(&to.0)) {
+            // Every other port or type lets the later node start before the earlier has finished.
+            edges[*to].push(Edge { from: *from, relaxed: data != PLAIN_EDGE });
+        }
+    }
+    Ok(edges)
+}
+
+/// Sorts nodes so that edges lead forwards, which the driver's list does not promise. Gives each node's
+/// old position, and its edges by the new ones.
+fn in_order(mut edges: Vec<Vec<Edge>>) -> Vec<(usize, Vec<Edge>)> {
+    let mut waiting: Vec<usize> = edges.iter().map(Vec::len).collect();
+    let mut followers = vec![Vec::new(); edges.len()];
+    for (node, after) in edges.iter().enumerate() {
+        after.iter().for_each(|edge| followers[edge.from].push(node));
+    }
+    let mut ready: BTreeSet<usize> = (0..edges.len()).filter(|node| waiting[*node] == 0).collect();
+    let (mut sorted, mut places) = (Vec::new(), vec![0; edges.len()]);
+    while let Some(node) = ready.pop_first() {
+        places[node] = sorted.len();
+        let mut after = std::mem::take(&mut edges[node]);
+        after.iter_mut().for_each(|edge| edge.from = places[edge.from]);
+        sorted.push((node, after));
+        for follower in &followers[node] {
+            waiting[*follower] -= 1;
+            ready.extend((waiting[*follower] == 0).then_some(*follower));
+        }
+    }
+    sorted
 }
 
 fn kernel(context: &Context, node: Handle) -> Result<RecordedKernel> {
@@ -70,7 +144,16 @@ fn kernel(context: &Context, node: Handle) -> Result<RecordedKernel> {
         Some(std::slice::from_raw_parts(start, place.len()).to_vec())
     };
     let arguments = params(context, launch.function).into_iter().enumerate().filter_map(argument).collect();
-    Ok(RecordedKernel { symbol, shape: [launch.grid, launch.block], arguments })
+    let attribute = |attribute| {
+        let mut value = 0;
+        // SAFETY: the function is alive, and the pointer is to a local.
+        context
+            .call(DOING, |api| unsafe { (api.cuFuncGetAttribute)(&mut value, attribute, launch.function) })
+            .map(|()| value as u32)
+    };
+    let registers = attribute(function_attribute::REGISTERS)?;
+    let shared = attribute(function_attribute::STATIC_SHARED)? + launch.shared;
+    Ok(RecordedKernel { symbol, shape: [launch.grid, launch.block], registers, shared, arguments })
 }
 
 /// # Safety
@@ -110,4 +193,19 @@ fn check_copy(context: &Context, node: Handle) -> Result<()> {
         return Err(BackendError::new(Failure::Foreign, message));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_are_sorted_so_that_edges_lead_forwards() {
+        let edge = |from, relaxed| Edge { from, relaxed };
+        let sorted = in_order(vec![vec![edge(2, true), edge(1, false)], vec![], vec![edge(1, false)]]);
+        assert_eq!(
+            sorted,
+            [(1, vec![]), (2, vec![edge(0, false)]), (0, vec![edge(1, true), edge(0, false)])]
+        );
+    }
 }

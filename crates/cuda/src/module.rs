@@ -84,6 +84,7 @@ impl backend::Module for Module {
             params: params(context, handle),
             max_threads: attribute(function_attribute::MAX_THREADS)?,
             static_shared: attribute(function_attribute::STATIC_SHARED)?,
+            registers: Some(attribute(function_attribute::REGISTERS)?),
         };
         Ok(Arc::new(Function { module: self, handle, info, allowed_shared: Mutex::new(0) }))
     }

@@ -23,6 +23,7 @@ pub mod device_attribute {
 pub mod function_attribute {
     pub const MAX_THREADS: i32 = 0;
     pub const STATIC_SHARED: i32 = 1;
+    pub const REGISTERS: i32 = 4;
     pub const MAX_DYNAMIC_SHARED: i32 = 8;
 }
 
@@ -32,8 +33,11 @@ pub mod node_type {
     pub const FILL: i32 = 2;
     pub const HOST: i32 = 3;
     pub const CHILD: i32 = 4;
+    pub const EMPTY: i32 = 5;
     pub const WAIT: i32 = 6;
     pub const RECORD: i32 = 7;
+    pub const ALLOCATE: i32 = 10;
+    pub const FREE: i32 = 11;
     pub const CONDITIONAL: i32 = 13;
 }
 
@@ -280,6 +284,7 @@ functions! {
     cuGraphConditionalHandleCreate(*mut u64, Handle, Handle, c_uint, c_uint);
     cuGraphClone(*mut Handle, Handle);
     cuGraphGetNodes(Handle, *mut Handle, *mut usize);
+    cuGraphGetEdges_v2(Handle, *mut Handle, *mut Handle, *mut EdgeData, *mut usize);
     cuGraphNodeGetType(Handle, *mut c_int);
     cuGraphKernelNodeGetParams_v2(Handle, *mut KernelParams);
     cuGraphMemcpyNodeGetParams(Handle, *mut CopyShape);

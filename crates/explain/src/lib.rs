@@ -5,7 +5,6 @@
 //! rendered. Times are microseconds everywhere but in the report.
 
 mod causes;
-mod names;
 mod notes;
 mod predict;
 mod read;

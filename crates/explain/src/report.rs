@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::causes::{self, Finding, Idle};
-use crate::names::readable;
 use crate::notes::{notes, unanswered};
 use crate::predict::{Prediction, predict};
 use crate::span::Span;
 use crate::timeline::Timeline;
 use crate::trace::Trace;
 use crate::units::{hundredths, seconds};
+use graphlaunch_names::readable;
 
 /// What a trace shows. It serialises as the JSON report.
 ///

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use graphlaunch_model::{Occupancy, occupancy};
 
-use crate::names::short;
 use crate::span::{Cover, Span};
 use crate::trace::{Calibration, Call, Device, Shape, Trace, Work};
+use graphlaunch_names::short;
 
 pub struct Timeline<'a> {
     pub trace: &'a Trace,

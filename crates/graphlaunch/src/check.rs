@@ -146,7 +146,7 @@ impl Checker<'_> {
         let found = first
             .iter()
             .zip(&second)
-            .find_map(|((step, one), (_, other))| Some((step, changed(one, other)?)));
+            .find_map(|((_, step, one), (.., other))| Some((step, changed(one, other)?)));
         Ok(found.map(|(step, change)| format!("{step}: {change}, and a graph would freeze the first. Declare what varies with `Uses::value`, or keep it in a buffer")))
     }
 

@@ -35,6 +35,7 @@ mod code;
 #[cfg(feature = "cudarc")]
 mod cudarc;
 mod device;
+mod drawing;
 mod element;
 mod error;
 mod executable;
@@ -63,6 +64,7 @@ pub use code::{Access, Kernel, Module, Source};
 #[cfg(feature = "cudarc")]
 pub use cudarc::CudarcSlice;
 pub use device::{Device, SimulatorOptions};
+pub use drawing::{Drawing, Format};
 pub use element::{Element, ElementType, Untyped};
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Executable, LoopStats, Progress, RunStats};

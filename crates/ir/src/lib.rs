@@ -23,4 +23,5 @@ pub use step::{
     Access, Builtin, Callee, Choice, Conditional, Foreign, ForeignKind, Launch, Op, Pointer, Repeat, Scalar,
     Site, Slice, Step, Stop, Switch,
 };
+pub use text::Printer;
 pub use verify::{MAX_DEPTH, MAX_NODES, StepError, verify};

@@ -8,14 +8,15 @@ use crate::{
 };
 
 /// Names loop indices `i0`, `i1`, ... in order of appearance, so that the text is repeatable.
-struct Printer<'a> {
+pub struct Printer<'a> {
     program: &'a Program,
     indices: Vec<Var>,
     text: String,
 }
 
 impl<'a> Printer<'a> {
-    fn new(program: &'a Program) -> Self {
+    /// A printer that has seen no index yet.
+    pub fn new(program: &'a Program) -> Self {
         Self { program, indices: Vec::new(), text: String::new() }
     }
 
@@ -51,7 +52,8 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn slice(&mut self, slice: &Slice) -> String {
+    /// A buffer's name, with the start and the length of a part of it.
+    pub fn slice(&mut self, slice: &Slice) -> String {
         let name = &self.program[slice.buffer].name;
         if *slice == Slice::whole(self.program, slice.buffer) {
             return name.to_string();
@@ -59,7 +61,8 @@ impl<'a> Printer<'a> {
         format!("{name}[{} +: {}]", self.expr(&slice.start), self.expr(&slice.len))
     }
 
-    fn op(&mut self, op: &Op) -> String {
+    /// An operation, without the steps inside it.
+    pub fn op(&mut self, op: &Op) -> String {
         match op {
             Op::Launch(_) | Op::Foreign(_) => {
                 let mut operands = Vec::new();
@@ -91,11 +94,13 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn choice(&mut self, choice: Choice, flag: &Slice) -> String {
+    /// A choice and its flag.
+    pub fn choice(&mut self, choice: Choice, flag: &Slice) -> String {
         format!("{} {}", choice_name(choice), self.slice(flag))
     }
 
-    fn passes(&mut self, count: &Expr, index: Var, stop: Option<&Stop>) -> String {
+    /// A loop's count, index and flag.
+    pub fn passes(&mut self, count: &Expr, index: Var, stop: Option<&Stop>) -> String {
         let text = format!("{} as {}", self.expr(count), self.var(index));
         let Some(stop) = stop else { return text };
         format!(

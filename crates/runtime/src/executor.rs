@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use graphlaunch_compiler::{Compiled, affected_by, check_ranges};
-use graphlaunch_ir::{BufferId, Counted, Item, Loop, Note, Number, Program, Stage, Storage, Var};
+use graphlaunch_ir::{BufferId, Counted, Item, Loop, Note, Number, Op, Program, Stage, Storage, Var};
 use graphlaunch_model::{Batching, Timeline};
 
 use crate::arena::Arena;
@@ -274,13 +274,18 @@ impl Executor {
         }
     }
 
-    /// Captures each captured step into a graph that never runs, and gives its label and contents.
-    pub fn inspect_captures(&mut self) -> Result<Vec<(Arc<str>, Recording)>> {
+    /// Captures each captured step into a graph that never runs, and gives its attachment's position, its
+    /// label and its contents.
+    pub fn inspect_captures(&mut self) -> Result<Vec<(usize, Arc<str>, Recording)>> {
         let mut found = Vec::new();
-        self.survey(|run, runner, _, _| {
-            runner
-                .inspect(run)
-                .map(|own| found.extend(own.into_iter().map(|(_, task, recording)| (task.label, recording))))
+        self.survey(|run, runner, stage, _| {
+            let steps = run.compiled.schedule.stages[stage].all_steps();
+            for (position, task, recording) in runner.inspect(run)? {
+                if let Op::Foreign(foreign) = &steps[position].op {
+                    found.push((foreign.id, task.label, recording));
+                }
+            }
+            Ok(())
         })?;
         Ok(found)
     }

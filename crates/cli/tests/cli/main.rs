@@ -7,6 +7,7 @@ mod control;
 mod explain;
 mod machine;
 mod plans;
+mod show;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};

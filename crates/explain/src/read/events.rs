@@ -7,9 +7,9 @@ use std::fmt;
 use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::names::readable;
 use crate::span::Span;
 use crate::trace::{Call, Kind, Role, Route, Shape, StreamKind, Trace, Work};
+use graphlaunch_names::readable;
 
 /// Microseconds beyond any clock. Sums of times below it stay finite.
 const FOR_EVER: f64 = 1e17;

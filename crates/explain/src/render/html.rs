@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::NO_FINDING;
-use crate::names::short;
 use crate::report::Report;
 use crate::span::{Cover, Span};
 use crate::trace::Kind;
 use crate::units::{bytes, time};
+use graphlaunch_names::short;
 
 const KERNELS_LISTED: usize = 20;
 

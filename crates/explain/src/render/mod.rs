@@ -4,9 +4,9 @@ mod html;
 mod text;
 
 use crate::causes::{Certainty, Finding};
-use crate::names::short;
 use crate::report::Report;
 use crate::units::{count, percent, time};
+use graphlaunch_names::short;
 
 const NO_FINDING: &str = "No finding: none of the known causes costs a tenth of the steady state.";
 

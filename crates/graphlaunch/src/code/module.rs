@@ -30,6 +30,8 @@ pub(crate) struct ModuleCode {
     pub loaded: Arc<dyn backend::Module>,
     /// The PTX as written, or why there is none to read.
     pub ptx: Result<graphlaunch_ptx::Module, String>,
+    /// The PTX that was loaded, twins included. A cubin has none.
+    pub loaded_ptx: Option<Arc<str>>,
     pub signatures: Vec<KernelSignature>,
     /// For each entry, its waiting twin or why there is none.
     pub twins: HashMap<String, Result<Twin, String>>,
@@ -69,6 +71,7 @@ impl ModuleCode {
             source: source.clone(),
             loaded,
             ptx: Err("it is a cubin".into()),
+            loaded_ptx: None,
             signatures: contents.kernels.iter().map(|symbol| unsigned(symbol)).collect(),
             twins: HashMap::new(),
             variables: contents
@@ -84,22 +87,29 @@ impl ModuleCode {
         let text = text.trim_end_matches('\0');
         let ptx = graphlaunch_ptx::Module::parse(text)
             .map_err(|error| format!("its PTX could not be read ({error})"));
-        let load = |text| device.backend().load(&source.name, Image::Ptx(text)).map_err(Error::backend);
+        let load = |text| {
+            device
+                .backend()
+                .load(&source.name, Image::Ptx(text))
+                .map(|loaded| (loaded, text))
+                .map_err(Error::backend)
+        };
         let relaxed = ptx
             .as_ref()
             .ok()
             .filter(|_| device.profile().has_programmatic_launch())
             .map(|ptx| graphlaunch_ptx::add_waiting_twins(ptx, text));
-        let (loaded, twins) = match relaxed.as_ref().map(|relaxed| (load(&relaxed.ptx), &relaxed.entries)) {
-            None => (load(text)?, HashMap::new()),
-            Some((Ok(loaded), entries)) => (loaded, entries.iter().cloned().collect()),
-            Some((Err(error), entries)) => {
-                let refused = |(entry, _): &(String, _)| {
-                    (entry.clone(), Err(format!("its rewritten PTX was refused ({error})")))
-                };
-                (load(text)?, entries.iter().map(refused).collect())
-            }
-        };
+        let ((loaded, loaded_ptx), twins) =
+            match relaxed.as_ref().map(|relaxed| (load(&relaxed.ptx), &relaxed.entries)) {
+                None => (load(text)?, HashMap::new()),
+                Some((Ok(loaded), entries)) => (loaded, entries.iter().cloned().collect()),
+                Some((Err(error), entries)) => {
+                    let refused = |(entry, _): &(String, _)| {
+                        (entry.clone(), Err(format!("its rewritten PTX was refused ({error})")))
+                    };
+                    (load(text)?, entries.iter().map(refused).collect())
+                }
+            };
         let variable = |variable: &graphlaunch_ptx::Variable| match variable.space {
             Space::Global => Some((variable.name.clone(), Storage::Variable)),
             Space::Const => Some((variable.name.clone(), Storage::Constant)),
@@ -114,6 +124,7 @@ impl ModuleCode {
                 .flat_map(graphlaunch_ptx::Module::entries)
                 .map(|entry| unsigned(&entry.name))
                 .collect(),
+            loaded_ptx: Some(loaded_ptx.into()),
             twins,
             variables: ptx.iter().flat_map(|ptx| &ptx.variables).filter_map(variable).collect(),
             ptx,

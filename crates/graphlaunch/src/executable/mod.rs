@@ -28,8 +28,8 @@ pub struct Executable {
     retired: Vec<Arc<Allocation>>,
     recorded: Program,
     pool: Arc<Pool>,
-    device: Device,
-    options: Options,
+    pub(crate) device: Device,
+    pub(crate) options: Options,
     mode: Mode,
     policy: Policy,
 }

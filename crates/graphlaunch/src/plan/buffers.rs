@@ -106,6 +106,10 @@ impl BufferSpec {
         Ok(())
     }
 
+    pub fn skip_contents(&mut self) {
+        self.start = Start::Zeros;
+    }
+
     fn settle(&self, document: &Document, values: &Values) -> Result<Settled<'_>> {
         let sizes = |formulas: &[Formula]| -> Result<Vec<usize>> {
             formulas.iter().map(|formula| values.size(document, formula, 0)).collect()

@@ -147,6 +147,12 @@ impl Plan {
         self.buffers[position].set_input(path.as_ref())
     }
 
+    /// Makes every buffer start as zeros, so that [`Self::load`] reads no array file. That is enough
+    /// to [draw](crate::Graph::draw) the plan.
+    pub fn skip_contents(&mut self) {
+        self.buffers.iter_mut().for_each(BufferSpec::skip_contents);
+    }
+
     /// Works out the constants and the buffers, which is all that is left to check without a device.
     pub fn check(&self) -> Result<()> {
         self.settle().map(drop)

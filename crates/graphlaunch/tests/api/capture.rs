@@ -33,7 +33,7 @@ impl Existing {
         Self { stream: device.cudarc_stream(&own).unwrap(), device, own, mix }
     }
 
-    fn mix_on(&self, stream: &CudaStream, from: u64, to: u64, amount: i32) -> Result<()> {
+    pub fn mix_on(&self, stream: &CudaStream, from: u64, to: u64, amount: i32) -> Result<()> {
         // SAFETY: the tests pass the addresses of live one-element buffers.
         unsafe { stream.launch_builder(&self.mix).arg(&from).arg(&to).arg(&amount).launch(ONE_THREAD) }?;
         Ok(())

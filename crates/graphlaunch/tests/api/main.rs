@@ -11,6 +11,7 @@ mod changes;
 mod check;
 mod code;
 mod control;
+mod drawing;
 mod edges;
 mod host_code;
 mod libraries;

@@ -13,7 +13,7 @@ pub use graphlaunch_ir::{Choice, ScalarType};
 pub use graphlaunch_model::DeviceProfile;
 
 pub use self::work::{
-    Callback, Capture, Claim, Edge, Launch, Move, Node, RecordedKernel, Recording, Task, Work,
+    Callback, Capture, Claim, Edge, Launch, Move, Node, RecordedKernel, RecordedNode, Recording, Task, Work,
 };
 
 /// The result of a call into a back end.
@@ -185,6 +185,8 @@ pub struct FunctionInfo {
     pub max_threads: u32,
     /// The bytes of static shared memory.
     pub static_shared: u32,
+    /// The registers of a thread. The simulator makes no machine code, so it knows none.
+    pub registers: Option<u32>,
 }
 
 /// A queue of work. The simulator may do the work at once, and report a fault from that call.

@@ -112,6 +112,21 @@ pub struct Recording {
     pub nodes: usize,
     /// The kernels among them.
     pub kernels: Vec<RecordedKernel>,
+    /// The nodes at its top level, in an order that respects the edges.
+    pub outline: Vec<RecordedNode>,
+}
+
+/// One captured node and what it waits for.
+#[derive(Clone, Debug)]
+pub struct RecordedNode {
+    /// Its type, in a word or two.
+    pub kind: &'static str,
+    /// The launch, if it is one.
+    pub kernel: Option<RecordedKernel>,
+    /// The edges into it.
+    pub after: Vec<Edge>,
+    /// The nodes of its child graph, if it is one.
+    pub inner: Vec<RecordedNode>,
 }
 
 /// One captured launch.
@@ -121,6 +136,10 @@ pub struct RecordedKernel {
     pub symbol: String,
     /// Its grid, then its block.
     pub shape: [[u32; 3]; 2],
+    /// The registers of a thread.
+    pub registers: u32,
+    /// A block's bytes of shared memory, static and dynamic together.
+    pub shared: u32,
     /// Each argument's bytes.
     pub arguments: Vec<Vec<u8>>,
 }

@@ -55,7 +55,12 @@ pub fn decode(module: &Module, symbols: &Symbols, entry: &Function) -> Result<(P
     let max_threads = bound.unwrap_or(u32::MAX).min(DeviceProfile::MAX_THREADS);
     Ok((
         program,
-        FunctionInfo { params: parameters, max_threads, static_shared: linker.static_shared as u32 },
+        FunctionInfo {
+            params: parameters,
+            max_threads,
+            static_shared: linker.static_shared as u32,
+            registers: None,
+        },
     ))
 }
 

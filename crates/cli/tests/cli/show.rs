@@ -1,0 +1,34 @@
+//! `graphlaunch show`.
+
+use crate::{COUNTER, Folder};
+
+#[test]
+fn show_reads_no_array_and_runs_no_step() {
+    let plan = COUNTER.replacen("shape = [2]", "shape = [2], file = \"absent.npy\"", 1);
+    let folder = Folder::new(&plan.replace("main = [", "main = [{ save = \"x\", to = \"x.npy\" }, "));
+    for (options, part) in [
+        ("--set steps=700", "repeat 700"),
+        ("--set steps=700 --optimized", "reads x, relaxed"),
+        ("--set steps=700 --disable overlap", "all edges are plain"),
+        ("--set steps=700 --batch 10", "70 x a graph of 10 passes"),
+        ("--mode plain", "mode plain"),
+        ("--format dot", "digraph {"),
+        ("--format svg", "</svg>"),
+        ("--format cuda", "No code was generated"),
+        ("--format ptx", "griddepcontrol.wait"),
+    ] {
+        let drawn = folder.call(&format!("show {options}")).ends(0, &[]).stdout;
+        assert!(drawn.contains(part), "{options}:\n{drawn}");
+    }
+    assert_eq!(folder.call("show --json").stdout, folder.call("show --format json").ends(0, &[]).stdout);
+    assert!(!folder.path("x.npy").exists());
+}
+
+#[test]
+fn show_refuses_what_it_cannot_do() {
+    let folder = Folder::new(COUNTER);
+    folder.call("show --format svgg").ends(2, &["no format `svgg`", "svg"]);
+    folder.call("show --output x=x.npy").ends(2, &["runs nothing"]);
+    folder.call("show --set stepz=1").ends(2, &["steps"]);
+    assert_eq!(folder.call("show --json --format dot").status, Some(2));
+}
