@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 import existing
+import fused
 import unchanged
 from common import graphlaunch, peer, start_building
 
@@ -15,6 +16,10 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "host": unchanged.host,
     "convergence": existing.convergence,
     "captures": existing.captures,
+    "heat": fused.heat,
+    "examples": fused.examples,
+    "nested": fused.nested,
+    "torch": fused.torch,
 }
 
 
@@ -26,6 +31,7 @@ def main() -> None:
         parser.error(f"there is no section {', '.join(sorted(unknown))}")
     start_building(unchanged.PEER)
     start_building(existing.PEER)
+    start_building(fused.PEER, "-fmad=false")
     print(graphlaunch("run", "examples/skeleton/plan.toml", steps=1)["device_name"], flush=True)
     peer(unchanged.PEER)
     for section in chosen:

@@ -56,8 +56,8 @@ pub struct JobArguments {
     #[arg(long)]
     pub wait: bool,
     /// Switch optimisations off: flatten, fuse, tile, branch, overlap
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = optimization)]
-    pub disable: Vec<Disabled>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub disable: Vec<Optimization>,
     /// Replace a constant by a number or an expression
     #[arg(long, value_name = "K=V", value_parser = assignments())]
     pub set: Vec<Assignment>,
@@ -114,17 +114,6 @@ pub enum StrayReads {
     Warn,
 }
 
-/// An optimisation, or nothing for one that the compiler does not perform.
-#[derive(Clone, Copy)]
-pub struct Disabled(Option<Optimization>);
-
-fn optimization(name: &str) -> graphlaunch::Result<Disabled> {
-    match name.parse() {
-        Err(_) if matches!(name, "fuse" | "tile") => Ok(Disabled(None)),
-        parsed => parsed.map(|optimization| Disabled(Some(optimization))),
-    }
-}
-
 /// `NAME=VALUE`, where the value may be a path in any encoding.
 #[derive(Clone)]
 pub struct Assignment {
@@ -147,7 +136,7 @@ fn assignments() -> impl TypedValueParser<Value = Assignment> {
 impl JobArguments {
     /// The options to compile with, in `mode`.
     pub fn options(&self, mode: Mode) -> Options {
-        let disabled = self.disable.iter().filter_map(|disabled| disabled.0);
+        let disabled = self.disable.iter().copied();
         let options = disabled.fold(Options::new().mode(mode).wait(self.wait), Options::disable);
         self.batch.into_iter().fold(options, Options::batch)
     }

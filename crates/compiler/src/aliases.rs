@@ -1,6 +1,6 @@
 //! Which buffers share memory.
 
-use graphlaunch_ir::{BufferId, Program};
+use graphlaunch_ir::{BufferId, Program, Storage};
 
 /// Buffers grouped so that two groups never overlap.
 #[derive(Clone, Debug)]
@@ -35,8 +35,10 @@ impl Aliases {
         self.group[buffer.index()]
     }
 
-    /// Whether no other buffer shares its memory.
-    pub fn is_alone(&self, buffer: BufferId) -> bool {
-        self.members[self.group(buffer)] == 1
+    /// Whether a swap of this buffer can be done by renaming. Any other memory can be reached under a
+    /// second name, which renaming would not follow, and a kernel may choose its path by alignment.
+    pub fn can_rename(&self, program: &Program, buffer: BufferId) -> bool {
+        let is_plain = matches!(program[buffer].storage, Storage::Device | Storage::Temporary);
+        is_plain && self.members[self.group(buffer)] == 1 && program[buffer].address.is_multiple_of(256)
     }
 }

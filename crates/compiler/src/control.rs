@@ -27,6 +27,7 @@ const MAX_UNWATCHED_STEPS: u64 = 100_000;
 /// The passes between two deliveries of read-backs, unless their entries are large.
 const READ_BACK_BLOCK: u64 = 16;
 const MAX_RING_BYTES: u64 = 64 << 20;
+const MAX_STAGED_ELEMENTS: u64 = 256;
 
 pub(crate) struct Control<'a> {
     target: &'a Target,
@@ -165,6 +166,35 @@ impl<'a> Control<'a> {
         }
         self.notes.insert(("control", format!("the device makes the choice at {site}")));
         Piece::Step(conditional(site, switch.flag.clone(), switch.choice, Some(tally), bodies))
+    }
+
+    /// The pieces for a break. The steps before it copy a few values that it only reads to the host,
+    /// which saves a second wait for the device.
+    pub fn pause(&self, program: &mut Program, step: &Step) -> Vec<Piece> {
+        let (mut step, mut pieces) = (step.clone(), Vec::new());
+        if let Op::Foreign(foreign) = &mut step.op {
+            let is_small = |(slice, access): &(Slice, Access)| {
+                !access.writes && slice.len.count().is_some_and(|len| len <= MAX_STAGED_ELEMENTS)
+            };
+            let stages = self.target.passes.control && foreign.operands.iter().all(is_small);
+            for (slice, _) in foreign.operands.iter_mut().filter(|_| stages) {
+                let shape = vec![slice.len.count().unwrap_or(0) as usize];
+                let copy = internal(
+                    program,
+                    "values for the host",
+                    program[slice.buffer].ty,
+                    shape,
+                    Storage::Staging,
+                );
+                let to = Slice::whole(program, copy);
+                pieces.push(Piece::Step(Step {
+                    op: Op::Copy { from: std::mem::replace(slice, to.clone()), to },
+                    site: step.site.clone(),
+                }));
+            }
+        }
+        pieces.push(Piece::Break(step));
+        pieces
     }
 
     /// The pieces for a loop that is not written out.

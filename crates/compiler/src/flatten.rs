@@ -69,10 +69,11 @@ impl Flattener<'_> {
                     let cases = switch.cases.iter().map(|case| self.body(*case)).collect();
                     pieces.push(self.control.switch(&mut self.program, &step.site, switch, cases));
                 }
-                Op::Foreign(foreign)
-                    if matches!(foreign.kind, ForeignKind::Break | ForeignKind::ReadBack) =>
-                {
+                Op::Foreign(foreign) if foreign.kind == ForeignKind::ReadBack => {
                     pieces.push(Piece::Break(step.clone()))
+                }
+                Op::Foreign(foreign) if foreign.kind == ForeignKind::Break => {
+                    pieces.extend(self.control.pause(&mut self.program, step))
                 }
                 _ => pieces.push(Piece::Step(step.clone())),
             }

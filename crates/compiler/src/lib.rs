@@ -1,6 +1,6 @@
 //! The pure passes that turn a graphlaunch graph into a schedule.
 //!
-//! [`compile`] runs once for a graph. [`Compiled::region`] runs for each batch size that the runtime
+//! [`generate`] replaces formulas by kernels. [`compile`] then runs once for a graph. [`Compiled::region`] runs for each batch size that the runtime
 //! comes to want. Nothing here knows a driver, a file or a clock.
 
 mod aliases;
@@ -8,6 +8,7 @@ mod builtins;
 mod control;
 mod edges;
 mod flatten;
+mod formulas;
 mod moves;
 mod pieces;
 mod place;
@@ -20,6 +21,7 @@ use graphlaunch_ir::{Note, Program, Schedule, StepError, verify};
 use graphlaunch_model::{DeviceProfile, LaunchCosts};
 
 pub use builtins::{builtin_ptx, builtin_symbol, builtins};
+pub use formulas::{Candidate, Form, Formula, Generated, Input, Tiled, check_formula, generate};
 pub use moves::exchange;
 pub use ranges::{affected_by, check_constant, check_copy, check_ranges, number_bits};
 
@@ -30,6 +32,10 @@ use aliases::Aliases;
 pub struct Passes {
     /// Merge nested graphs and short inner loops into their parents.
     pub flatten: bool,
+    /// Put neighbouring formulas in one kernel.
+    pub fuse: bool,
+    /// Put several passes of a loop of formulas in one kernel.
+    pub tile: bool,
     /// Order only the steps that conflict.
     pub branch: bool,
     /// Relax edges between kernels.
@@ -46,10 +52,20 @@ pub struct Passes {
 
 impl Passes {
     /// Every optimisation.
-    pub const ALL: Self = Self { branch: true, overlap: true, control: true, share: true, ..Self::LINE };
+    pub const ALL: Self = Self {
+        fuse: true,
+        tile: true,
+        branch: true,
+        overlap: true,
+        control: true,
+        share: true,
+        ..Self::LINE
+    };
     /// One line of plain edges.
     pub const LINE: Self = Self {
         flatten: true,
+        fuse: false,
+        tile: false,
         branch: false,
         overlap: false,
         control: false,

@@ -101,17 +101,14 @@ struct Lives<'a> {
     stage_at: Vec<Option<usize>>,
 }
 
-/// The slice that `op` sets without reading any of it first.
-fn overwritten(op: &Op) -> Option<&Slice> {
+/// Whether `op` writes all of each slice that it may write.
+fn writes_whole(program: &Program, op: &Op) -> bool {
     match op {
-        Op::Copy { to, .. } | Op::Fill { to, .. } => Some(to),
-        Op::Launch(launch)
-            if launch.guard.is_none()
-                && matches!(launch.callee, Callee::Builtin(Builtin::Copy | Builtin::Fill, _)) =>
-        {
-            Some(&launch.pointers[0].slice)
-        }
-        _ => None,
+        Op::Launch(launch) if launch.guard.is_none() => match launch.callee {
+            Callee::Builtin(builtin, _) => matches!(builtin, Builtin::Copy | Builtin::Fill),
+            Callee::Kernel(kernel) => program[kernel].writes_whole,
+        },
+        op => matches!(op, Op::Copy { .. } | Op::Fill { .. }),
     }
 }
 
@@ -142,11 +139,15 @@ impl<'a> Lives<'a> {
 
     fn step(&mut self, op: &Op, stage: Option<usize>) {
         self.stage_at.push(stage);
-        let whole = overwritten(op)
-            .filter(|slice| **slice == Slice::whole(self.program, slice.buffer))
-            .map(|slice| slice.buffer);
-        op.each_slice(|slice, _| {
-            self.note(slice.buffer, whole == Some(slice.buffer), op.unknown_effects().is_some())
+        let (program, mut read) = (self.program, Vec::new());
+        op.each_slice(|slice, access| read.extend(access.reads.then_some(slice.buffer)));
+        op.each_slice(|slice, access| {
+            let is_whole = *slice == Slice::whole(program, slice.buffer) && writes_whole(program, op);
+            self.note(
+                slice.buffer,
+                is_whole && access.writes && !read.contains(&slice.buffer),
+                op.unknown_effects().is_some(),
+            );
         });
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use graphlaunch_ir::{BufferId, Note, Op, Program, Renaming, Schedule, Stage, Step, Storage};
+use graphlaunch_ir::{Note, Op, Program, Renaming, Schedule, Stage, Step};
 
 use crate::aliases::Aliases;
 use crate::moves::exchange;
@@ -22,13 +22,7 @@ pub(crate) fn rename_stage(
     stage: &mut Stage,
     notes: &mut BTreeSet<String>,
 ) {
-    // Any other memory can be reached under a second name, which renaming would not follow.
-    // A kernel may also choose its path by alignment.
-    let can_rename = |buffer: BufferId| {
-        matches!(program[buffer].storage, Storage::Device | Storage::Temporary)
-            && aliases.is_alone(buffer)
-            && program[buffer].address.is_multiple_of(256)
-    };
+    let can_rename = |buffer| aliases.can_rename(program, buffer);
     let mut renaming = Renaming::default();
     let mut steps = Vec::with_capacity(stage.steps.len());
     let mut last_unknown: Option<Step> = None;

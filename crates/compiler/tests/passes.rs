@@ -40,7 +40,7 @@ fn slice(program: &mut Program, text: &str) -> Slice {
 
 fn launch(program: &mut Program, name: &str, operands: &[&str]) -> Op {
     let twin = if name == "cubin" { Err("it is a cubin".into()) } else { Ok(0) };
-    let callee = Callee::Kernel(program.add_kernel(Kernel { name: name.into(), twin }));
+    let callee = Callee::Kernel(program.add_kernel(Kernel { name: name.into(), twin, writes_whole: false }));
     let pointer = |operand: &&str| {
         let (access, operand) = operand.split_once(':').unwrap();
         Pointer {

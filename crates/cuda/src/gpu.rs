@@ -188,6 +188,10 @@ impl Backend for Gpu {
         inspect::describe(&self.context, graph.handle)
     }
 
+    fn assemble(&self, ptx: &str) -> Result<Option<Vec<u8>>> {
+        crate::module::assemble(&self.context, ptx).map(Some)
+    }
+
     fn load(&self, name: &str, image: Image<'_>) -> Result<Arc<dyn backend::Module>> {
         Ok(Arc::new(Module::load(self.context.clone(), name, image)?))
     }

@@ -9,7 +9,8 @@ use graphlaunch_runtime::lock;
 
 use crate::context::Context;
 use crate::sys::{
-    Attribute, Handle, JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE, KernelParams, NULL, function_attribute,
+    Attribute, Handle, JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE, JIT_INPUT_PTX, KernelParams, NULL,
+    function_attribute,
 };
 use crate::{inspect_cubin, ours};
 
@@ -59,6 +60,33 @@ impl Module {
             error
         })?;
         Ok(Self { context, handle, _image: image })
+    }
+}
+
+/// Machine code for `ptx`, from the compiler that loading it would use.
+pub(crate) fn assemble(context: &Context, ptx: &str) -> Result<Vec<u8>> {
+    let (text, doing, none) = (c_string(ptx)?, "compile PTX", std::ptr::null_mut());
+    let (mut link, mut code, mut size) = (NULL, std::ptr::null(), 0);
+    // SAFETY: there are no options, the text is terminated, and the code is copied before the link goes.
+    unsafe {
+        context.call_aside(doing, |api| (api.cuLinkCreate_v2)(0, none, none.cast(), &mut link))?;
+        let assembled = context
+            .call_aside(doing, |api| {
+                (api.cuLinkAddData_v2)(
+                    link,
+                    JIT_INPUT_PTX,
+                    text.as_ptr().cast(),
+                    ptx.len() + 1,
+                    c"generated".as_ptr(),
+                    0,
+                    none,
+                    none.cast(),
+                )
+            })
+            .and_then(|()| context.call_aside(doing, |api| (api.cuLinkComplete)(link, &mut code, &mut size)))
+            .map(|()| std::slice::from_raw_parts(code, size).to_vec());
+        context.release(|api| (api.cuLinkDestroy)(link));
+        assembled
     }
 }
 

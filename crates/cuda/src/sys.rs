@@ -51,6 +51,7 @@ pub const SET_DEPENDENCIES: c_uint = 1;
 pub const POINTER_MEMORY_TYPE: c_int = 2;
 pub const MEMORY_HOST: c_int = 1;
 pub const MEMORY_UNIFIED: c_int = 4;
+pub const JIT_INPUT_PTX: c_int = 1;
 pub const JIT_ERROR_LOG: c_int = 5;
 pub const JIT_ERROR_LOG_SIZE: c_int = 6;
 
@@ -255,6 +256,10 @@ functions! {
 
     cuModuleLoadDataEx(*mut Handle, *const c_void, c_uint, *mut c_int, *mut usize);
     cuModuleUnload(Handle);
+    cuLinkCreate_v2(c_uint, *mut c_int, *mut usize, *mut Handle);
+    cuLinkAddData_v2(Handle, c_int, *const c_void, usize, *const c_char, c_uint, *mut c_int, *mut usize);
+    cuLinkComplete(Handle, *mut *const u8, *mut usize);
+    cuLinkDestroy(Handle);
     cuModuleGetFunction(*mut Handle, Handle, *const c_char);
     cuModuleGetGlobal_v2(*mut u64, *mut usize, Handle, *const c_char);
     cuFuncLoad(Handle);

@@ -30,6 +30,17 @@ pub(crate) enum Typing {
     Any,
 }
 
+impl Typing {
+    /// Whether the number is a floating-point one, if the caller said.
+    pub fn is_float(self) -> Option<bool> {
+        match self {
+            Self::Exact(ty) => Some(ty.is_float()),
+            Self::Integer => Some(false),
+            Self::Any => None,
+        }
+    }
+}
+
 impl Argument {
     /// A struct, from its fields in order. They may be buffers, so their effects stay known.
     pub fn fields(fields: impl Arguments) -> Self {

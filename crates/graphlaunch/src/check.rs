@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use graphlaunch_ir::{Callee, Expr, Number, Op, Program, Repeat, Step};
+use graphlaunch_ir::{Callee, Expr, ForeignKind, Number, Op, Program, Repeat, Step};
 
 use graphlaunch_runtime::backend::Recording;
 
@@ -20,6 +20,7 @@ pub struct Check {
     warnings: Vec<String>,
     /// How two captures of one step differ, if they do.
     frozen: Option<String>,
+    has_closures: bool,
 }
 
 /// Whether the optimised graph can be trusted.
@@ -89,6 +90,9 @@ impl fmt::Display for Check {
                     _ if step.contains(": capture") => {
                         "the replay differs from calling the code. Some of its work may go to another stream, or depend on more than its scope"
                     }
+                    (Verdict::Different, _) if self.has_closures => {
+                        "the optimised graph differs from mode plain. The graph's own closures may keep state from run to run, or cancel a loop"
+                    }
                     (Verdict::Different, _) => {
                         "the optimised graph differs from mode plain. If the kernels keep inside their arguments (the simulator checks), this is a fault of graphlaunch"
                     }
@@ -108,7 +112,7 @@ impl fmt::Display for Check {
 
 impl Graph {
     /// Runs mode `plain` and the form that `options` give from the same state, and compares all
-    /// buffers. It leaves them as it found them. Each capture is also recorded twice, to find the
+    /// buffers. It leaves them as it found them, but knows only those that the graph names. Each capture is also recorded twice, to find the
     /// arguments that a graph would freeze. The graph's own closures are called as in any run.
     pub fn check(&self, options: &Options) -> Result<Check> {
         if self.lockstep.is_some() {
@@ -171,8 +175,18 @@ impl Checker<'_> {
         let (all, plainly) = (self.program.main.to_vec(), Options::new().mode(Mode::Plain));
         let frozen = self.frozen()?;
         let plain = self.run(&all, &plainly)?;
-        let mut check =
-            Check { verdict: Verdict::Same, difference: None, warnings: not_numbers(&plain), frozen };
+        let mut check = Check {
+            verdict: Verdict::Same,
+            difference: None,
+            warnings: not_numbers(&plain),
+            frozen,
+            has_closures: !self.graph.resources.attachments.is_empty(),
+        };
+        let steps = || self.program.blocks.iter().flat_map(|block| block.iter()).chain(&all);
+        let is_event = |op: &Op| matches!(op, Op::Foreign(foreign) if matches!(foreign.kind, ForeignKind::Record | ForeignKind::Wait));
+        check.warnings.extend(steps().find(|step| step.op.unknown_effects().is_some() && !is_event(&step.op)).map(|step| {
+            format!("the step at {} may touch memory that the graph does not name, which is neither compared nor restored; name it with `keep_alive`", step.site)
+        }));
         if let Some(difference) = first_difference(&plain, &self.run(&all, &self.options)?) {
             let (prefix, difference) = self.narrow(all, difference)?;
             let adds_floats = matches!(prefix.last().map(|step| &step.op), Some(Op::Launch(launch))

@@ -102,14 +102,14 @@ impl<T: Element> View<T> {
     ) -> Result<R> {
         self.device().check_cudarc(stream.context())?;
         let (start, len) = self.part.fixed()?;
-        // SAFETY: the range is inside this view's buffer, which is borrowed for the call.
-        let mut slice = unsafe {
-            CudarcSlice::new(stream, self.part.allocation.ready(start, len * size_of::<T>(), true)?)
-        };
-        let result = code(&mut slice.view_mut());
-        drop(slice);
-        stream.synchronize()?;
-        Ok(result)
+        self.part.allocation.access(start, len * size_of::<T>(), true, |range| {
+            // SAFETY: the range is inside this view's buffer, which is borrowed for the call.
+            let mut slice = unsafe { CudarcSlice::new(stream, range) };
+            let result = code(&mut slice.view_mut());
+            drop(slice);
+            stream.synchronize()?;
+            Ok(result)
+        })
     }
 }
 

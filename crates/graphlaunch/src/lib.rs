@@ -69,7 +69,7 @@ pub use element::{Element, ElementType, Untyped};
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Executable, LoopStats, Progress, RunStats};
 pub use foreign::{CaptureScope, HostScope, Uses};
-pub use graph::{Flag, Graph};
+pub use graph::{Edge, Flag, Formula, Graph, Reduction};
 pub use half::{bf16, f16};
 pub use launch::{Extent, Launch};
 pub use options::{Mode, Optimization, Options};

@@ -28,6 +28,10 @@ pub enum Mode {
 pub enum Optimization {
     /// Merging nested graphs and short inner loops into their parents.
     Flatten,
+    /// Putting neighbouring maps, stencils and reductions in one kernel.
+    Fuse,
+    /// Putting several passes of a loop of them in one kernel.
+    Tile,
     /// Running independent steps side by side.
     Branch,
     /// Scheduling a kernel while the one before it is finishing.
@@ -56,7 +60,7 @@ macro_rules! spellings {
 }
 
 spellings!(Mode, "mode": Plain "plain", Graph "graph", Auto "auto");
-spellings!(Optimization, "optimisation": Flatten "flatten", Branch "branch", Overlap "overlap");
+spellings!(Optimization, "optimisation": Flatten "flatten", Fuse "fuse", Tile "tile", Branch "branch", Overlap "overlap");
 
 /// Options for [`Graph::compile_with`](crate::Graph::compile_with).
 #[derive(Clone, Debug, Default)]
@@ -124,6 +128,8 @@ impl Options {
         let is_on = |optimization| !self.disabled.contains(&optimization);
         let passes = Passes {
             flatten: allowed.flatten && is_on(Optimization::Flatten),
+            fuse: allowed.fuse && is_on(Optimization::Fuse),
+            tile: allowed.tile && is_on(Optimization::Tile),
             branch: allowed.branch && is_on(Optimization::Branch),
             overlap: allowed.overlap && is_on(Optimization::Overlap),
             batch: self.lockstep.or(self.batch),

@@ -1,7 +1,7 @@
 //! Checks arguments against a kernel's parameters, and lays them out.
 
 use graphlaunch_compiler::number_bits;
-use graphlaunch_ir::{Expr, Number, Parameter, Scalar, ScalarType, Var};
+use graphlaunch_ir::{Expr, Program, Scalar, ScalarType};
 use graphlaunch_nvrtc::Type;
 use graphlaunch_ptx::ParamWord;
 
@@ -11,25 +11,24 @@ use crate::buffer::Part;
 use crate::code::{KernelCode, Param};
 
 /// A launch's parameters, with gaps for what changes.
-pub(crate) struct Packed<'a> {
+pub(crate) struct Packed<'a, 'p> {
     pub bytes: Vec<u8>,
     /// Each buffer with its offset in `bytes`.
     pub pointers: Vec<(usize, &'a Part)>,
     /// The same places, as the effect analysis names them.
     pub words: Vec<ParamWord>,
     pub scalars: Vec<Scalar>,
-    /// The graph's parameters that are real numbers.
-    real: Vec<Var>,
+    program: &'p Program,
 }
 
 type Checked<T = ()> = Result<T, String>;
 
-/// Packs `arguments` for `kernel`. `parameters` are those of the graph.
-pub(crate) fn pack<'a>(
+/// Packs `arguments` for `kernel`. `program` has the parameters that they may use.
+pub(crate) fn pack<'a, 'p>(
     kernel: &KernelCode,
     arguments: &'a [Argument],
-    parameters: &[Parameter],
-) -> Checked<Packed<'a>> {
+    program: &'p Program,
+) -> Checked<Packed<'a, 'p>> {
     let places = &kernel.loaded.function.info().params;
     if arguments.len() != places.len() {
         let types: Option<Vec<String>> = kernel
@@ -45,12 +44,7 @@ pub(crate) fn pack<'a>(
         ));
     }
     let bytes = vec![0; places.last().map_or(0, |last| last.end)];
-    let real = parameters
-        .iter()
-        .filter(|parameter| matches!(parameter.value, Number::Real(_)))
-        .map(|parameter| parameter.var)
-        .collect();
-    let mut packed = Packed { bytes, pointers: Vec::new(), words: Vec::new(), scalars: Vec::new(), real };
+    let mut packed = Packed { bytes, pointers: Vec::new(), words: Vec::new(), scalars: Vec::new(), program };
     for (position, ((argument, param), place)) in arguments.iter().zip(&kernel.params).zip(places).enumerate()
     {
         match param {
@@ -102,7 +96,7 @@ fn layout(given: &Given) -> Checked<(usize, usize)> {
     })
 }
 
-impl<'a> Packed<'a> {
+impl<'a> Packed<'a, '_> {
     fn put(&mut self, offset: usize, bytes: &[u8]) {
         self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
     }
@@ -116,10 +110,8 @@ impl<'a> Packed<'a> {
     }
 
     fn typed(&mut self, given: &'a Given, ty: &Type, offset: usize) -> Checked {
-        let fits_kind = |typing: &Typing, scalar: &ScalarType| match typing {
-            Typing::Exact(own) => own.is_float() == scalar.is_float(),
-            Typing::Integer => !scalar.is_float(),
-            Typing::Any => true,
+        let fits_kind = |typing: &Typing, scalar: &ScalarType| {
+            typing.is_float().is_none_or(|is_float| is_float == scalar.is_float())
         };
         match (given, ty) {
             (Given::Memory(part), Type::Pointer { pointee, .. })
@@ -180,7 +172,7 @@ impl<'a> Packed<'a> {
                 self.number(value, *ty, offset)?
             }
             Given::Number(value, typing @ (Typing::Integer | Typing::Any)) => {
-                let float = *typing == Typing::Any && is_float.unwrap_or_else(|| self.is_real(value));
+                let float = *typing == Typing::Any && is_float.unwrap_or_else(|| self.program.is_real(value));
                 // Signs are lost, so a constant may use either half of the range.
                 let signed = value.constant().is_none_or(|number| number.as_real() < 0.0);
                 let suits = |ty: &&ScalarType| {
@@ -207,15 +199,5 @@ impl<'a> Packed<'a> {
             _ => return Err(mismatch()),
         }
         Ok(())
-    }
-
-    fn is_real(&self, value: &Expr) -> bool {
-        match value {
-            Expr::Number(number) => matches!(number, Number::Real(_)),
-            Expr::Var(var) => self.real.contains(var),
-            Expr::Binary(_, pair) => self.is_real(&pair.0) || self.is_real(&pair.1),
-            Expr::Sqrt(_) => true,
-            Expr::AtMost(..) => false,
-        }
     }
 }

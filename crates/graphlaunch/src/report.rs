@@ -18,7 +18,9 @@ impl Report {
         let loading: BTreeSet<&String> =
             executable.resources.kernels.iter().flat_map(|kernel| &kernel.module.notes).collect();
         let mut notes: Vec<_> = loading.into_iter().map(|text| ("source", text.clone())).collect();
-        notes.extend(executable.executor.notes().map(|note| (note.pass, note.text)));
+        let mut by_pass: Vec<_> = executable.executor.notes().collect();
+        by_pass.splice(1..1, executable.fusion_notes());
+        notes.extend(by_pass.into_iter().map(|note| (note.pass, note.text)));
         for (stage, batching) in
             executable.executor.batchings().filter(|(_, batching)| **batching != Batching::default())
         {

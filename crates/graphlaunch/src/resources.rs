@@ -16,6 +16,7 @@ pub(crate) struct Resources {
     pub buffers: Vec<Arc<Allocation>>,
     pub kernels: Vec<Arc<KernelCode>>,
     pub attachments: Vec<Attachment>,
+    pub formulas: Vec<Arc<graphlaunch_compiler::Formula>>,
     /// The position of each of the above, by its address on the host.
     positions: HashMap<usize, u32>,
 }
@@ -35,7 +36,13 @@ impl Resources {
     pub fn kernel(&mut self, program: &mut Program, code: &Arc<KernelCode>) -> KernelId {
         KernelId(*self.positions.entry(Arc::as_ptr(code) as usize).or_insert_with(|| {
             self.kernels.push(code.clone());
-            program.add_kernel(graphlaunch_ir::Kernel { name: code.name.clone(), twin: code.twin.clone() }).0
+            program
+                .add_kernel(graphlaunch_ir::Kernel {
+                    name: code.name.clone(),
+                    twin: code.twin.clone(),
+                    writes_whole: false,
+                })
+                .0
         }))
     }
 }

@@ -54,6 +54,8 @@ pub struct Program {
     pub blocks: Vec<Block>,
     /// What runs.
     pub main: Block,
+    /// For each loop that tiling made, by its index, the pass of the user's loop that it has come to.
+    pub passes: Vec<(Var, Expr)>,
 }
 
 impl Program {
@@ -68,6 +70,20 @@ impl Program {
             }
         }
         steps
+    }
+
+    /// Whether `value` is a real number rather than an integer.
+    pub fn is_real(&self, value: &Expr) -> bool {
+        match value {
+            Expr::Number(number) => matches!(number, Number::Real(_)),
+            Expr::Var(var) => self
+                .parameters
+                .iter()
+                .any(|parameter| parameter.var == *var && matches!(parameter.value, Number::Real(_))),
+            Expr::Binary(_, pair) => self.is_real(&pair.0) || self.is_real(&pair.1),
+            Expr::Sqrt(_) => true,
+            Expr::AtMost(..) => false,
+        }
     }
 
     /// Each parameter's initial value.
@@ -143,6 +159,8 @@ pub struct Kernel {
     /// Whether a twin exists that waits for its predecessors, with the number of non-coherent loads
     /// that the twin gave up; or why there is none.
     pub twin: Result<usize, Arc<str>>,
+    /// Whether it writes all of each slice that it may write, as only generated kernels are known to.
+    pub writes_whole: bool,
 }
 
 /// A named number that may change between runs.

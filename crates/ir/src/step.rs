@@ -166,6 +166,19 @@ pub enum ForeignKind {
     Break,
     /// Hands its one operand to host code, which need not be at once.
     ReadBack,
+    /// A formula for each cell. This and the next two are replaced by kernels before all other passes.
+    Map,
+    /// A formula of each cell's neighbours.
+    Stencil,
+    /// A formula combined over all cells.
+    Reduce,
+}
+
+impl ForeignKind {
+    /// Whether it is one of the formulas, which have a table of their own.
+    pub fn is_formula(self) -> bool {
+        matches!(self, Self::Map | Self::Stencil | Self::Reduce)
+    }
 }
 
 /// Consecutive elements of a buffer. An expression that could leave the buffer checks its bounds.

@@ -231,6 +231,9 @@ impl Program {
                 ForeignKind::Wait => "wait",
                 ForeignKind::Break => "host step",
                 ForeignKind::ReadBack => "read-back",
+                ForeignKind::Map => "map",
+                ForeignKind::Stencil => "stencil",
+                ForeignKind::Reduce => "reduce",
             }
             .into(),
         }

@@ -11,7 +11,7 @@ use crate::lock;
 use crate::ordering::Footprint;
 
 /// A foreign step's operands and values, in its own order, for one execution.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Resolved {
     /// Where each operand's contents are.
     pub ranges: Vec<Range<u64>>,
@@ -19,6 +19,14 @@ pub struct Resolved {
     pub values: Vec<Number>,
     /// Whether the ranges are a copy in pinned memory, which needs no driver call to read.
     pub staged: bool,
+}
+
+/// Bit for bit, so that 0.0 is not -0.0 and a NaN is itself.
+impl PartialEq for Resolved {
+    fn eq(&self, other: &Self) -> bool {
+        let bits = |number: &Number| (number.as_whole(), number.as_real().to_bits());
+        self.ranges == other.ranges && self.values.iter().map(bits).eq(other.values.iter().map(bits))
+    }
 }
 
 /// A user's closure. It does not panic. A break ends the innermost loop after its present pass.

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use graphlaunch_ir::{BufferId, EvalError, Expr, Foreign, MAX_DEPTH, Number, Program, Renaming, Slice, Var};
+use graphlaunch_ir::{
+    BufferId, EvalError, Expr, Foreign, MAX_DEPTH, Number, Program, Renaming, Slice, Storage, Var,
+};
 
 use crate::Resolved;
 
@@ -100,8 +102,10 @@ impl Bindings {
     pub fn resolve(&self, program: &Program, foreign: &Foreign) -> Result<Resolved, EvalError> {
         let ranges =
             foreign.operands.iter().map(|(slice, _)| self.range(program, slice)).collect::<Result<_, _>>()?;
+        let staged =
+            foreign.operands.iter().all(|(slice, _)| program[slice.buffer].storage == Storage::Staging);
         Ok(Resolved {
-            staged: false,
+            staged,
             ranges,
             values: foreign.values.iter().map(|value| self.eval(value)).collect::<Result<_, _>>()?,
         })

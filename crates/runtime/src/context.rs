@@ -69,9 +69,9 @@ impl Context {
         &self.builtins[&(builtin, width)]
     }
 
-    /// Waits for the queued runs that conflict with the host reading, or writing, `range`.
-    pub fn wait_for_memory(&self, range: &Range<u64>, writes: bool) -> Result<()> {
-        self.ordering.wait_for_memory(range, writes)
+    /// Calls `access`, which reads or writes `range` from the host, when no run conflicts with that.
+    pub fn with_memory<T>(&self, range: &Range<u64>, writes: bool, access: impl FnOnce() -> T) -> Result<T> {
+        self.ordering.with_memory(range, writes, access)
     }
 
     /// Waits for all work on `stream`, and forgets the runs that were queued there.

@@ -49,6 +49,13 @@ pub struct Setup {
     pub pool: Arc<Pool>,
 }
 
+/// Where a run begins: at which item, and at which pass of that.
+#[derive(Clone, Copy, Default)]
+struct Start {
+    item: usize,
+    pass: u64,
+}
+
 /// A schedule with its graphs and temporaries. Dropping it waits for its runs.
 pub struct Executor {
     context: Arc<Context>,
@@ -63,7 +70,7 @@ pub struct Executor {
     /// For each buffer that is used, whether it may be written.
     uses: Vec<Option<bool>>,
     arena: Arc<Arena>,
-    _staging: Vec<Box<dyn Memory>>,
+    _staging: Option<Box<dyn Memory>>,
     /// The parameters that were set since the last run.
     unchecked: BTreeSet<Var>,
     /// For each parameter that has been set, the steps to check when it is.
@@ -80,15 +87,20 @@ impl Executor {
     pub unsafe fn new(context: Arc<Context>, setup: Setup) -> Result<Self> {
         let Setup { compiled, kernels, attachments, pool } = setup;
         let schedule = &compiled.schedule;
-        let (mut bindings, mut staging) = (Bindings::new(&schedule.program), Vec::new());
-        for (id, buffer) in (0..)
-            .map(BufferId)
-            .zip(&schedule.program.buffers)
-            .filter(|(_, buffer)| buffer.storage == Storage::Staging)
-        {
-            let memory = context.backend().allocate(buffer.bytes(), Space::Pinned)?;
-            bindings.set_home(id, memory.address());
-            staging.push(memory);
+        let mut bindings = Bindings::new(&schedule.program);
+        let staged = || {
+            (0..)
+                .map(BufferId)
+                .zip(&schedule.program.buffers)
+                .filter(|(_, buffer)| buffer.storage == Storage::Staging)
+        };
+        let room = |buffer: &graphlaunch_ir::Buffer| (buffer.bytes() + 1).next_multiple_of(16);
+        let bytes: usize = staged().map(|(_, buffer)| room(buffer)).sum();
+        let staging = (bytes > 0).then(|| context.backend().allocate(bytes, Space::Pinned)).transpose()?;
+        let mut next = staging.as_ref().map_or(0, |memory| memory.address());
+        for (id, buffer) in staged() {
+            bindings.set_home(id, next);
+            next += room(buffer) as u64;
         }
         let footprint = Arc::new(Footprint::of(schedule));
         let mut executor = Self {
@@ -221,6 +233,7 @@ impl Executor {
             loops: &mut self.loops,
             watch: None,
             passes_at_once: 1,
+            first_pass: 0,
         };
         let result = work(&mut run, &mut self.runners);
         self.bindings.indices.clear();
@@ -300,6 +313,44 @@ impl Executor {
 
     /// Queues one run on `stream`, behind any run elsewhere that it conflicts with.
     pub fn enqueue(&mut self, stream: &Arc<dyn Stream>, observer: Option<Observer<'_>>) -> Result<Counts> {
+        self.loops.values_mut().for_each(|counts| *counts = LoopCounts::default());
+        self.enqueue_from(stream, observer, Start::default())
+    }
+
+    /// Queues the rest of a run that an observer stopped before `pass` of the outermost loop `index`. That
+    /// run was `earlier`'s, or else this executor's.
+    pub fn resume(
+        &mut self,
+        stream: &Arc<dyn Stream>,
+        observer: Option<Observer<'_>>,
+        index: Var,
+        pass: u64,
+        earlier: Option<&Self>,
+    ) -> Result<Counts> {
+        earlier.into_iter().for_each(|earlier| self.loops.clone_from(&earlier.loops));
+        let schedule = &self.compiled.schedule;
+        let is_loop = |item: &Item| match item {
+            Item::Stage(stage) => {
+                schedule.stages[*stage].repeat.as_ref().is_some_and(|repeat| repeat.index == index)
+            }
+            item => matches!(item, Item::Loop(repeat, _) if repeat.index == index),
+        };
+        let lost = || {
+            BackendError::new(Failure::Driver, "internal error: the loop to resume is not in the schedule")
+        };
+        self.enqueue_from(
+            stream,
+            observer,
+            Start { item: schedule.items.iter().position(is_loop).ok_or_else(lost)?, pass },
+        )
+    }
+
+    fn enqueue_from(
+        &mut self,
+        stream: &Arc<dyn Stream>,
+        observer: Option<Observer<'_>>,
+        start: Start,
+    ) -> Result<Counts> {
         self.check_parameters()?;
         if !self.compiled.schedule.slots.is_empty() && !self.pool.has_arena(&self.arena) {
             self.wait()?;
@@ -311,14 +362,14 @@ impl Executor {
         {
             return Err(error.into());
         }
-        let backend = &**self.context.backend();
+        let (context, footprint) = (self.context.clone(), self.footprint.clone());
+        let (_turn, backend) = (context.ordering.take_turn(&footprint), &**context.backend());
         self.context.ordering.before_run(backend, &self.footprint, stream)?;
-        let total_steps = || self.steps_in(&self.compiled.schedule.items);
+        let total_steps = || self.steps_in(&self.compiled.schedule.items[start.item..]);
         let watch = observer.map(|observer| Watch::new(backend, observer, total_steps())).transpose()?;
         self.arena.forget();
-        self.loops.values_mut().for_each(|counts| *counts = LoopCounts::default());
 
-        let result = self.walk(&**stream, watch, false);
+        let result = self.walk(&**stream, watch, start, false);
         self.context.ordering.after_run(&self.footprint, stream);
         result.map_err(|error| match error {
             RunError::Backend { error, position } => {
@@ -328,10 +379,18 @@ impl Executor {
         })
     }
 
-    fn walk(&mut self, stream: &dyn Stream, watch: Option<Watch<'_>>, appending: bool) -> Result<Counts> {
+    fn walk(
+        &mut self,
+        stream: &dyn Stream,
+        watch: Option<Watch<'_>>,
+        start: Start,
+        appending: bool,
+    ) -> Result<Counts> {
         self.with_run(stream, |run, runners| {
-            (run.watch, run.appending) = (watch, appending);
-            let ran = run.items(&run.compiled.schedule.items, runners, 1).map_err(|error| run.locate(error));
+            (run.watch, run.appending, run.first_pass) = (watch, appending, start.pass);
+            let ran = run
+                .items(&run.compiled.schedule.items[start.item..], runners, 1)
+                .map_err(|error| run.locate(error));
             // However the run ended, each buffer's contents belong in its own memory.
             let settled = run.settle();
             ran.and(settled).map(|()| run.counts)
@@ -356,7 +415,7 @@ impl Executor {
             return Err(BackendError::new(Failure::Foreign, cause).into());
         }
         self.check_parameters()?;
-        self.walk(stream, None, true).map(drop)
+        self.walk(stream, None, Start::default(), true).map(drop)
     }
 
     /// Waits for the queued runs.
@@ -411,6 +470,11 @@ impl Executor {
         repeat.map_or(Some(1), |repeat| {
             self.bindings.count(&repeat.count).ok().filter(|_| repeat.stop.is_none())
         })
+    }
+
+    /// The steps of the next run, if they are known ahead.
+    pub fn steps(&self) -> Option<u64> {
+        self.steps_in(&self.compiled.schedule.items)
     }
 
     fn steps_in(&self, items: &[Item]) -> Option<u64> {

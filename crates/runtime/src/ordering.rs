@@ -4,7 +4,7 @@
 //! a note, and only whoever conflicts with it pays for the synchronisation.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use graphlaunch_ir::{Callee, ForeignKind, Op, Schedule, Site, Stage};
 
@@ -86,10 +86,12 @@ impl Footprint {
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-            || self.unknown
-            || other.unknown
-            || lock(&other.ranges).iter().any(|(range, writes)| self.conflicts(range, *writes))
+        if std::ptr::eq(self, other) || self.unknown || other.unknown {
+            return true;
+        }
+        // A copy, so that two threads never hold two of these locks in opposite orders.
+        let ranges = lock(&other.ranges).clone();
+        ranges.iter().any(|(range, writes)| self.conflicts(range, *writes))
     }
 
     /// The error of a callback, unless someone has been told of it already.
@@ -131,9 +133,65 @@ struct Queued {
 #[derive(Default)]
 pub(crate) struct Ordering {
     queued: Mutex<(Vec<Queued>, u64)>,
+    queueing: Mutex<Queueing>,
+    turn_ended: Condvar,
+}
+
+/// The runs that threads are in the middle of queueing. Their swapped buffers are out of place, and no
+/// event can stand for them yet, so a conflicting thread must wait its turn.
+#[derive(Default)]
+struct Queueing {
+    runs: Vec<(Arc<Footprint>, usize)>,
+    waiting: usize,
+}
+
+/// A thread's turn to queue a run.
+pub(crate) struct Turn<'a> {
+    ordering: &'a Ordering,
+    footprint: &'a Arc<Footprint>,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut queueing = lock(&self.ordering.queueing);
+        queueing.runs.retain(|(footprint, _)| !Arc::ptr_eq(footprint, self.footprint));
+        if queueing.waiting > 0 {
+            self.ordering.turn_ended.notify_all();
+        }
+    }
+}
+
+/// A number that no other live thread has.
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark) as usize)
+}
+
+/// Waiting for a stream, or marking it, would ruin a capture that its owner has begun since.
+fn check_not_captured(stream: &dyn Stream) -> Result<()> {
+    let cause = "a run that was queued on a stream is in the way, and that stream is being captured now; synchronise it before the capture begins";
+    if stream.is_capturing() { Err(BackendError::new(Failure::Foreign, cause)) } else { Ok(()) }
 }
 
 impl Ordering {
+    /// Waits until no other thread is queueing a run that `conflicts`.
+    fn wait_for_turn(&self, conflicts: impl Fn(&Footprint) -> bool) -> MutexGuard<'_, Queueing> {
+        let mut queueing = lock(&self.queueing);
+        while queueing.runs.iter().any(|(other, thread)| *thread != this_thread() && conflicts(other)) {
+            queueing.waiting += 1;
+            queueing = self.turn_ended.wait(queueing).unwrap_or_else(PoisonError::into_inner);
+            queueing.waiting -= 1;
+        }
+        queueing
+    }
+
+    pub fn take_turn<'a>(&'a self, footprint: &'a Arc<Footprint>) -> Turn<'a> {
+        self.wait_for_turn(|other| other.conflicts_with(footprint))
+            .runs
+            .push((footprint.clone(), this_thread()));
+        Turn { ordering: self, footprint }
+    }
+
     /// Makes `stream` wait for the runs on other streams that conflict with `footprint`.
     pub fn before_run(
         &self,
@@ -143,6 +201,7 @@ impl Ordering {
     ) -> Result<()> {
         for other in &lock(&self.queued).0 {
             if !Arc::ptr_eq(&other.stream, stream) && other.footprint.conflicts_with(footprint) {
+                check_not_captured(&*other.stream)?;
                 let event = backend.event()?;
                 other.stream.record(&*event)?;
                 stream.wait(&*event)?;
@@ -164,13 +223,25 @@ impl Ordering {
         }
     }
 
-    pub fn wait_for_memory(&self, range: &Range<u64>, writes: bool) -> Result<()> {
+    /// Calls `access` once the runs that conflict with it have ended, and before any other is queued.
+    pub fn with_memory<T>(&self, range: &Range<u64>, writes: bool, access: impl FnOnce() -> T) -> Result<T> {
+        let host = Arc::new(Footprint {
+            ranges: Mutex::new(vec![(range.clone(), writes)]),
+            unknown: false,
+            suspects: Vec::new(),
+            failure: Mutex::default(),
+        });
+        let _turn = self.take_turn(&host);
         let (mut runs, now): (Vec<Queued>, u64) = {
             let (queued, now) = &*lock(&self.queued);
             (queued.iter().filter(|run| run.footprint.conflicts(range, writes)).cloned().collect(), *now)
         };
         runs.dedup_by(|run, other| Arc::ptr_eq(&run.stream, &other.stream));
-        runs.iter().try_for_each(|run| self.finish(&run.stream, now, Some(&run.footprint)))
+        for run in &runs {
+            check_not_captured(&*run.stream)
+                .and_then(|()| self.finish(&run.stream, now, Some(&run.footprint)))?;
+        }
+        Ok(access())
     }
 
     pub fn wait_for_runs(&self, footprint: &Arc<Footprint>) -> Result<()> {

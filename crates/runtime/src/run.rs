@@ -29,6 +29,18 @@ pub struct Counts {
     pub patches: u64,
 }
 
+impl std::ops::Add for Counts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            launches: self.launches + other.launches,
+            kernels: self.kernels + other.kernels,
+            patches: self.patches + other.patches,
+        }
+    }
+}
+
 /// What one loop did in a run, summed over all the times that it ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -57,6 +69,8 @@ pub(crate) struct Run<'a, 'o> {
     pub watch: Option<Watch<'o>>,
     /// How many passes of the innermost loop are being handed over at once.
     pub passes_at_once: u64,
+    /// The pass at which the first loop is taken up.
+    pub first_pass: u64,
 }
 
 impl Run<'_, '_> {
@@ -84,6 +98,13 @@ impl Run<'_, '_> {
         Ok(passes)
     }
 
+    /// The same for a loop that may never be reached, whose count then need not be valid.
+    fn enter_for_survey(&mut self, repeat: &Loop) -> u64 {
+        let passes = self.bindings.count(&repeat.count).unwrap_or(0);
+        self.bindings.indices.push((repeat.index, 0));
+        passes
+    }
+
     fn tally(&mut self, index: Var, passes: u64) -> &mut LoopCounts {
         let counts = self.loops.entry(index).or_default();
         counts.passes = counts.passes.saturating_add(passes);
@@ -101,14 +122,14 @@ impl Run<'_, '_> {
             let depth = self.bindings.indices.len();
             match item {
                 Item::Loop(repeat, body) => {
-                    self.enter(repeat)?;
+                    self.enter_for_survey(repeat);
                     self.survey(body, visit)?;
                 }
                 Item::Switch(_, _, cases) => cases.iter().try_for_each(|case| self.survey(case, visit))?,
                 Item::Break(_) => {}
                 Item::Stage(position) => {
                     let stage = &self.compiled.schedule.stages[*position];
-                    let passes = stage.repeat.as_ref().map_or(Ok(1), |repeat| self.enter(repeat))?;
+                    let passes = stage.repeat.as_ref().map_or(1, |repeat| self.enter_for_survey(repeat));
                     let between_tests =
                         stage.repeat.as_ref().and_then(|repeat| repeat.stop.as_ref()).map(|stop| stop.every);
                     let at_a_time = stage.pacing.as_ref().map(|pacing| pacing.block).or(between_tests);
@@ -134,7 +155,7 @@ impl Run<'_, '_> {
             match item {
                 Item::Loop(repeat, body) => self.repeat(repeat, 1, |run, passes, left| {
                     run.bindings.set_pass(passes.start);
-                    run.poll(|| format!("`repeat` at {}", repeat.site))?;
+                    run.poll(true, || format!("`repeat` at {}", repeat.site))?;
                     run.watch.iter_mut().for_each(Watch::idle);
                     run.items(body, runners, times.saturating_mul(left))
                 })?,
@@ -189,7 +210,7 @@ impl Run<'_, '_> {
     ) -> Result<()> {
         let (passes, stop) = (self.enter(repeat)?, repeat.stop.as_ref());
         let stride = stop.map_or(most, |stop| stop.every.min(most));
-        let (mut made, mut stopped) = (0, false);
+        let (mut made, mut stopped) = (std::mem::take(&mut self.first_pass), false);
         while !stopped {
             if let Some(stop) = stop.filter(|stop| {
                 made % stop.every == 0 && if stop.while_set { made < passes } else { made > 0 }
@@ -254,17 +275,25 @@ impl Run<'_, '_> {
             self.bindings.set_pass(first);
         }
         let program = self.resolver.program;
-        self.poll(|| format!("`{}` at {}", program.title(&stage.steps[0].op), stage.steps[0].site))?;
+        self.poll(stage.repeat.is_some(), || {
+            format!("`{}` at {}", program.title(&stage.steps[0].op), stage.steps[0].site)
+        })?;
         self.passes_at_once = count;
         Ok(())
     }
 
     /// Ends the run before the step that `next` names, if the observer wants that.
-    fn poll(&mut self, next: impl FnOnce() -> String) -> Result<()> {
+    fn poll(&mut self, between_passes: bool, next: impl FnOnce() -> String) -> Result<()> {
         self.passes_at_once = 1;
+        let at = self
+            .bindings
+            .indices
+            .first()
+            .copied()
+            .filter(|_| between_passes && self.bindings.indices.len() == 1);
         let synchronous = self.resolver.context.profile().simulated;
         if let Some(watch) = &mut self.watch
-            && watch.poll(self.stream, synchronous)?.is_break()
+            && watch.poll(self.stream, synchronous, at, self.counts)?.is_break()
         {
             let passes = self.position().map(|position| format!(", {position}")).unwrap_or_default();
             return Err(RunError::Interrupted(format!("before {}{passes}", next())));
@@ -279,11 +308,13 @@ impl Run<'_, '_> {
 
     /// The passes being handed over, innermost loop first.
     fn position(&self) -> Option<String> {
-        let ((_, pass), outer) = self.bindings.indices.split_last()?;
-        let inner = if self.passes_at_once > 1 {
-            format!("in passes {pass} to {}", pass + self.passes_at_once - 1)
-        } else {
-            format!("on pass {pass}")
+        let ((index, pass), outer) = self.bindings.indices.split_last()?;
+        let inner = match self.resolver.program.passes.iter().find(|(tiled, _)| tiled == index) {
+            Some((_, users_pass)) => format!("from pass {}", self.bindings.count(users_pass).ok()?),
+            None if self.passes_at_once > 1 => {
+                format!("in passes {pass} to {}", pass + self.passes_at_once - 1)
+            }
+            None => format!("on pass {pass}"),
         };
         Some(outer.iter().rev().fold(inner, |text, (_, pass)| format!("{text} of outer pass {pass}")))
     }

@@ -3,6 +3,9 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use graphlaunch_ir::Var;
+
+use crate::Counts;
 use crate::backend::{Backend, Event, Result, Stream};
 
 /// How far a run has come, in steps.
@@ -13,6 +16,18 @@ pub struct Progress {
     pub done: u64,
     /// The steps of the whole run, if that is known.
     pub total: Option<u64>,
+    /// Between the passes of an outermost loop, its index and the pass that comes next.
+    pub at: Option<(Var, u64)>,
+    /// What the run has done so far.
+    pub counts: Counts,
+}
+
+impl Progress {
+    /// This progress, as that of a run that did `steps` before it began to count.
+    #[must_use]
+    pub fn after(self, steps: u64) -> Self {
+        Self { done: self.done + steps, total: self.total.map(|total| total.saturating_add(steps)), ..self }
+    }
 }
 
 /// Is told of progress between batches, and may stop the run.
@@ -35,7 +50,7 @@ impl<'a> Watch<'a> {
         let marks = [backend.event()?, backend.event()?];
         Ok(Self {
             observer,
-            progress: Progress { done: 0, total },
+            progress: Progress { done: 0, total, at: None, counts: Counts::default() },
             marks,
             stretch: 1,
             looked_at: (0, Instant::now()),
@@ -52,7 +67,13 @@ impl<'a> Watch<'a> {
     }
 
     /// Asks the observer whether to go on, if it is time to.
-    pub fn poll(&mut self, stream: &dyn Stream, synchronous: bool) -> Result<ControlFlow<()>> {
+    pub fn poll(
+        &mut self,
+        stream: &dyn Stream,
+        synchronous: bool,
+        at: Option<(Var, u64)>,
+        counts: Counts,
+    ) -> Result<ControlFlow<()>> {
         let (queued, since) = (self.progress.done - self.looked_at.0, self.looked_at.1);
         if queued < self.stretch && !(synchronous && since.elapsed() >= INTERVAL) {
             return Ok(ControlFlow::Continue(()));
@@ -63,6 +84,6 @@ impl<'a> Watch<'a> {
         let speed_up = (INTERVAL.as_secs_f64() / since.elapsed().as_secs_f64()).min(3.0);
         self.stretch = (queued as f64 * speed_up).max(1.0) as u64;
         self.looked_at = (self.progress.done, Instant::now());
-        Ok((self.observer)(self.progress))
+        Ok((self.observer)(Progress { at, counts, ..self.progress }))
     }
 }

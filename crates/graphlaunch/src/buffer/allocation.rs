@@ -60,8 +60,14 @@ impl Allocation {
         }
     }
 
-    /// The addresses of some elements, once the queued runs that stand in the way have finished.
-    pub fn ready(&self, start: usize, bytes: usize, writes: bool) -> Result<Range<u64>> {
+    /// Calls `access` with the addresses of some elements, once no run stands in the way.
+    pub fn access<T>(
+        &self,
+        start: usize,
+        bytes: usize,
+        writes: bool,
+        access: impl FnOnce(Range<u64>) -> Result<T>,
+    ) -> Result<T> {
         check_may_wait("read or write a buffer from the host")?;
         if self.storage == Storage::Temporary {
             return Err(Error::input(format!(
@@ -72,20 +78,21 @@ impl Allocation {
         let start = start * self.ty.size();
         assert!(start + bytes <= self.elements() * self.ty.size(), "views stay inside their buffers");
         let range = self.address + start as u64..self.address + (start + bytes) as u64;
-        self.device.context.wait_for_memory(&range, writes).map_err(Error::backend)?;
-        Ok(range)
+        self.device.context.with_memory(&range, writes, || access(range.clone())).map_err(Error::backend)?
     }
 
     pub fn read(&self, start: usize, into: &mut [u8]) -> Result<()> {
-        let range = self.ready(start, into.len(), false)?;
-        // SAFETY: `ready` checked that the range is inside this allocation.
-        unsafe { self.device.backend().read(range.start, into) }.map_err(Error::backend)
+        self.access(start, into.len(), false, |range| {
+            // SAFETY: `access` checked that the range is inside this allocation.
+            unsafe { self.device.backend().read(range.start, into) }.map_err(Error::backend)
+        })
     }
 
     pub fn write(&self, start: usize, from: &[u8]) -> Result<()> {
-        let range = self.ready(start, from.len(), true)?;
-        // SAFETY: `ready` checked that the range is inside this allocation.
-        unsafe { self.device.backend().write(range.start, from) }.map_err(Error::backend)
+        self.access(start, from.len(), true, |range| {
+            // SAFETY: `access` checked that the range is inside this allocation.
+            unsafe { self.device.backend().write(range.start, from) }.map_err(Error::backend)
+        })
     }
 }
 

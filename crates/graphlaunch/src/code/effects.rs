@@ -35,6 +35,8 @@ pub(crate) struct LaunchEffects {
     pub variables: Vec<(Arc<Allocation>, ir::Access)>,
     pub prints: bool,
     pub unknown: Option<Arc<str>>,
+    /// The part of `unknown` that no statement about the arguments can lift.
+    hidden: Option<Arc<str>>,
 }
 
 fn access(used: Use) -> ir::Access {
@@ -59,7 +61,7 @@ impl Kernel {
         }
         Ok(Arc::new(LaunchEffects {
             pointers: declared.iter().map(|access| access.bits()).collect(),
-            unknown: None,
+            unknown: found.hidden.clone(),
             ..(*found).clone()
         }))
     }
@@ -74,12 +76,14 @@ impl KernelCode {
                 pointers: found.pointers.iter().copied().map(access).collect(),
                 variables: Vec::new(),
                 prints: found.prints,
+                hidden: None,
                 unknown: found.unknown.as_deref().map(Arc::from),
             },
             Err(why) => LaunchEffects {
                 pointers: vec![ir::Access::READ_WRITE; pointers.len()],
                 variables: Vec::new(),
                 prints: false,
+                hidden: None,
                 unknown: Some(format!("{why}, and no effects are stated").into()),
             },
         };
@@ -95,12 +99,13 @@ impl KernelCode {
             match module.variable(symbol, *storage, ScalarType::U8) {
                 Ok(allocation) => effects.variables.push((Arc::new(allocation), used)),
                 // Only kernels can reach a hidden variable, so ordering its writers is enough.
-                Err(_) if used.writes => drop(effects.unknown.get_or_insert_with(|| {
-                    format!("the driver does not expose its variable {symbol}").into()
-                })),
+                Err(_) if used.writes => {
+                    effects.hidden = Some(format!("the driver does not expose its variable {symbol}").into())
+                }
                 Err(_) => {}
             }
         }
+        effects.unknown = effects.unknown.take().or(effects.hidden.clone());
         effects
     }
 }

@@ -3,6 +3,7 @@
 mod effects;
 mod kernel;
 mod module;
+mod prepared;
 mod source;
 
 pub use effects::Access;
@@ -10,4 +11,5 @@ pub(crate) use effects::LaunchEffects;
 pub use kernel::Kernel;
 pub(crate) use kernel::{KernelCode, Param};
 pub use module::Module;
+pub(crate) use prepared::Prepared;
 pub use source::Source;

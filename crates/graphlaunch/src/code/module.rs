@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use graphlaunch_ir::{ScalarType, Site, Storage};
-use graphlaunch_nvrtc::{KernelSignature, Request, source_name};
+use graphlaunch_nvrtc::{Compiled, KernelSignature, source_name};
 use graphlaunch_ptx::{Space, Twin};
 use graphlaunch_runtime::backend::{self, Image};
 use graphlaunch_runtime::lock;
 
 use super::source::Content;
-use super::{Kernel, KernelCode, Source};
+use super::{Kernel, KernelCode, Prepared, Source};
 use crate::buffer::{Allocation, Owner};
 use crate::names::suggest;
 use crate::{Buffer, Device, Element, Error, ErrorKind, Result};
@@ -83,33 +83,32 @@ impl ModuleCode {
         })
     }
 
-    fn from_ptx(device: &Device, source: &Source, text: &str) -> Result<Self> {
-        let text = text.trim_end_matches('\0');
-        let ptx = graphlaunch_ptx::Module::parse(text)
-            .map_err(|error| format!("its PTX could not be read ({error})"));
-        let load = |text| {
-            device
-                .backend()
-                .load(&source.name, Image::Ptx(text))
+    pub(super) fn from_prepared(prepared: Prepared) -> Result<Self> {
+        let Prepared { device, source, compiled, ptx, relaxed, assembled } = prepared;
+        let load = |text, assembled: Option<_>| {
+            let load = |image| device.backend().load(&source.name, image);
+            let quickly = assembled.and_then(|cubin| load(Image::Cubin(cubin)).ok());
+            quickly
+                .map_or_else(|| load(Image::Ptx(text)), Ok)
                 .map(|loaded| (loaded, text))
                 .map_err(Error::backend)
         };
-        let relaxed = ptx
+        let ((loaded, loaded_ptx), twins) = match relaxed
             .as_ref()
-            .ok()
-            .filter(|_| device.profile().has_programmatic_launch())
-            .map(|ptx| graphlaunch_ptx::add_waiting_twins(ptx, text));
-        let ((loaded, loaded_ptx), twins) =
-            match relaxed.as_ref().map(|relaxed| (load(&relaxed.ptx), &relaxed.entries)) {
-                None => (load(text)?, HashMap::new()),
-                Some((Ok(loaded), entries)) => (loaded, entries.iter().cloned().collect()),
-                Some((Err(error), entries)) => {
-                    let refused = |(entry, _): &(String, _)| {
-                        (entry.clone(), Err(format!("its rewritten PTX was refused ({error})")))
-                    };
-                    (load(text)?, entries.iter().map(refused).collect())
-                }
-            };
+            .map(|relaxed| (load(&relaxed.ptx, assembled.as_deref()), &relaxed.entries))
+        {
+            None => (load(&compiled.ptx, assembled.as_deref())?, HashMap::new()),
+            Some((Ok(loaded), entries)) => (loaded, entries.iter().cloned().collect()),
+            Some((Err(error), entries)) => {
+                let refused = |(entry, _): &(String, _)| {
+                    (entry.clone(), Err(format!("its rewritten PTX was refused ({error})")))
+                };
+                (load(&compiled.ptx, None)?, entries.iter().map(refused).collect())
+            }
+        };
+        let entries = || {
+            ptx.iter().flat_map(graphlaunch_ptx::Module::entries).map(|entry| unsigned(&entry.name)).collect()
+        };
         let variable = |variable: &graphlaunch_ptx::Variable| match variable.space {
             Space::Global => Some((variable.name.clone(), Storage::Variable)),
             Space::Const => Some((variable.name.clone(), Storage::Constant)),
@@ -119,16 +118,12 @@ impl ModuleCode {
             device: device.clone(),
             source: source.clone(),
             loaded,
-            signatures: ptx
-                .iter()
-                .flat_map(graphlaunch_ptx::Module::entries)
-                .map(|entry| unsigned(&entry.name))
-                .collect(),
+            signatures: if compiled.kernels.is_empty() { entries() } else { compiled.kernels },
             loaded_ptx: Some(loaded_ptx.into()),
             twins,
             variables: ptx.iter().flat_map(|ptx| &ptx.variables).filter_map(variable).collect(),
             ptx,
-            notes: Vec::new(),
+            notes: compiled.notes,
         })
     }
 
@@ -163,28 +158,20 @@ impl ModuleCode {
 
 impl Module {
     pub(crate) fn load(device: &Device, source: Source) -> Result<Self> {
-        let code = match &source.content {
-            Content::Cubin(bytes) => ModuleCode::from_cubin(device, &source, bytes)?,
-            Content::Ptx(text) => ModuleCode::from_ptx(device, &source, text)?,
-            Content::Cuda(text) => {
-                let request = Request {
-                    name: source.name.clone(),
-                    text: text.clone(),
-                    directory: source.directory.clone(),
-                    options: source.options.clone(),
-                    instances: source.instances.clone(),
-                    architecture: device.profile().architecture,
-                    driver_version: device.profile().driver_version,
-                };
-                let compiled = graphlaunch_nvrtc::compile(&request).map_err(Error::compiler)?;
-                ModuleCode {
-                    signatures: compiled.kernels,
-                    notes: compiled.notes,
-                    ..ModuleCode::from_ptx(device, &source, &compiled.ptx)?
-                }
-            }
-        };
-        Ok(Self { code: Arc::new(code), kernels: Arc::default() })
+        match &source.content {
+            Content::Cubin(bytes) => ModuleCode::from_cubin(device, &source, bytes).map(Self::over),
+            Content::Ptx(text) => Prepared::of_ptx(
+                device,
+                &source,
+                Compiled { ptx: text.clone(), kernels: Vec::new(), notes: Vec::new() },
+            )
+            .load(),
+            Content::Cuda(text) => Prepared::of_cuda(device, &source, text)?.load(),
+        }
+    }
+
+    pub(super) fn over(code: ModuleCode) -> Self {
+        Self { code: Arc::new(code), kernels: Arc::default() }
     }
 
     /// The kernel with this source name, such as `heat`, `solver::step` or `scale<float, 4>`, or with

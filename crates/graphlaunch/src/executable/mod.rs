@@ -1,6 +1,9 @@
 //! A compiled graph.
 
 mod change;
+mod forms;
+mod generate;
+mod tuning;
 
 use std::collections::HashMap;
 use std::ffi::c_void;
@@ -8,10 +11,13 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use graphlaunch_compiler::{check_ranges, compile};
+use graphlaunch_compiler::{Passes, check_ranges};
 use graphlaunch_ir::{BufferId, Op, Program, Site, Step, Var};
-use graphlaunch_model::LaunchCosts;
-use graphlaunch_runtime::{Counts, Executor, LoopCounts, Observer, Policy, Pool, Setup};
+
+use graphlaunch_runtime::{Counts, Executor, LoopCounts, Observer, Policy, Pool};
+
+use self::forms::{Fusion, Parts};
+use self::generate::Loaded;
 
 use crate::buffer::Allocation;
 use crate::foreign::check_may_wait;
@@ -31,7 +37,10 @@ pub struct Executable {
     pub(crate) device: Device,
     pub(crate) options: Options,
     mode: Mode,
+    passes: Passes,
     policy: Policy,
+    pub(crate) generated: Loaded,
+    fusion: Fusion,
 }
 
 /// What one run did.
@@ -123,16 +132,17 @@ impl Executable {
     ) -> Result<Self> {
         check_may_wait("compile a graph")?;
         let (mode, passes, policy) = options.resolve()?;
-        // Ranks must make the same schedule, whatever each has measured.
-        let costs = if options.lockstep.is_some() { &LaunchCosts::H100 } else { device.context.costs() };
-        let compiled = compile(recorded.clone(), passes, device.profile(), costs).map_err(Error::step)?;
-        check_ranges(&recorded, &recorded.initial_values()).map_err(Error::step)?;
-        let kernels = resources.kernels.iter().map(|kernel| kernel.loaded.clone()).collect();
-        let setup =
-            Setup { compiled, kernels, attachments: resources.attachments.clone(), pool: pool.clone() };
-        // SAFETY: `resources` holds the buffers and outlives the executor, and whoever recorded each
-        // launch vouched for it.
-        let executor = unsafe { Executor::new(device.context.clone(), setup) }.map_err(Error::run)?;
+        graphlaunch_ir::verify(&recorded)
+            .and_then(|()| check_ranges(&recorded, &recorded.initial_values()))
+            .map_err(Error::step)?;
+        // Ranks must not switch forms at different times.
+        let fused = options.wait
+            || options.lockstep.is_some()
+            || resources.formulas.is_empty()
+            || !passes.fuse && !passes.tile;
+        let (executor, generated) = Parts { device, resources: &resources, options, passes, pool: &pool }
+            .executor(&recorded, fused)?;
+        let fusion = if fused { Fusion::Final } else { Fusion::NotStarted };
         let (bound, retired) = Default::default();
         Ok(Self {
             executor,
@@ -144,12 +154,16 @@ impl Executable {
             device: device.clone(),
             options: options.clone(),
             mode,
+            passes,
             policy,
+            generated,
+            fusion,
         })
     }
 
     /// Starts to use graphs as the options say: built now, or as they come to pay.
     pub(crate) fn use_graphs(&mut self, now: bool) -> Result<()> {
+        self.start_fusing();
         self.executor
             .set_policy(self.policy)
             .and_then(|()| if now { self.executor.prepare() } else { Ok(()) })
@@ -172,7 +186,7 @@ impl Executable {
 
     fn run_to_end(&mut self, observer: Option<Observer<'_>>) -> Result<RunStats> {
         check_may_wait("run a graph")?;
-        let queued = self.executor.enqueue(&self.executor.own_stream(), observer).map_err(Error::run);
+        let queued = self.enqueue_switching(observer);
         let finished = if self.retired.is_empty() {
             self.executor.wait().map_err(Error::run)
         } else {
@@ -200,6 +214,7 @@ impl Executable {
         if let Err(error) = usable {
             return Err(error.at(&Site::caller()));
         }
+        self.switch_if_ready()?;
         self.executor.enqueue(stream.inner(), None).map(RunStats).map_err(Error::run)
     }
 
@@ -207,7 +222,8 @@ impl Executable {
     /// The nodes keep the parameters and buffers that are set now.
     ///
     /// # Safety
-    /// This executable must outlive every run of the captured graph, and the caller must order those runs
+    /// This executable must outlive every run of the captured graph, without being updated, rebound or
+    /// held by a [`Cache`](crate::Cache), each of which can free memory. The caller must order those runs
     /// against this crate's own runs and the host's accesses.
     #[track_caller]
     pub unsafe fn add_to_capture(&mut self, stream: &Stream) -> Result<()> {
@@ -216,6 +232,9 @@ impl Executable {
         if !stream.inner().is_capturing() {
             return Err(Error::input(format!("{site}: the stream is not being captured; use `enqueue`")));
         }
+        self.stay_unfused(
+            "it was added to a capture before the fused kernels were ready; compile with `Options::wait`",
+        );
         self.executor.append(&**stream.inner()).map_err(|error| Error::run(error).at(&site))
     }
 

@@ -2,6 +2,7 @@
 
 mod control;
 mod foreign;
+mod formulas;
 
 use graphlaunch_ir::{
     self as ir, BlockId, Callee, Expr, Op, Parameter, Pointer, Program, Site, Slice, Step, Var,
@@ -9,8 +10,9 @@ use graphlaunch_ir::{
 
 pub use self::control::Flag;
 pub(crate) use self::control::Test;
+pub use self::formulas::{Edge, Formula, Reduction};
 use crate::buffer::Part;
-use crate::packing::pack;
+use crate::packing::{Packed, pack};
 use crate::resources::Resources;
 use crate::{
     Argument, Arguments, Buffer, Device, Error, Executable, Launch, Options, Result, Value, Variable, View,
@@ -158,12 +160,13 @@ impl Graph {
         let code = &launch.kernel.code;
         self.device.check_owns(&code.module.device, "the kernel")?;
         let (grid, block, shared) = launch.checked(self.device.profile())?;
-        let packed = pack(code, arguments, &self.program.parameters).map_err(Error::input)?;
-        let effects = launch.kernel.effects(&packed.words)?;
+        let Packed { bytes, pointers, words, scalars, .. } =
+            pack(code, arguments, &self.program).map_err(Error::input)?;
+        let effects = launch.kernel.effects(&words)?;
         let pointer = |((offset, part), access): (&(usize, &Part), &ir::Access)| {
             Ok(Pointer { offset: *offset, slice: self.slice(part)?, access: *access })
         };
-        let pointers = packed.pointers.iter().zip(&effects.pointers).map(pointer).collect::<Result<_>>()?;
+        let pointers = pointers.iter().zip(&effects.pointers).map(pointer).collect::<Result<_>>()?;
         let variables = effects
             .variables
             .iter()
@@ -174,9 +177,9 @@ impl Graph {
             grid,
             block,
             shared,
-            bytes: packed.bytes,
+            bytes,
             pointers,
-            scalars: packed.scalars,
+            scalars,
             guard: None,
             cooperative: launch.cooperative,
             cluster: launch.checked_cluster(self.device.profile(), grid)?,
@@ -279,12 +282,14 @@ impl Graph {
         }
         let (first_block, first_attachment) =
             (self.program.blocks.len() as u32, self.resources.attachments.len());
+        let first_formula = self.resources.formulas.len();
         self.resources.attachments.extend_from_slice(&resources.attachments);
+        self.resources.formulas.extend_from_slice(&resources.formulas);
         let renumber = |mut step: Step| {
             step.op.rename(|buffer| buffers[buffer.index()]);
             step.op.blocks_mut().iter_mut().for_each(|block| block.0 += first_block);
             if let Op::Foreign(foreign) = &mut step.op {
-                foreign.id += first_attachment;
+                foreign.id += if foreign.kind.is_formula() { first_formula } else { first_attachment };
             }
             if let Op::Launch(launch) = &mut step.op
                 && let Callee::Kernel(kernel) = &mut launch.callee

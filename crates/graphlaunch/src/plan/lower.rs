@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use graphlaunch_fusion as fusion;
 use graphlaunch_ir::{Expr, ScalarType};
 
 use super::Plan;
@@ -58,6 +59,19 @@ impl<'a> Lowering<'a> {
                 graph.switch_at(site, &self.buffer(flag)?, *choice, cases.len(), |graph, case| {
                     self.body(graph, &cases[case])
                 })
+            }
+            Kind::Cells(cells) => {
+                let edge = cells.edge.as_ref().map(|edge| self.values.number(document, edge)).transpose()?;
+                let kind =
+                    edge.map_or(cells.kind, |number| fusion::Kind::Stencil(fusion::Edge::Value(number)));
+                let mut formula = crate::Formula::new(&cells.text.text);
+                for (name, operand) in &cells.with {
+                    formula =
+                        formula.with(&name.text, self.arguments(std::slice::from_ref(operand))?.remove(0));
+                }
+                graph
+                    .formula_at(document.site(cells.text.span), kind, formula, &self.buffer(&cells.to)?)
+                    .map_err(quote)
             }
             Kind::Print { place, label } => self.output.print(graph, site, self.buffer(place)?, label),
             Kind::Save { place, path } => {

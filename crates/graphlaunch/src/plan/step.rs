@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use graphlaunch_fusion as fusion;
 use graphlaunch_ir::Choice;
 use toml::de::DeValue;
 
@@ -24,6 +25,9 @@ const KEYS: &[&[&str]] = &[
     &["switch", "cases"],
     &["print"],
     &["save", "to"],
+    &["map", "with", "to"],
+    &["stencil", "with", "to", "edge"],
+    &["reduce", "with", "to", "op"],
 ];
 
 #[derive(Clone)]
@@ -45,6 +49,18 @@ pub(super) enum Kind {
     Switch { flag: Place, choice: Choice, cases: Vec<Body> },
     Print { place: Place, label: String },
     Save { place: Place, path: Pattern },
+    Cells(Box<Cells>),
+}
+
+/// A `map`, a `stencil` or a `reduce`.
+#[derive(Clone)]
+pub(super) struct Cells {
+    pub text: Name,
+    pub kind: fusion::Kind,
+    /// The number beyond a stencil's edge, which replaces the edge in `kind`.
+    pub edge: Option<Formula>,
+    pub with: Vec<(Name, Operand)>,
+    pub to: Place,
 }
 
 /// A loop's flag.
@@ -181,10 +197,41 @@ impl<'a> StepReader<'a> {
                 choice: Choice::Case,
                 cases: table.require("cases")?.each(|case| self.body(case))?,
             },
+            "map" | "stencil" | "reduce" => Kind::Cells(Box::new(self.cells(verb, subject, &table)?)),
             "print" => Kind::Print { place: self.buffer(subject)?, label: subject.name()?.text },
             "save" => Kind::Save { place: self.buffer(subject)?, path: self.pattern(table.require("to")?)? },
             _ => unreachable!("each row of KEYS has an arm"),
         })
+    }
+
+    fn cells(&mut self, verb: &str, text: Node<'_>, table: &Table<'_>) -> Result<Cells> {
+        use fusion::{Edge, Kind, Reduction};
+        let rule = if verb == "map" {
+            None
+        } else {
+            Some(table.require(if verb == "reduce" { "op" } else { "edge" })?)
+        };
+        let (kind, edge) = match (verb, rule.map(|rule| (rule, rule.value.as_str()))) {
+            (_, None) => (Kind::Map, None),
+            ("stencil", Some((_, Some("clamp")))) => (Kind::Stencil(Edge::Clamp), None),
+            ("stencil", Some((_, Some("wrap")))) => (Kind::Stencil(Edge::Wrap), None),
+            ("stencil", Some((rule, _))) => {
+                let number = self
+                    .constants
+                    .formula(rule)
+                    .map_err(|_| rule.error("an edge is \"clamp\", \"wrap\" or a number"))?;
+                (Kind::Stencil(Edge::Clamp), Some(number))
+            }
+            (_, Some((_, Some("sum")))) => (Kind::Reduce(Reduction::Sum), None),
+            (_, Some((_, Some("min")))) => (Kind::Reduce(Reduction::Min), None),
+            (_, Some((_, Some("max")))) => (Kind::Reduce(Reduction::Max), None),
+            (_, Some((rule, _))) => return Err(rule.error("`op` is \"sum\", \"min\" or \"max\"")),
+        };
+        let with =
+            table.get("with").map_or(Ok(Vec::new()), |with| with.table().map(|with| with.entries()))?;
+        let with =
+            with.into_iter().map(|(name, node)| Ok((name, self.operand(node)?))).collect::<Result<_>>()?;
+        Ok(Cells { text: text.name()?, kind, edge, with, to: self.buffer(table.require("to")?)? })
     }
 
     fn test(&mut self, table: &Table<'_>) -> Result<Option<Test>> {

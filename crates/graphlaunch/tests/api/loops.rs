@@ -67,6 +67,14 @@ on_both_devices! {
         }
     }
 
+    fn a_loop_that_is_never_reached_needs_no_valid_count(device) {
+        let (x, mut graph) = (device.zeros::<i32>(1)?, Graph::new(device));
+        let passes = graph.parameter("passes", 0)?;
+        graph.repeat(passes, |g, outer| g.repeat(passes - outer - 1, |g, _| g.fill(1, &x)))?;
+        all_forms().iter().try_for_each(|options| graph.compile_with(options)?.run().map(drop))?;
+        assert_eq!(x.to_vec()?, [0]);
+    }
+
     fn large_copies_fills_and_swaps_of_every_width(device) {
         const LEN: usize = (1 << 18) + 3;
         for options in all_forms() {

@@ -13,6 +13,7 @@ mod code;
 mod control;
 mod drawing;
 mod edges;
+mod formulas;
 mod host_code;
 mod libraries;
 mod loops;

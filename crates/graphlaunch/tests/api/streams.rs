@@ -35,6 +35,22 @@ on_both_devices! {
         }
     }
 
+    fn threads_take_turns_on_shared_buffers(device) {
+        let (kernel, x, y) = (common(device, "triple_plus"), device.upload(&[1])?, device.zeros::<i32>(1)?);
+        let mut graph = Graph::new(device);
+        graph.repeat(101, |g, _| launch!(g, kernel.threads(1).block(1), (&x, &y, 1, 1)).and_then(|()| g.swap(&x, &y)))?;
+        let states: Vec<i32> = std::iter::successors(Some(1), |x| Some((0..101).fold(*x, |x, _| (x * 3 + 1) % 10007))).take(41).collect();
+        let work = |mut executable: graphlaunch::Executable| {
+            for _ in 0..20 {
+                executable.run().unwrap();
+                assert!(states.contains(&x.to_vec().unwrap()[0]));
+            }
+        };
+        let executables = [graph.compile()?, graph.compile_with(&Options::new().batch(3))?];
+        std::thread::scope(|threads| executables.into_iter().for_each(|executable| drop(threads.spawn(|| work(executable)))));
+        assert_eq!(x.to_vec()?, [states[40]]);
+    }
+
     fn threads_share_a_device(device) {
         let count = common(device, "count");
         let work = || -> graphlaunch::Result<Vec<i32>> {

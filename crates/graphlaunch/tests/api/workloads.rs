@@ -70,13 +70,13 @@ fn rodinia(device: &Device, form: &str) -> Result<()> {
 #[test]
 #[ignore = "needs Rodinia's data in RODINIA_DIR"]
 fn the_hotspots_match_rodinia_cpu() -> Result<()> {
-    rodinia(&Device::cpu()?, "plan.toml")
+    rodinia(&Device::cpu()?, "plan.toml").and(rodinia(&Device::cpu()?, "stencil.toml"))
 }
 
 #[test]
 #[ignore = "needs a GPU, and Rodinia's data in RODINIA_DIR"]
 fn the_hotspots_match_rodinia_gpu() -> Result<()> {
-    rodinia(&gpu(), "plan.toml")
+    rodinia(&gpu(), "plan.toml").and(rodinia(&gpu(), "stencil.toml"))
 }
 
 /// Mode (1, 1, 1) of a box of 2 mm cells, which the discrete scheme carries exactly.
@@ -136,13 +136,15 @@ fn cavity(device: &Device, form: &str, cells: [usize; 3], forms: &[Options]) -> 
 
 #[test]
 fn fdtd_carries_a_cavity_mode_cpu() -> Result<()> {
-    cavity(&crate::support::simulator(), "plan.toml", [7, 6, 5], &[Options::new()])
+    let device = crate::support::simulator();
+    cavity(&device, "plan.toml", [7, 6, 5], &[Options::new()])?;
+    cavity(&device, "stencil.toml", [7, 6, 5], &[Options::new().wait(true)])
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn fdtd_carries_a_cavity_mode_gpu() -> Result<()> {
-    cavity(&gpu(), "plan.toml", [25, 20, 15], &all_forms())
+    ["plan.toml", "stencil.toml"].iter().try_for_each(|form| cavity(&gpu(), form, [25, 20, 15], &all_forms()))
 }
 
 fn conjugate_gradients(device: &Device, form: &str) -> Result<()> {
@@ -165,5 +167,6 @@ fn conjugate_gradients(device: &Device, form: &str) -> Result<()> {
 on_both_devices! {
     fn conjugate_gradients_solve_poissons_equation(device) {
         conjugate_gradients(device, "plan.toml")?;
+        conjugate_gradients(device, "formulas.toml")?;
     }
 }

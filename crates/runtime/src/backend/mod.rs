@@ -107,6 +107,11 @@ pub trait Backend: Any + Send + Sync {
     /// Captures `capture` into a graph that is never run, and describes that.
     fn inspect(&self, capture: &Capture) -> Result<Recording>;
 
+    /// Compiles PTX to this device's machine code, if it has any. Any thread may call this at any time.
+    fn assemble(&self, _ptx: &str) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
     /// Loads a module. `name` is for messages. Each load has its own copy of the variables.
     fn load(&self, name: &str, image: Image<'_>) -> Result<Arc<dyn Module>>;
 

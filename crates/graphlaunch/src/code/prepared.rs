@@ -1,0 +1,59 @@
+//! PTX on its way to being loaded: compiled, read, and given its waiting twins.
+
+use graphlaunch_nvrtc::{Compiled, Request};
+use graphlaunch_ptx::Relaxed;
+
+use super::module::ModuleCode;
+use super::{Module, Source};
+use crate::{Device, Error, Result};
+
+/// All the slow work of a load. None of it touches the device's state, so any thread may do it.
+pub(crate) struct Prepared {
+    pub(super) device: Device,
+    pub(super) source: Source,
+    /// For PTX as given, there are no signatures.
+    pub(super) compiled: Compiled,
+    pub(super) ptx: Result<graphlaunch_ptx::Module, String>,
+    pub(super) relaxed: Option<Relaxed>,
+    /// The machine code of `relaxed`, or else of the plain text.
+    pub(super) assembled: Option<Vec<u8>>,
+}
+
+impl Prepared {
+    pub(super) fn of_ptx(device: &Device, source: &Source, mut compiled: Compiled) -> Self {
+        compiled.ptx.truncate(compiled.ptx.trim_end_matches('\0').len());
+        let ptx = graphlaunch_ptx::Module::parse(&compiled.ptx)
+            .map_err(|error| format!("its PTX could not be read ({error})"));
+        let relaxable = ptx.as_ref().ok().filter(|_| device.profile().has_programmatic_launch());
+        let relaxed = relaxable.map(|ptx| graphlaunch_ptx::add_waiting_twins(ptx, &compiled.ptx));
+        Self { device: device.clone(), source: source.clone(), compiled, ptx, relaxed, assembled: None }
+    }
+
+    pub(super) fn of_cuda(device: &Device, source: &Source, text: &str) -> Result<Self> {
+        let request = Request {
+            name: source.name.clone(),
+            text: text.into(),
+            directory: source.directory.clone(),
+            options: source.options.clone(),
+            instances: source.instances.clone(),
+            architecture: device.profile().architecture,
+            driver_version: device.profile().driver_version,
+        };
+        Ok(Self::of_ptx(device, source, graphlaunch_nvrtc::compile(&request).map_err(Error::compiler)?))
+    }
+
+    /// Compiles generated CUDA C all the way to machine code, so that loading it is quick.
+    pub fn generated(device: &Device, text: &str) -> Result<Self> {
+        let options = graphlaunch_fusion::COMPILER_OPTIONS.iter().copied();
+        let mut prepared =
+            Self::of_cuda(device, &options.fold(Source::cuda("a formula", text), Source::option), text)?;
+        let ptx = prepared.relaxed.as_ref().map_or(&prepared.compiled.ptx, |relaxed| &relaxed.ptx);
+        // If this fails, loading the PTX itself falls back, or says why it cannot.
+        prepared.assembled = device.backend().assemble(ptx).ok().flatten();
+        Ok(prepared)
+    }
+
+    pub fn load(self) -> Result<Module> {
+        ModuleCode::from_prepared(self).map(Module::over)
+    }
+}

@@ -1,0 +1,135 @@
+//! Chooses among a loop's tilings by timing them on scratch copies, and remembers the choice.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use graphlaunch_compiler::{Candidate, Passes, compile};
+use graphlaunch_fusion::Lowered;
+use graphlaunch_ir::{Buffer, BufferId, Expr, Op, Program, Repeat, Site, Slice, Step, Storage, Var};
+use graphlaunch_runtime::{Executor, LoadedKernel, Policy, Setup};
+
+use super::generate::Request;
+use crate::{Device, Error, Result};
+
+/// A loop that the model gives this many microseconds repays compiling and timing several tilings.
+const LONG_LOOP: f64 = 2e6;
+/// About how many microseconds each tiling is timed for, in each of a few runs.
+const TRIAL: f64 = 300.0;
+
+/// Where the choice among these tilings is kept. Kernels are named after their text.
+fn file<'a>(device: &Device, tilings: impl Iterator<Item = &'a Lowered>) -> Option<PathBuf> {
+    let key = tilings.fold(device.name().to_owned(), |key, tiling| {
+        format!("{key} {} {}", tiling.kernels[0].name, tiling.summary)
+    });
+    Some(graphlaunch_nvrtc::cache_dir()?.join("tuning").join(&blake3::hash(key.as_bytes()).to_hex()[..32]))
+}
+
+/// The tilings to compile: the one that won before, or all if they are to be timed, or the model's best.
+pub(super) fn worth_keeping(
+    device: &Device,
+    tilings: &[Lowered],
+    passes: Option<u64>,
+    request: Request,
+) -> Vec<usize> {
+    if !request.may_tune || device.is_simulator() {
+        return vec![0];
+    }
+    let stored = file(device, tilings.iter())
+        .and_then(|path| std::fs::read_to_string(path).ok()?.trim().parse::<usize>().ok());
+    let is_long =
+        passes.is_some_and(|passes| passes as f64 * tilings[0].predicted_microseconds_a_pass >= LONG_LOOP);
+    match stored.filter(|choice| *choice < tilings.len()) {
+        Some(choice) => vec![choice],
+        None if request.always_tune || is_long => (0..tilings.len()).collect(),
+        None => vec![0],
+    }
+}
+
+/// The position of the quickest of `candidates`, which is stored for next time.
+pub(super) fn quickest(
+    device: &Device,
+    program: &Program,
+    kernels: &[LoadedKernel],
+    passes: Passes,
+    candidates: &[Candidate],
+) -> Result<usize> {
+    let times = candidates
+        .iter()
+        .map(|candidate| microseconds_a_pass(device, program, kernels, passes, candidate))
+        .collect::<Result<Vec<_>>>()?;
+    let best = (0..times.len()).min_by(|one, other| times[*one].total_cmp(&times[*other])).unwrap_or(0);
+    // Without the file the only loss is timing again, and half a file reads as none.
+    if let Some(path) = file(device, candidates.iter().map(|candidate| &candidate.lowered)) {
+        let _ = path.parent().map(std::fs::create_dir_all).map(|_| std::fs::write(&path, best.to_string()));
+    }
+    Ok(best)
+}
+
+fn microseconds_a_pass(
+    device: &Device,
+    program: &Program,
+    kernels: &[LoadedKernel],
+    passes: Passes,
+    candidate: &Candidate,
+) -> Result<f64> {
+    let each = candidate.lowered.predicted_microseconds_a_pass * candidate.lowered.passes as f64;
+    let repetitions = ((TRIAL / each) as u64).clamp(2, 100).next_multiple_of(2);
+    let time = |repetitions: u64| {
+        let compiled = compile(
+            on_copies(program, &candidate.trial, repetitions),
+            passes,
+            device.profile(),
+            device.context.costs(),
+        )
+        .map_err(Error::step)?;
+        let setup =
+            Setup { compiled, kernels: kernels.into(), attachments: Vec::new(), pool: Default::default() };
+        // SAFETY: the caller holds the buffers, which the trial only copies from.
+        let mut executor = unsafe { Executor::new(device.context.clone(), setup) }.map_err(Error::run)?;
+        executor.set_policy(Policy::Model).and_then(|()| executor.prepare()).map_err(Error::run)?;
+        (0..4).try_fold(f64::INFINITY, |least, _| {
+            let start = Instant::now();
+            executor
+                .enqueue(device.context.stream(), None)
+                .and_then(|_| executor.wait())
+                .map_err(Error::run)?;
+            Ok::<_, Error>(least.min(start.elapsed().as_secs_f64() * 1e6))
+        })
+    };
+    // The difference leaves out the copying.
+    Ok((time(2 * repetitions)? - time(repetitions)?) / (repetitions * candidate.lowered.passes) as f64)
+}
+
+/// A program that copies the buffers that `steps` use, and repeats the steps on the copies.
+fn on_copies(program: &Program, steps: &[Step], repetitions: u64) -> Program {
+    let (mut program, mut steps, site) = (program.clone(), steps.to_vec(), Site::new("tuning", 0));
+    let mut copies: std::collections::BTreeMap<BufferId, BufferId> = Default::default();
+    for step in &steps {
+        let mut note = |buffer: BufferId| copies.extend([(buffer, buffer)]);
+        step.op.each_slice(|slice, _| note(slice.buffer));
+        if let Op::Swap(one, other) = step.op {
+            [one, other].into_iter().for_each(note);
+        }
+    }
+    let mut main = Vec::new();
+    for (original, copy) in &mut copies {
+        let is_temporary = program[*original].storage == Storage::Temporary;
+        *copy = program.add_buffer(Buffer {
+            storage: Storage::Temporary,
+            address: 0,
+            ..program[*original].clone()
+        });
+        let (from, to) = (Slice::whole(&program, *original), Slice::whole(&program, *copy));
+        main.push(Step {
+            op: if is_temporary { Op::Fill { value: Expr::int(0), to } } else { Op::Copy { from, to } },
+            site: site.clone(),
+        });
+    }
+    steps.iter_mut().for_each(|step| step.op.rename(|buffer| copies[&buffer]));
+    let body = program.add_block(steps.into());
+    main.push(Step {
+        op: Op::Repeat(Repeat { count: Expr::int(repetitions), index: Var::fresh(), body, stop: None }),
+        site,
+    });
+    Program { main: main.into(), ..program }
+}
