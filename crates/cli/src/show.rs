@@ -38,14 +38,13 @@ pub fn show(arguments: &ShowArguments) -> Result<Status> {
     }
     let mut plan = job::open_plan(job)?;
     plan.skip_contents();
-    // SAFETY: nothing of the plan is run.
+    // SAFETY: whoever names a plan vouches for it, as for any program.
     let plan = unsafe { plan.load(&job::open_device(job)?)? };
 
-    let builds = job.wait || job.batch.is_some();
-    let compiles = builds || job.mode.is_some() || !job.disable.is_empty();
+    let compiles = job.wait || job.batch.is_some() || job.mode.is_some() || !job.disable.is_empty();
     let drawing = if arguments.optimized || compiles || matches!(format, Format::Cuda | Format::Ptx) {
-        // Only graphs that have been built have a size to show.
-        plan.graph().compile_with(&job.options(job.mode.unwrap_or_default()).wait(builds))?.draw()?
+        // Without waiting, formulas would not be fused yet, and batches would have no size.
+        plan.graph().compile_with(&job.options(job.mode.unwrap_or_default()).wait(true))?.draw()?
     } else {
         plan.notes().iter().for_each(console::note);
         plan.graph().draw()?

@@ -123,21 +123,27 @@ impl Graph {
 impl Executable {
     /// Draws what the compiler made: the edges with their reasons, the critical path, and whether
     /// branches can overlap. Nothing runs, but captured code is called, to see what it queues.
+    ///
+    /// It draws the form that is in use. For formulas, that is the fused one from the start only with
+    /// [`Options::wait`].
     pub fn draw(&mut self) -> Result<Drawing> {
         let captures = inspect(self)?;
         let (compiled, device) = (self.executor.compiled(), self.device.profile());
-        let mut drafter = Drafter::new(&compiled.schedule.program, &self.resources, device, &captures);
-        let sheet = drafter.items(compiled, &compiled.schedule.items);
+        // Generated kernels follow the user's in the program's table.
+        let mut resources = self.resources.clone();
+        resources.kernels.extend(self.generated.kernels.iter().cloned());
+        let mut drafter = Drafter::new(&compiled.schedule.program, &resources, device, &captures);
+        let sheet = drafter.items(&self.executor, &compiled.schedule.items);
         let title = format!("the graph as compiled in mode {} for {}", self.mode(), device.name);
         let notes = self.report().notes().map(|(topic, text)| format!("{topic}: {text}")).collect();
-        let mut drawing = Drawing::new(title, sheet, notes, &self.resources);
+        let mut drawing = Drawing::new(title, sheet, notes, &resources);
 
         let is_builtin =
             |op: &Op| matches!(op, Op::Launch(launch) if matches!(launch.callee, Callee::Builtin(..)));
         if compiled.schedule.stages.iter().flat_map(Stage::all_steps).any(|step| is_builtin(&step.op)) {
             drawing.modules.push(("the built-in kernels".into(), Some(builtin_ptx(device).into())));
         }
-        drawing.generated = Some(String::new());
+        drawing.generated = Some(self.generated_source());
         Ok(drawing)
     }
 }

@@ -83,6 +83,10 @@ impl<'a> Drafter<'a> {
                 }
                 Err(why) => node.details.push((*why).into()),
             },
+            Op::Foreign(foreign) if foreign.kind.is_formula() => {
+                let words = self.resources.formulas[foreign.id].text.split_whitespace();
+                node.details.push(words.collect::<Vec<_>>().join(" "));
+            }
             Op::Fill { .. } => node.title = self.printer.op(op),
             _ => {}
         }

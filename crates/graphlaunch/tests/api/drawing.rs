@@ -124,6 +124,35 @@ fn ptx_is_what_was_loaded() -> Result<()> {
 }
 
 #[test]
+fn formulas_show_their_text_and_their_generated_code() -> Result<()> {
+    let graph = graph(
+        "main = [{ map = 'x * 31', with = { x = 'a' }, to = 'b' }, { map = 'x + 47', with = { x = 'b' }, to = 'c' }]",
+    );
+    assert_mentions(graph.draw()?, &["1. map", "x * 31", "2. map", "x + 47"]);
+    let drawing = graph.compile_with(&graphlaunch::Options::new().wait(true))?.draw()?;
+    let nodes = data(&drawing)["nodes"].take();
+    let [_, fused] = &nodes.as_array().unwrap()[..] else { panic!("{drawing}") };
+    let name = fused["kernel"]["name"].as_str().unwrap();
+    assert_mentions(drawing.render(Format::Cuda), &["__global__", name, "x * 31", "x + 47"]);
+    assert_mentions(drawing.render(Format::Ptx), &[&format!(".entry {name}")]);
+    Ok(())
+}
+
+#[test]
+fn counts_follow_the_present_parameters() -> Result<()> {
+    let device = simulator();
+    let (x, mut graph) = (device.zeros::<i32>(1)?, Graph::new(&device));
+    let passes = graph.parameter("passes", 300)?;
+    graph.repeat(passes, |g, _| g.fill(1, &x))?;
+    assert_mentions(graph.draw()?, &["repeat passes"]);
+    let mut executable = graph.compile()?;
+    assert_mentions(executable.draw()?, &["repeat 300"]);
+    executable.set("passes", 0)?;
+    assert_mentions(executable.draw()?, &["no steps"]);
+    Ok(())
+}
+
+#[test]
 fn names_stay_text() -> Result<()> {
     let device = simulator();
     let kernel =
