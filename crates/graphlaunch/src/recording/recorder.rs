@@ -82,11 +82,13 @@ impl Changes for Recorder {
         let Work::Launch(launch) = self.capture(capture)? else { panic!("the tests capture kernels") };
         let params = launch.function.info().params.iter();
         let kernel = RecordedKernel {
+            registers: 0,
+            shared: 0,
             symbol: "captured".into(),
             shape: [launch.grid, launch.block],
             arguments: params.map(|bytes| launch.arguments[bytes.clone()].into()).collect(),
         };
-        Ok(Recording { nodes: 1, kernels: vec![kernel] })
+        Ok(Recording { nodes: 1, kernels: vec![kernel], outline: Vec::new() })
     }
 
     fn stream(&self, simulator: &Simulator) -> Result<Box<dyn Stream>> {
