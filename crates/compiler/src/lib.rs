@@ -21,7 +21,7 @@ use graphlaunch_ir::{Note, Program, Schedule, StepError, verify};
 use graphlaunch_model::{DeviceProfile, LaunchCosts};
 
 pub use builtins::{builtin_ptx, builtin_symbol, builtins};
-pub use formulas::{Candidate, Form, Formula, Generated, Input, Tiled, check_formula, generate};
+pub use formulas::{Candidate, Form, Formula, Generated, Input, Keep, Tiled, check_formula, generate};
 pub use moves::exchange;
 pub use ranges::{affected_by, check_constant, check_copy, check_ranges, number_bits};
 

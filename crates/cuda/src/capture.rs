@@ -134,11 +134,11 @@ pub(crate) fn position(context: &Context, stream: Handle) -> Result<(Handle, Vec
     if status != CAPTURE_ACTIVE {
         return Err(foreign("the stream is not being captured, or its capture has failed"));
     }
+    if count == 0 {
+        return Ok((graph, Vec::new()));
+    }
     // SAFETY: the driver's list has `count` entries, and lasts until the next call on the stream.
-    Ok((
-        graph,
-        if count == 0 { Vec::new() } else { unsafe { std::slice::from_raw_parts(nodes, count) }.into() },
-    ))
+    Ok((graph, unsafe { std::slice::from_raw_parts(nodes, count) }.into()))
 }
 
 /// Makes the next work on a stream that is being captured follow `nodes`.

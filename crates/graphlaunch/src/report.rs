@@ -25,9 +25,21 @@ impl Report {
             executable.executor.batchings().filter(|(_, batching)| **batching != Batching::default())
         {
             let subject = match (&stage.repeat, stage.steps.first()) {
+                (_, None) => continue,
+                (Some(repeat), _)
+                    if executable
+                        .executor
+                        .compiled()
+                        .schedule
+                        .program
+                        .passes
+                        .iter()
+                        .any(|(index, _)| *index == repeat.index) =>
+                {
+                    format!("a part of the tiled loop at {}, counting a tile as a pass", repeat.site)
+                }
                 (Some(repeat), _) => format!("the loop at {}", repeat.site),
                 (None, Some(first)) => format!("the steps from {}", first.site),
-                (None, None) => continue,
             };
             let mut parts: Vec<String> = batching
                 .batches

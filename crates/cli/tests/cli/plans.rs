@@ -179,12 +179,18 @@ fn a_plan_from_windows_runs_from_any_folder() {
 #[test]
 fn every_example_passes_its_check() {
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap();
+    let files = examples
+        .flat_map(|example| std::fs::read_dir(example.unwrap().path()).unwrap())
+        .map(|file| file.unwrap().path());
     let plans: Vec<_> =
-        examples.map(|entry| entry.unwrap().path().join("plan.toml")).filter(|plan| plan.exists()).collect();
-    assert!(plans.len() >= 5);
+        files.filter(|file| file.extension().is_some_and(|ending| ending == "toml")).collect();
+    assert!(plans.len() >= 11);
     for plan in plans {
         let folder = Folder::new("");
-        let outcome = Outcome::of(folder.bare("check --json --device cpu --set n=8 --set steps=7").arg(plan));
+        let steps =
+            if std::fs::read_to_string(&plan).unwrap().contains("\nsteps =") { " --set steps=7" } else { "" };
+        let outcome =
+            Outcome::of(folder.bare(&format!("check --json --device cpu --set n=8{steps}")).arg(plan));
         assert_eq!(outcome.ends(0, &[]).json()["verdict"], "same");
     }
 }

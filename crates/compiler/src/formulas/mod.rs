@@ -50,9 +50,12 @@ pub struct Form<'a> {
     pub fuse: bool,
     /// Put several passes of a loop in one kernel.
     pub tile: bool,
-    /// Says which of a loop's tilings to keep, the one to use first, given the loop's passes if known.
-    pub keep: &'a dyn Fn(&[Lowered], Option<u64>) -> Vec<usize>,
+    /// Which tilings to keep.
+    pub keep: Keep<'a>,
 }
+
+/// Says which of a loop's tilings to keep, the one to use first, given the loop's passes if known.
+pub type Keep<'a> = &'a dyn Fn(&[Lowered], Option<u64>) -> Vec<usize>;
 
 /// A program without formulas.
 pub struct Generated {

@@ -180,8 +180,8 @@ fn a_copy_from_a_host_vector_is_refused_gpu() -> Result<()> {
     let this = Existing::new();
     let x = this.device.zeros::<i32>(4)?;
     let address = x.address()?;
-    // SAFETY: the buffer has room for the four elements.
     let graph = this.graph(1, Uses::new().writes(&x), move |this, _| {
+        // SAFETY: the buffer has room for the four elements.
         Ok(unsafe { cudarc::driver::result::memcpy_htod_async(address, &[7; 4], this.own.cu_stream()) }?)
     });
     assert_mentions(graph.compile().unwrap_err(), &["capture.rs:", "ordinary host memory", "pinned"]);
