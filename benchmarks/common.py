@@ -17,11 +17,15 @@ _builds: dict[str, Future[str]] = {}
 _builders = ThreadPoolExecutor()
 
 
+class Failure(Exception):
+    """A section cannot give its figures."""
+
+
 def output_of(*command: object, env: dict[str, str] | None = None) -> str:
     """The standard output of a command that must succeed."""
     done = subprocess.run([str(part) for part in command], capture_output=True, text=True, cwd=ROOT, env=env)
     if done.returncode != 0:
-        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+        raise Failure(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 

@@ -1,6 +1,6 @@
 """Code that exists already: captures, changing values and shapes, and control flow on the device."""
 
-from common import ROOT, SCRATCH, graphlaunch, json_of, output_of, peer, steady, table
+from common import ROOT, SCRATCH, Failure, graphlaunch, json_of, output_of, peer, steady, table
 
 PEER = "handwritten/cg.cu"
 
@@ -10,7 +10,7 @@ def convergence() -> None:
     passes = graphlaunch("run", plan, "--output", f"b={right_side}")["loops"][0]["passes"]
     hand = json_of(peer(PEER), 64, right_side)
     if hand["passes"] != passes:
-        raise SystemExit(f"the peer made {hand['passes']} passes, and the plan {passes}")
+        raise Failure(f"the peer made {hand['passes']} passes, and the plan {passes}")
     ours = 1e6 * steady(plan, "--runs", 21)["auto"]["steady_seconds"]
     best = min(hand["host_check_us"], hand["while_us"])
     header = ["Passes", "Stream", "Graph, host check", "WHILE node", "graphlaunch", "Over stream", "Over the better"]

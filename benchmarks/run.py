@@ -6,7 +6,7 @@ from collections.abc import Callable
 import existing
 import fused
 import unchanged
-from common import graphlaunch, peer, start_building
+from common import Failure, graphlaunch, peer, start_building
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "sizes": unchanged.sizes,
@@ -34,8 +34,15 @@ def main() -> None:
     start_building(fused.PEER, "-fmad=false")
     print(graphlaunch("run", "examples/skeleton/plan.toml", steps=1)["device_name"], flush=True)
     peer(unchanged.PEER)
+    failed = []
     for section in chosen:
-        SECTIONS[section]()
+        try:
+            SECTIONS[section]()
+        except Failure as failure:
+            print(f"\n{section}: {failure}", flush=True)
+            failed.append(section)
+    if failed:
+        raise SystemExit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

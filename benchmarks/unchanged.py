@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from common import ROOT, SCRATCH, geometric_mean, graphlaunch, json_of, output_of, peer, steady, table
+from common import ROOT, SCRATCH, Failure, geometric_mean, graphlaunch, json_of, output_of, peer, steady, table
 
 PEER = "handwritten/handwritten.cu"
 LAUNCH_BOUND = [("skeleton", 1000), ("hotspot", 64), ("hotspot3d", 64), ("fdtd", 25)]
@@ -66,7 +66,7 @@ def peak_mebibytes(steps: int) -> float:
     process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
-        raise SystemExit(f"{' '.join(command)} failed")
+        raise Failure(f"{' '.join(command)} failed")
     return usage.ru_maxrss / 1024
 
 

@@ -278,3 +278,17 @@ fn temporaries_share_a_slot_only_if_their_values_and_their_branches_allow() {
     assert_eq!(slots("step r:a w:t1; copy t1 a; copy a t2; copy t2 a"), 1);
     assert_eq!(slots("copy a t1; copy t1 a; copy b t2; copy t2 b"), 2);
 }
+
+#[test]
+#[ignore = "needs ptxas"]
+fn the_built_in_kernels_assemble_for_old_and_new_gpus() {
+    for architecture in [75, 90] {
+        let ptx =
+            graphlaunch_compiler::builtin_ptx(&DeviceProfile { architecture, ..DeviceProfile::simulator() });
+        let mut ptxas = std::process::Command::new("ptxas");
+        let status = ptxas
+            .args([&format!("-arch=sm_{architecture}"), "-o", "/dev/null", "--input-as-string", &ptx])
+            .status();
+        assert!(status.unwrap().success());
+    }
+}

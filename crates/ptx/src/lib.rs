@@ -12,4 +12,4 @@ mod twins;
 pub use ast::*;
 pub use effects::{Effects, ParamWord, Use, effects};
 pub use parse::ParseError;
-pub use twins::{Relaxed, Twin, add_waiting_twins};
+pub use twins::{Relaxed, Twin, add_guarded_twins, add_waiting_twins};

@@ -16,6 +16,9 @@ use crate::{Body, Function, Instruction, Module, Space, Span, Statement};
 const VERSION: (u32, u32) = (7, 8);
 const ARCHITECTURE: u32 = 90;
 
+/// Ends a guarded twin's name, after the suffix that no name in the module holds.
+const GUARDED: &str = "guarded";
+
 /// Functions of the driver that are known to load nothing early and to launch nothing.
 const HARMLESS_EXTERNS: [&str; 4] = ["vprintf", "__assertfail", "malloc", "free"];
 
@@ -28,18 +31,29 @@ pub struct Relaxed {
     pub entries: Vec<(String, Result<Twin, String>)>,
 }
 
-/// A kernel's waiting form. It takes the same launch shape and parameters, and then the address of a
-/// 32-bit guard, or null. While the guard is zero the twin does nothing.
+/// A kernel's waiting form. It takes the same parameters and launch shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Twin {
     /// Its name in [`Relaxed::ptx`].
     pub symbol: String,
+    /// The name of a second twin, if one was asked for. It takes the address of a 32-bit guard as a last
+    /// parameter, and does nothing while that is zero. Even an unused test would slow the first.
+    pub guarded: Option<String>,
     /// How many non-coherent loads were made ordinary, in it and in its callees.
     pub stripped_loads: usize,
 }
 
 /// Adds to a module a waiting twin of every kernel that can have one. `module` is `text`, parsed.
 pub fn add_waiting_twins(module: &Module, text: &str) -> Relaxed {
+    add_twins(module, text, false)
+}
+
+/// The same, with a guarded twin beside each waiting one.
+pub fn add_guarded_twins(module: &Module, text: &str) -> Relaxed {
+    add_twins(module, text, true)
+}
+
+fn add_twins(module: &Module, text: &str, guards: bool) -> Relaxed {
     let calls = CallGraph::new(module);
     let header = raised_header(module, text);
     let suffix = unused_suffix(text);
@@ -50,7 +64,8 @@ pub fn add_waiting_twins(module: &Module, text: &str) -> Relaxed {
         let twin = header.as_ref().map_err(String::clone).and_then(|_| {
             let (functions, stripped_loads) = calls.copies_for(entry)?;
             copied.extend(functions);
-            Ok(Twin { symbol: format!("{}{suffix}", entry.name), stripped_loads })
+            let symbol = format!("{}{suffix}", entry.name);
+            Ok(Twin { guarded: guards.then(|| symbol.clone() + GUARDED), symbol, stripped_loads })
         });
         entries.push((entry.name.clone(), twin));
     }
@@ -64,7 +79,8 @@ pub fn add_waiting_twins(module: &Module, text: &str) -> Relaxed {
     let functions = || copied.iter().map(|name| calls.functions[name].function);
     // Declared first, so that the copies may call each other in any order.
     ptx.extend(functions().filter(|f| !f.is_entry).map(|f| copier.declaration(f)));
-    ptx.extend(functions().map(|f| copier.definition(f)));
+    ptx.extend(functions().map(|f| copier.definition(f, false)));
+    ptx.extend(functions().filter(|f| guards && f.is_entry).map(|f| copier.definition(f, true)));
     Relaxed { ptx, entries }
 }
 
@@ -271,12 +287,18 @@ impl Copier<'_> {
         splice(self.text, function.span.start..end, vec![self.suffix_at(function.name_span.end)]) + ";\n"
     }
 
-    fn definition(&self, function: &Function) -> String {
-        let mut edits = vec![self.suffix_at(function.name_span.end)];
+    fn definition(&self, function: &Function, guarded: bool) -> String {
+        let (span, suffix) = self.suffix_at(function.name_span.end);
+        let mut edits = vec![(span, suffix + if guarded { GUARDED } else { "" })];
         if let Some(body) = function.body.as_ref().filter(|_| function.is_entry) {
             let start = body.span.start + 1;
-            edits.push((start..start, self.prologue()));
-            edits.push(self.guard_parameter(function, body));
+            edits.push((start..start, "\n\tgriddepcontrol.wait;\n".to_owned()));
+            edits.extend(
+                guarded
+                    .then(|| [(start..start, self.guard_test()), self.guard_parameter(function, body)])
+                    .into_iter()
+                    .flatten(),
+            );
         }
         for instruction in function.instructions() {
             if is_non_coherent(instruction) {
@@ -290,23 +312,18 @@ impl Copier<'_> {
         splice(self.text, function.span.clone(), edits) + "\n"
     }
 
-    /// Waits, then ends the kernel if it has a guard that is zero. Most launches pass a null one.
-    fn prologue(&self) -> String {
+    /// Ends the kernel if its guard is zero.
+    fn guard_test(&self) -> String {
         let name = format!("guard{}", self.suffix);
         format!(
-            "
-\tgriddepcontrol.wait;
-\t{{
+            "\t{{
 \t.reg .pred %p{name};
 \t.reg .b32 %r{name};
 \t.reg .b64 %rd{name};
 \tld.param.u64 %rd{name}, [{name}];
-\tsetp.eq.u64 %p{name}, %rd{name}, 0;
-\t@%p{name} bra no_{name};
 \tld.global.u32 %r{name}, [%rd{name}];
 \tsetp.eq.u32 %p{name}, %r{name}, 0;
 \t@%p{name} ret;
-no_{name}:
 \t}}
 "
         )

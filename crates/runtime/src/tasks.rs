@@ -18,6 +18,8 @@ pub struct LoadedKernel {
     pub function: Arc<dyn Function>,
     /// Its twin that waits first, for use behind relaxed edges.
     pub twin: Option<Arc<dyn Function>>,
+    /// Its twin that also heeds a guard.
+    pub guarded: Option<Arc<dyn Function>>,
 }
 
 /// All that it takes to make a task of a step.
@@ -30,32 +32,30 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    fn function(&self, callee: Callee, waits: bool) -> &Arc<dyn Function> {
-        match callee {
-            Callee::Builtin(builtin, width) => self.context.builtin(builtin, width),
-            Callee::Kernel(kernel) => {
-                let kernel = &self.kernels[kernel.index()];
-                kernel.twin.as_ref().filter(|_| waits).unwrap_or(&kernel.function)
-            }
+    fn function(&self, launch: &graphlaunch_ir::Launch, waits: bool) -> Option<&Arc<dyn Function>> {
+        match launch.callee {
+            Callee::Builtin(builtin, width) => Some(self.context.builtin(builtin, width)),
+            Callee::Kernel(kernel) if launch.guard.is_some() => self.kernels[kernel.index()].guarded.as_ref(),
+            Callee::Kernel(kernel) if waits => self.kernels[kernel.index()].twin.as_ref(),
+            Callee::Kernel(kernel) => Some(&self.kernels[kernel.index()].function),
         }
     }
 
     /// A task with the parts of `step` that never change. [`Self::fill`] sets the rest.
     pub fn blank(&self, step: &Step) -> Task {
-        let work = match &step.op {
-            Op::Launch(launch) => Work::Launch(Launch {
+        let launch = if let Op::Launch(launch) = &step.op {
+            self.function(launch, false).zip(Some(launch))
+        } else {
+            None
+        };
+        let work = launch.map_or(Work::Copy { from: 0, to: 0, bytes: 0 }, |(function, launch)| {
+            Work::Launch(Launch {
                 shared: launch.shared,
                 cooperative: launch.cooperative,
                 cluster: launch.cluster,
-                ..Launch::new(
-                    self.function(launch.callee, false).clone(),
-                    launch.grid,
-                    launch.block,
-                    launch.bytes.clone(),
-                )
-            }),
-            _ => Work::Copy { from: 0, to: 0, bytes: 0 },
-        };
+                ..Launch::new(function.clone(), launch.grid, launch.block, launch.bytes.clone())
+            })
+        });
         let checked = self.context.profile().simulated && step.op.unknown_effects().is_none();
         Task {
             work,
@@ -86,11 +86,12 @@ impl Resolver<'_> {
         let program = self.program;
         match (op, &mut task.work) {
             (Op::Launch(launch), Work::Launch(work)) => {
-                let function = self.function(launch.callee, waits || launch.guard.is_some());
+                let function =
+                    self.function(launch, waits).ok_or("internal error: the kernel has no twin")?;
                 if !Arc::ptr_eq(function, &work.function) {
                     work.function = function.clone();
                 }
-                // Twins and built-in kernels take a guard's address after the other parameters.
+                // Guarded twins and built-in kernels take a guard's address after the other parameters.
                 let guard = launch
                     .guard
                     .as_ref()

@@ -43,9 +43,16 @@ impl KernelCode {
         let load = |symbol: &str| module.loaded.clone().function(symbol).map_err(Error::backend);
         let function = load(&signature.symbol)?;
         let twin = match (module.twins.get(&signature.symbol), &module.ptx) {
-            (Some(Ok(twin)), _) => Some((load(&twin.symbol)?, twin.stripped_loads))
-                .filter(|(twin, _)| twin.info().max_threads >= function.info().max_threads)
-                .ok_or("waiting first would cost it too many registers"),
+            (Some(Ok(twin)), _) => {
+                let (waiting, guarded) =
+                    (load(&twin.symbol)?, twin.guarded.as_deref().map(load).transpose()?);
+                let fits = guarded
+                    .iter()
+                    .chain([&waiting])
+                    .all(|twin| twin.info().max_threads >= function.info().max_threads);
+                fits.then_some(((waiting, guarded), twin.stripped_loads))
+                    .ok_or("waiting first would cost it too many registers")
+            }
             (Some(Err(why)), _) | (None, Err(why)) => Err(why.as_str()),
             (None, Ok(_)) => Err("this GPU cannot relax edges"),
         };
@@ -65,7 +72,10 @@ impl KernelCode {
             symbol: signature.symbol.clone(),
             params,
             twin: twin.as_ref().map(|(_, stripped)| *stripped).map_err(|why| (*why).into()),
-            loaded: LoadedKernel { function, twin: twin.ok().map(|(twin, _)| twin) },
+            loaded: match twin {
+                Ok(((twin, guarded), _)) => LoadedKernel { function, twin: Some(twin), guarded },
+                Err(_) => LoadedKernel { function, twin: None, guarded: None },
+            },
             effects: Mutex::default(),
         })
     }

@@ -164,9 +164,10 @@ impl Module {
                 device,
                 &source,
                 Compiled { ptx: text.clone(), kernels: Vec::new(), notes: Vec::new() },
+                true,
             )
             .load(),
-            Content::Cuda(text) => Prepared::of_cuda(device, &source, text)?.load(),
+            Content::Cuda(text) => Prepared::of_cuda(device, &source, text, true)?.load(),
         }
     }
 

@@ -20,16 +20,18 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    pub(super) fn of_ptx(device: &Device, source: &Source, mut compiled: Compiled) -> Self {
+    pub(super) fn of_ptx(device: &Device, source: &Source, mut compiled: Compiled, guards: bool) -> Self {
         compiled.ptx.truncate(compiled.ptx.trim_end_matches('\0').len());
         let ptx = graphlaunch_ptx::Module::parse(&compiled.ptx)
             .map_err(|error| format!("its PTX could not be read ({error})"));
         let relaxable = ptx.as_ref().ok().filter(|_| device.profile().has_programmatic_launch());
-        let relaxed = relaxable.map(|ptx| graphlaunch_ptx::add_waiting_twins(ptx, &compiled.ptx));
+        let add_twins =
+            if guards { graphlaunch_ptx::add_guarded_twins } else { graphlaunch_ptx::add_waiting_twins };
+        let relaxed = relaxable.map(|ptx| add_twins(ptx, &compiled.ptx));
         Self { device: device.clone(), source: source.clone(), compiled, ptx, relaxed, assembled: None }
     }
 
-    pub(super) fn of_cuda(device: &Device, source: &Source, text: &str) -> Result<Self> {
+    pub(super) fn of_cuda(device: &Device, source: &Source, text: &str, guards: bool) -> Result<Self> {
         let request = Request {
             name: source.name.clone(),
             text: text.into(),
@@ -39,14 +41,24 @@ impl Prepared {
             architecture: device.profile().architecture,
             driver_version: device.profile().driver_version,
         };
-        Ok(Self::of_ptx(device, source, graphlaunch_nvrtc::compile(&request).map_err(Error::compiler)?))
+        Ok(Self::of_ptx(
+            device,
+            source,
+            graphlaunch_nvrtc::compile(&request).map_err(Error::compiler)?,
+            guards,
+        ))
     }
 
     /// Compiles generated CUDA C all the way to machine code, so that loading it is quick.
-    pub fn generated(device: &Device, text: &str) -> Result<Self> {
+    /// Only a program that has a loop with a flag needs `guards`.
+    pub fn generated(device: &Device, text: &str, guards: bool) -> Result<Self> {
         let options = graphlaunch_fusion::COMPILER_OPTIONS.iter().copied();
-        let mut prepared =
-            Self::of_cuda(device, &options.fold(Source::cuda("a formula", text), Source::option), text)?;
+        let mut prepared = Self::of_cuda(
+            device,
+            &options.fold(Source::cuda("a formula", text), Source::option),
+            text,
+            guards,
+        )?;
         let ptx = prepared.relaxed.as_ref().map_or(&prepared.compiled.ptx, |relaxed| &relaxed.ptx);
         // If this fails, loading the PTX itself falls back, or says why it cannot.
         prepared.assembled = device.backend().assemble(ptx).ok().flatten();

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use graphlaunch_compiler::{Form, Formula, Generated, Passes, Tiled, generate};
-use graphlaunch_ir::{Note, Program};
+use graphlaunch_ir::{Note, Op, Program};
 use graphlaunch_runtime::lock;
 
 use super::tuning;
@@ -58,15 +58,23 @@ pub(super) fn build(
         keep: &keep,
     };
     let generated = generate(program, formulas, form, device.profile()).map_err(Error::step)?;
-    let source: Arc<str> =
-        generated.kernels.iter().map(|kernel| kernel.source.as_str()).collect::<String>().into();
+    let mut steps =
+        generated.program.blocks.iter().flat_map(|block| block.iter()).chain(generated.program.main.iter());
+    let guards = steps.any(|step| matches!(&step.op, Op::Repeat(repeat) if repeat.stop.is_some()));
+    // The comment keeps the two kinds of module apart among those that are loaded.
+    let sources = generated
+        .kernels
+        .iter()
+        .map(|kernel| kernel.source.as_str())
+        .chain(guards.then_some("// With guarded twins.\n"));
+    let source: Arc<str> = sources.collect::<String>().into();
     let known = lock(&LOADED)
         .iter()
         .find(|(owner, text, _)| owner == device && *text == source)
         .map(|(.., module)| module.clone());
     let code = match known {
         Some(module) => Ok(module),
-        None => Err(Box::new(Prepared::generated(device, &source)?)),
+        None => Err(Box::new(Prepared::generated(device, &source, guards)?)),
     };
     Ok(Built { generated, source, code })
 }

@@ -203,10 +203,11 @@ fn a_read_back_in_captured_code_is_explained_gpu() -> Result<()> {
         through_cuda.compile().unwrap_err(),
         &["capture.rs:", "waited for the GPU", "`host` step"],
     );
-    let through_us = this.graph(2, Uses::new().writes(&x), move |_, _| own.to_vec().map(drop));
+    let (read, line) = (move || own.to_vec().map(drop), line!());
+    let through_us = this.graph(2, Uses::new().writes(&x), move |_, _| read());
     assert_mentions(
         through_us.compile().unwrap_err(),
-        &[&format!("capture.rs:{}", line!() - 1), "inside captured code", "`read_back`"],
+        &[&format!("capture.rs:{line}"), "inside captured code", "`read_back`"],
     );
     let default = this.device.cudarc_stream(&this.own.context().default_stream())?;
     // SAFETY: it is refused.
@@ -280,12 +281,11 @@ fn cudarc_tracking_events_are_not_captured_gpu() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn capture_does_not_break_other_threads_gpu() -> Result<()> {
-    let (this, done) = (Existing::new(), std::sync::atomic::AtomicBool::new(false));
+    let (this, other, done) = (Existing::new(), Existing::new(), std::sync::atomic::AtomicBool::new(false));
     let x = this.device.upload(&[1])?;
     let address = x.address()?;
     std::thread::scope(|threads| {
         threads.spawn(|| {
-            let other = Existing::new();
             let legacy = other.own.context().default_stream();
             while !done.load(std::sync::atomic::Ordering::Relaxed) {
                 let y = other.device.upload(&[2]).unwrap();
@@ -295,7 +295,7 @@ fn capture_does_not_break_other_threads_gpu() -> Result<()> {
                 assert_eq!(y.to_vec().unwrap(), [7]);
             }
         });
-        std::thread::sleep(std::time::Duration::from_millis(300));
+
         let recorded = (0..500).try_for_each(|_| {
             let graph = this.graph(2, Uses::new().writes(&x), move |this, _| {
                 (0..3).try_for_each(|_| this.mix(address, address, 1))

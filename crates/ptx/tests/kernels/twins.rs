@@ -101,7 +101,10 @@ fn old_ptx_is_raised() {
     let relaxed = relax(&OLD.replace("BODY", ""));
     let module = Module::parse(&relaxed.ptx).unwrap();
     assert_eq!((module.version, module.target[0].as_str()), ((7, 8), "sm_90"));
-    assert_eq!(twin_of(&relaxed, "k"), &Ok(Twin { symbol: "k_waits_".into(), stripped_loads: 1 }));
+    assert_eq!(
+        twin_of(&relaxed, "k"),
+        &Ok(Twin { symbol: "k_waits_".into(), guarded: None, stripped_loads: 1 })
+    );
     let mnemonics: Vec<_> = reachable(&module, "k_waits_").iter().map(|i| i.mnemonic()).collect();
     assert_eq!(mnemonics, ["griddepcontrol.wait", "call", "st.global.u32", "bra", "ld.global.u32", "ret"]);
 }
