@@ -14,7 +14,15 @@ def convergence() -> None:
     ours = 1e6 * steady(plan, "--runs", 21)["auto"]["steady_seconds"]
     best = min(hand["host_check_us"], hand["while_us"])
     header = ["Passes", "Stream", "Graph, host check", "WHILE node", "graphlaunch", "Over stream", "Over the better"]
-    row = [passes, hand["stream_us"], hand["host_check_us"], hand["while_us"], ours, hand["stream_us"] / ours, best / ours]
+    row = [
+        passes,
+        hand["stream_us"],
+        hand["host_check_us"],
+        hand["while_us"],
+        ours,
+        hand["stream_us"] / ours,
+        best / ours,
+    ]
     table("Conjugate gradients on 64 x 64, microseconds a solve", header, [row])
 
 

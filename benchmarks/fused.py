@@ -52,7 +52,9 @@ def examples() -> None:
         modes = steady(f"examples/{workload}/stencil.toml", "--modes", "plain,auto", "--runs", 3, n=n, steps=1000)
         ours = modes["auto"]["pass_microseconds"]
         rows.append([f"{workload} {n}", hand["graph_us"], ours, hand["graph_us"] / ours])
-    table("The examples as stencils, microseconds a step", ["Workload", "Batched graph", "Stencils", "Over graph"], rows)
+    table(
+        "The examples as stencils, microseconds a step", ["Workload", "Batched graph", "Stencils", "Over graph"], rows
+    )
 
 
 def nested_plan(depth: int, calls: int = 1) -> Path:
@@ -75,10 +77,9 @@ def first_ten_calls(*options: str) -> float:
 def nested() -> None:
     rows = []
     for depth, line in zip(DEPTHS, output_of(peer(PEER), "nested").splitlines(), strict=True):
-        options = ["--modes", "plain,auto", "--runs", 101]
-        ours, split = (steady(nested_plan(depth), *options, *more)["auto"] for more in ([], ["--disable", "flatten"]))
-        hand, time = json.loads(line)["call_us"], 1e6 * ours["steady_seconds"]
-        rows.append([depth, hand, time, ours["launches"], 1e6 * split["steady_seconds"], split["launches"], time / hand])
+        ours, split = (json_of(ROOT / "benches/calls", nested_plan(depth), *more) for more in ([], ["no-flatten"]))
+        hand, time = json.loads(line)["call_us"], ours["call_us"]
+        rows.append([depth, hand, time, ours["launches"], split["call_us"], split["launches"], time / hand])
     header = ["Depth", "Two kernels by hand", "graphlaunch", "Launches", "Not flattened", "Launches", "Time over hand"]
     table("Nested regions, microseconds a synchronised call", header, rows)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import existing
 import fused
 import unchanged
-from common import Failure, graphlaunch, peer, start_building
+from common import ROOT, Failure, graphlaunch, json_of, peer, start_building
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "sizes": unchanged.sizes,
@@ -34,6 +34,7 @@ def main() -> None:
     start_building(fused.PEER, "-fmad=false")
     print(graphlaunch("run", "examples/skeleton/plan.toml", steps=1)["device_name"], flush=True)
     peer(unchanged.PEER)
+    print(json_of(ROOT / "graphlaunch", "doctor", "--recalibrate", "--json")["devices"][0]["launch_costs_microseconds"])
     failed = []
     for section in chosen:
         try:

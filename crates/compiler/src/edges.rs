@@ -3,10 +3,9 @@
 //! Nodes are dealt onto a bounded number of lanes, each a chain. A vector clock then says in constant
 //! time whether one node already follows another, so the whole pass is linear.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
-use graphlaunch_ir::{Edge, Hazard, Node, Op, Program, Reason, Slice, Step};
+use graphlaunch_ir::{Edge, Hazard, Op, Program, Reason, Slice, Step};
 
 use crate::aliases::Aliases;
 
@@ -18,12 +17,21 @@ const MAX_SEGMENTS: usize = 256;
 /// For each lane, one more than the latest node on it that is known to come first; 0 for none.
 type Clock = [u32; LANES];
 
+/// A node's place in a graph.
+pub(crate) struct Link {
+    pub after: Vec<Edge>,
+    pub lane: u8,
+}
+
+/// A node's position and its lane, together so that neither costs a look-up.
+type Placed = (u32, u8);
+
 /// Who last used a piece of memory.
 #[derive(Clone, Default)]
 struct Segment {
-    writer: Option<usize>,
+    writer: Option<Placed>,
     /// The latest reader on each lane since that write.
-    readers: Vec<usize>,
+    readers: Vec<Placed>,
 }
 
 /// One group of overlapping buffers, cut wherever a slice starts or ends.
@@ -52,58 +60,53 @@ impl Memory {
 struct Inference<'a> {
     program: &'a Program,
     aliases: &'a Aliases,
-    memories: HashMap<usize, Memory>,
-    nodes: Vec<Node>,
+    /// By alias group.
+    memories: Vec<Memory>,
+    links: Vec<Link>,
     clocks: Vec<Clock>,
     /// The last node of each lane.
     tails: Vec<usize>,
-    last_unknown: Option<usize>,
-    last_side_effect: Option<usize>,
+    last_unknown: Option<Placed>,
+    last_side_effect: Option<Placed>,
 }
 
-/// Puts `steps` in one line.
-pub(crate) fn in_line(steps: Vec<Step>) -> Vec<Node> {
+/// Puts `count` steps in one line.
+pub(crate) fn in_line(count: usize) -> Vec<Link> {
     let edge = |position: usize| {
         position.checked_sub(1).map(|from| Edge { from, reason: Reason::Order, relaxed: false })
     };
-    steps
-        .into_iter()
-        .enumerate()
-        .map(|(position, step)| Node {
-            step,
-            after: edge(position).into_iter().collect(),
-            lane: 0,
-            parent: None,
-        })
-        .collect()
+    (0..count).map(|position| Link { after: edge(position).into_iter().collect(), lane: 0 }).collect()
 }
 
 /// Orders only those of `steps` that conflict.
-pub(crate) fn from_effects(program: &Program, aliases: &Aliases, steps: Vec<Step>) -> Vec<Node> {
-    let mut memories: HashMap<usize, Memory> = HashMap::new();
-    for step in &steps {
+pub(crate) fn from_effects(program: &Program, aliases: &Aliases, steps: &[Step]) -> Vec<Link> {
+    let mut memories: Vec<Memory> =
+        std::iter::repeat_with(Memory::default).take(program.buffers.len()).collect();
+    for step in steps {
         step.op.each_slice(|slice, _| {
             let range = addresses(program, slice);
-            memories.entry(aliases.group(slice.buffer)).or_default().cuts.extend([range.start, range.end]);
+            memories[aliases.group(slice.buffer)].cuts.extend([range.start, range.end]);
         });
     }
-    memories.values_mut().for_each(Memory::finish_cuts);
-    let (nodes, clocks) = (Vec::with_capacity(steps.len()), Vec::with_capacity(steps.len()));
+    memories.iter_mut().for_each(Memory::finish_cuts);
+    let (links, clocks) = (Vec::with_capacity(steps.len()), Vec::with_capacity(steps.len()));
     let mut inference = Inference {
         program,
         aliases,
         memories,
-        nodes,
+        links,
         clocks,
         tails: Vec::new(),
         last_unknown: None,
         last_side_effect: None,
     };
+    let mut wanted = Vec::with_capacity(LANES + 1);
     for step in steps {
-        let wanted = inference.conflicts(&step.op);
-        inference.add(step, wanted);
+        inference.conflicts(&step.op, &mut wanted);
+        let placed = inference.add(&mut wanted);
+        inference.remember(&step.op, placed);
     }
-    inference.nodes
+    inference.links
 }
 
 fn addresses(program: &Program, slice: &Slice) -> Range<u64> {
@@ -118,55 +121,61 @@ fn has_side_effects(op: &Op) -> bool {
 }
 
 impl Inference<'_> {
-    /// The latest node on each lane that `op` must follow.
-    fn conflicts(&mut self, op: &Op) -> Vec<Edge> {
-        let mut wanted: Vec<Edge> = Vec::new();
-        let nodes = &self.nodes;
-        let mut follow = |from: usize, reason: Reason| {
-            let edge = Edge { from, reason, relaxed: false };
-            match wanted.iter_mut().find(|known| nodes[known.from].lane == nodes[from].lane) {
-                Some(known) if known.from < from => *known = edge,
-                Some(_) => {}
-                None => wanted.push(edge),
+    /// Sets `wanted` to the latest node on each lane that `op` must follow.
+    fn conflicts(&mut self, op: &Op, wanted: &mut Vec<(Placed, Reason)>) {
+        let (mut latest, mut reasons): (Clock, _) = ([0; LANES], [Reason::Order; LANES]);
+        let mut follow = |(node, lane): Placed, reason: Reason| {
+            let lane = usize::from(lane);
+            if latest[lane] <= node {
+                (latest[lane], reasons[lane]) = (node + 1, reason);
             }
         };
         op.each_slice(|slice, access| {
             let range = addresses(self.program, slice);
-            let Some(memory) = self.memories.get_mut(&self.aliases.group(slice.buffer)) else { return };
             if range.is_empty() || !access.reads && !access.writes {
                 return;
             }
             let conflict = |hazard| Reason::Conflict(slice.buffer, hazard);
-            for segment in memory.touching(&range) {
+            for segment in self.memories[self.aliases.group(slice.buffer)].touching(&range) {
                 if let Some(writer) = segment.writer {
                     follow(
                         writer,
                         conflict(if access.reads { Hazard::ReadAfterWrite } else { Hazard::WriteAfterWrite }),
                     );
                 }
-                for reader in segment.readers.iter().filter(|_| access.writes) {
-                    follow(*reader, conflict(Hazard::WriteAfterRead));
+                if access.writes {
+                    segment
+                        .readers
+                        .iter()
+                        .for_each(|reader| follow(*reader, conflict(Hazard::WriteAfterRead)));
                 }
             }
         });
         if let Some(earlier) = self.last_side_effect.filter(|_| has_side_effects(op)) {
             follow(earlier, Reason::Output);
         }
-        let everything = self.tails.iter().filter(|_| op.unknown_effects().is_some());
-        everything.chain(&self.last_unknown).for_each(|node| follow(*node, Reason::Unknown));
-        wanted
+        if op.unknown_effects().is_some() {
+            (0..).zip(&self.tails).for_each(|(lane, tail)| follow((*tail as u32, lane), Reason::Unknown));
+        }
+        self.last_unknown.into_iter().for_each(|unknown| follow(unknown, Reason::Unknown));
+        wanted.clear();
+        wanted.extend(
+            (0..LANES)
+                .filter(|lane| latest[*lane] > 0)
+                .map(|lane| ((latest[lane] - 1, lane as u8), reasons[lane])),
+        );
     }
 
     /// Drops the edges that others imply, and gives the clock of a node behind the rest.
-    fn reduce(&self, edges: &mut Vec<Edge>) -> Clock {
-        edges.sort_unstable_by_key(|edge| std::cmp::Reverse(edge.from));
+    fn reduce(&self, wanted: &mut Vec<(Placed, Reason)>) -> Clock {
+        wanted.sort_unstable_by_key(|(placed, _)| std::cmp::Reverse(*placed));
         let mut clock = [0; LANES];
-        edges.retain(|edge| {
-            let needed = clock[usize::from(self.nodes[edge.from].lane)] as usize <= edge.from;
+        wanted.retain(|((node, lane), _)| {
+            let needed = clock[usize::from(*lane)] <= *node;
             if needed {
                 clock
                     .iter_mut()
-                    .zip(&self.clocks[edge.from])
+                    .zip(&self.clocks[*node as usize])
                     .for_each(|(own, other)| *own = (*own).max(*other));
             }
             needed
@@ -174,9 +183,9 @@ impl Inference<'_> {
         clock
     }
 
-    fn add(&mut self, step: Step, mut after: Vec<Edge>) {
-        let position = self.nodes.len();
-        let mut clock = self.reduce(&mut after);
+    fn add(&mut self, wanted: &mut Vec<(Placed, Reason)>) -> Placed {
+        let position = self.links.len();
+        let mut clock = self.reduce(wanted);
         let lanes = 0..self.tails.len();
         let finished = lanes
             .clone()
@@ -185,8 +194,8 @@ impl Inference<'_> {
         let lane = match (finished, lanes.min_by_key(|lane| self.tails[*lane])) {
             (Some(lane), _) => lane,
             (None, Some(oldest)) if self.tails.len() == LANES => {
-                after.push(Edge { from: self.tails[oldest], reason: Reason::Order, relaxed: false });
-                clock = self.reduce(&mut after);
+                wanted.push(((self.tails[oldest] as u32, oldest as u8), Reason::Order));
+                clock = self.reduce(wanted);
                 oldest
             }
             (None, _) => {
@@ -197,35 +206,38 @@ impl Inference<'_> {
         self.tails[lane] = position;
         clock[lane] = position as u32 + 1;
         self.clocks.push(clock);
-        self.nodes.push(Node { step, after, lane: lane as u8, parent: None });
-        self.remember(position);
+        let after = wanted.iter().map(|((node, _), reason)| Edge {
+            from: *node as usize,
+            reason: *reason,
+            relaxed: false,
+        });
+        self.links.push(Link { after: after.collect(), lane: lane as u8 });
+        (position as u32, lane as u8)
     }
 
-    fn remember(&mut self, position: usize) {
-        let nodes = &self.nodes;
-        let op = &nodes[position].step.op;
+    fn remember(&mut self, op: &Op, placed: Placed) {
         op.each_slice(|slice, access| {
             let range = addresses(self.program, slice);
-            let Some(memory) =
-                self.memories.get_mut(&self.aliases.group(slice.buffer)).filter(|_| !range.is_empty())
-            else {
+            if range.is_empty() {
                 return;
-            };
-            for segment in memory.touching(&range) {
+            }
+            for segment in self.memories[self.aliases.group(slice.buffer)].touching(&range) {
                 if access.writes {
-                    segment.writer = Some(position);
+                    segment.writer = Some(placed);
                     segment.readers.clear();
                 } else if access.reads {
-                    segment.readers.retain(|reader| nodes[*reader].lane != nodes[position].lane);
-                    segment.readers.push(position);
+                    match segment.readers.iter_mut().find(|(_, lane)| *lane == placed.1) {
+                        Some(earlier) => *earlier = placed,
+                        None => segment.readers.push(placed),
+                    }
                 }
             }
         });
         if has_side_effects(op) {
-            self.last_side_effect = Some(position);
+            self.last_side_effect = Some(placed);
         }
         if op.unknown_effects().is_some() {
-            self.last_unknown = Some(position);
+            self.last_unknown = Some(placed);
         }
     }
 }

@@ -30,17 +30,21 @@ impl Compiled {
         Region { nodes, renaming }
     }
 
-    fn connect(&self, steps: Vec<Step>) -> Vec<Node> {
+    fn connect(&self, steps: &[Step]) -> Vec<edges::Link> {
         if self.target.passes.branch {
             edges::from_effects(&self.schedule.program, &self.aliases, steps)
         } else {
-            edges::in_line(steps)
+            edges::in_line(steps.len())
         }
     }
 
     /// Appends the nodes of one body, each conditional node followed by those of its own bodies.
     fn add_nodes(&self, steps: Vec<Step>, parent: Option<(usize, usize)>, nodes: &mut Vec<Node>) {
-        let mut own = self.connect(steps);
+        let links = self.connect(&steps).into_iter();
+        let mut own: Vec<Node> = links
+            .zip(steps)
+            .map(|(link, step)| Node { step, after: link.after, lane: link.lane, parent })
+            .collect();
         self.relax(&mut own);
         let mut positions = Vec::with_capacity(own.len());
         for mut node in own {
@@ -52,7 +56,7 @@ impl Compiled {
             } else {
                 Vec::new()
             };
-            nodes.push(Node { parent, ..node });
+            nodes.push(node);
             for (body, steps) in bodies.into_iter().enumerate() {
                 self.add_nodes(steps, Some((position, body)), nodes);
             }
@@ -70,7 +74,7 @@ impl Compiled {
         let (mut depth, mut lanes) = (nodes, 1);
         if stage.steps.len() > 1 && self.target.passes.branch {
             let mut depths: Vec<u64> = Vec::with_capacity(stage.steps.len());
-            for node in self.connect(stage.steps.clone()) {
+            for node in self.connect(&stage.steps) {
                 depths.push(1 + node.after.iter().map(|edge| depths[edge.from]).max().unwrap_or(0));
                 lanes = lanes.max(u64::from(node.lane) + 1);
             }

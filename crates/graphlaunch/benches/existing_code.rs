@@ -121,7 +121,7 @@ impl Rig {
     fn replay(&self) -> Result<()> {
         let mut graph = Graph::new(&self.device);
         (0..2).try_for_each(|_| self.record(&mut graph, 32, 1.0))?;
-        let mut executable = graph.compile_with(&Options::new().wait(true))?;
+        let mut executable = graph.compile_with(&Options::new().batch(1).wait(true))?;
         let (raw, stream) = (executable.raw_graphs()[0].1, self.device.stream()?);
         let (handle, mut allocations) = (stream.as_raw().expect("a GPU's stream"), 0);
         executable.enqueue(&stream)?;

@@ -52,6 +52,7 @@ macro_rules! spellings {
             fn from_str(name: &str) -> Result<Self> {
                 match name {
                     $($name => Ok(Self::$variant),)*
+                    "batch" => Err(Error::input("batching is not switched off by name; use mode `plain`, or a batch of 1")),
                     _ => Err(Error::input(format!("there is no {} `{name}`; {}", $noun, suggest(name, [$($name),*])))),
                 }
             }

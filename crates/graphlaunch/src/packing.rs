@@ -148,6 +148,14 @@ impl<'a> Packed<'a, '_> {
             (Given::Fields(_) | Given::Bytes(_), Type::Struct { size, .. }) => {
                 self.untyped(given, None, offset, *size)?
             }
+            (_, Type::Struct { fields: Some(fields), spelling: name, .. }) => {
+                let types: Vec<String> = fields.iter().map(|(_, ty)| spelling(ty)).collect();
+                return Err(format!(
+                    "the kernel takes `{name}`, but this is {}; give its fields ({}) as a list",
+                    given.describe(),
+                    types.join(", ")
+                ));
+            }
             _ => {
                 return Err(format!("the kernel takes `{}`, but this is {}", spelling(ty), given.describe()));
             }

@@ -39,7 +39,11 @@ impl Report {
                     format!("a part of the tiled loop at {}, counting a tile as a pass", repeat.site)
                 }
                 (Some(repeat), _) => format!("the loop at {}", repeat.site),
-                (None, Some(first)) => format!("the steps from {}", first.site),
+                // The compiler's own steps have no line.
+                (None, Some(_)) => match stage.steps.iter().find(|step| step.site.line > 0) {
+                    Some(first) => format!("the steps from {}", first.site),
+                    None => continue,
+                },
             };
             let mut parts: Vec<String> = batching
                 .batches
@@ -56,6 +60,8 @@ impl Report {
             }
             notes.push(("batch", format!("{subject}: {}", parts.join(", then "))));
         }
+        let mut seen = BTreeSet::new();
+        notes.retain(|note| seen.insert(note.clone()));
         Self { notes }
     }
 

@@ -129,8 +129,8 @@ impl Program {
                     || buffer.storage == Storage::Constant
                 {
                     return Err(format!(
-                        "a flag is one i32 or u32 element that kernels can write, and `{}` is not",
-                        buffer.name
+                        "a flag is one i32 or u32 element that kernels can write, but this is part of `{}`, which is {}{:?}",
+                        buffer.name, buffer.ty, buffer.shape
                     ));
                 }
             }

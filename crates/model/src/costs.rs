@@ -82,9 +82,17 @@ impl LaunchCosts {
         self
     }
 
-    /// Whether every cost is in a plausible range.
+    /// Whether these can be the costs of a GPU that nothing else was using. Sharing one adds whole time
+    /// slices to the device's figures, and by chance, so their proportions break too.
     pub fn is_plausible(&self) -> bool {
+        let in_proportion =
+            |cost: f64, least: f64, most: f64| (least * self.node..=most * self.node).contains(&cost);
         self.clone().clamped() == *self
+            && (0.2..=6.0).contains(&self.node)
+            && in_proportion(self.relaxed_node, 0.4, 1.15)
+            && in_proportion(self.replay_gap, 0.2, 8.0)
+            && in_proportion(self.plain_kernel, 0.5, 8.0)
+            && self.latency < 100.0
     }
 
     /// The least device time for a pass: that of empty kernels.
@@ -183,5 +191,18 @@ impl Timeline {
     /// The time until the host knows that all is done.
     pub fn total(&self, costs: &LaunchCosts) -> f64 {
         self.device + costs.latency
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_costs_of_a_shared_gpu_are_not_plausible() {
+        assert!(LaunchCosts::H100.is_plausible());
+        assert!(!LaunchCosts { latency: 2000.0, ..LaunchCosts::H100 }.is_plausible());
+        assert!(!LaunchCosts { replay_gap: 19.0, ..LaunchCosts::H100 }.is_plausible());
+        assert!(!LaunchCosts { relaxed_node: 0.05, ..LaunchCosts::H100 }.is_plausible());
     }
 }

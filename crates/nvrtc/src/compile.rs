@@ -212,7 +212,11 @@ impl<'a> Compilation<'a> {
                 "The NVRTC at {path} came without the CUDA headers: scripts/fetch-nvrtc adds them."
             ));
         }
-        let may_need_nvcc = had_host_code || missing_header || says("JIT mode") || says("namespace \"std\"");
+        // Leaving host code out cannot take a member from a struct.
+        let may_need_nvcc = had_host_code && !says("has no member")
+            || missing_header
+            || says("JIT mode")
+            || says("namespace \"std\"");
         let own = if missing_header { "If the header is your own, add its folder with -I. " } else { "" };
         may_need_nvcc.then(|| {
             nvcc_trouble.unwrap_or_else(|| {

@@ -23,6 +23,10 @@ pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCo
 
 pub(crate) fn fresh(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
     let costs = Probe::new(context)?.measure()?;
+    // Figures from a GPU that other processes were using would mislead every later run.
+    if !costs.is_plausible() {
+        return Ok(LaunchCosts::H100);
+    }
     if let Some(cache) = cache {
         // Without a cache the only loss is measuring again.
         let _ = store(&file(context, cache), &costs);
@@ -58,12 +62,12 @@ fn microseconds(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e6
 }
 
-/// The median of each of a trial's figures.
+/// The second least of each of a trial's figures, since other work can only add to them.
 fn typical<const N: usize>(mut trial: impl FnMut() -> Result<[f64; N]>) -> Result<[f64; N]> {
     let mut trials = (0..7).map(|_| trial()).collect::<Result<Vec<_>>>()?;
     Ok(std::array::from_fn(|figure| {
         trials.sort_by(|one, other| one[figure].total_cmp(&other[figure]));
-        trials[trials.len() / 2][figure]
+        trials[1][figure]
     }))
 }
 

@@ -251,3 +251,15 @@ fn clusters_and_cooperation_are_checked() {
          { launch = 'greet', grid = 4, cooperative = 'yes' } => true or false",
     );
 }
+
+#[test]
+fn bad_formulas_and_flags() {
+    refuses(
+        STEP,
+        "{ map = 'a', with = { a = 'grid' }, to = 'xs' } => [2, 2]
+         { stencil = 'a(1)', with = { a = 'ys' }, to = 'xs', edge = 'mirror' } => an edge is
+         { reduce = 'a', with = { a = 'ys' }, to = 'xs[0]', op = 'mean' } => `op` is
+         { repeat = 9, do = [], until = 'xs < 5' } => not a condition
+         { repeat = 9, do = [], until = 'xs[0]' } => which is f32[4]",
+    );
+}

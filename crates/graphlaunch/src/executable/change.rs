@@ -13,6 +13,8 @@ const MAX_RETIRED: usize = 64;
 
 impl Executable {
     /// Changes a [parameter](Graph::parameter) for later runs. Only the nodes that use it are patched.
+    ///
+    /// Whether the value suits its steps is checked as the next run starts, since it may depend on others.
     #[track_caller]
     pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
         let caller = Location::caller();

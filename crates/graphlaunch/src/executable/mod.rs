@@ -132,9 +132,6 @@ impl Executable {
     ) -> Result<Self> {
         check_may_wait("compile a graph")?;
         let (mode, passes, policy) = options.resolve()?;
-        graphlaunch_ir::verify(&recorded)
-            .and_then(|()| check_ranges(&recorded, &recorded.initial_values()))
-            .map_err(Error::step)?;
         // Ranks must not switch forms at different times.
         let fused = options.wait
             || options.lockstep.is_some()
@@ -142,6 +139,7 @@ impl Executable {
             || !passes.fuse && !passes.tile;
         let (executor, generated) = Parts { device, resources: &resources, options, passes, pool: &pool }
             .executor(&recorded, fused)?;
+        check_ranges(&recorded, &recorded.initial_values()).map_err(Error::step)?;
         let fusion = if fused { Fusion::Final } else { Fusion::NotStarted };
         let (bound, retired) = Default::default();
         Ok(Self {

@@ -83,6 +83,11 @@ impl Plan {
                 example.display()
             )));
         }
+        if path.extension().is_some_and(|ending| ["cu", "ptx", "cubin"].iter().any(|code| ending == *code)) {
+            return Err(Error::input(format!(
+                "{name} is device code, not a plan; list it under `sources` in a TOML plan that says how to launch it"
+            )));
+        }
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;

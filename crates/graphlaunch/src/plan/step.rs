@@ -190,10 +190,10 @@ impl<'a> StepReader<'a> {
                     .flatten()
                     .map(|body| self.body(body))
                     .collect::<Result<_>>()?;
-                Kind::Switch { flag: self.buffer(subject)?, choice: Choice::If, cases }
+                Kind::Switch { flag: self.flag(subject)?, choice: Choice::If, cases }
             }
             "switch" => Kind::Switch {
-                flag: self.buffer(subject)?,
+                flag: self.flag(subject)?,
                 choice: Choice::Case,
                 cases: table.require("cases")?.each(|case| self.body(case))?,
             },
@@ -240,7 +240,7 @@ impl<'a> StepReader<'a> {
             return every.map_or(Ok(None), |every| Err(every.error("`every` needs `until` or `while`")));
         };
         Ok(Some(Test {
-            flag: self.buffer(flag)?,
+            flag: self.flag(flag)?,
             while_set: key == "while",
             every: every.map(|every| self.constants.formula(every)).transpose()?,
         }))
@@ -351,6 +351,13 @@ impl<'a> StepReader<'a> {
             return Err(node.error(format_args!("there is no buffer `{name}`; {hint}")));
         }
         Ok(place)
+    }
+
+    fn flag(&mut self, node: Node<'_>) -> Result<Place> {
+        if node.value.as_str().is_some_and(|text| text.contains(['<', '>', '=', '!'])) {
+            return Err(node.error("a flag is one i32 or u32 element of a buffer, not a condition; set it in a kernel, or with a `map` step"));
+        }
+        self.buffer(node)
     }
 
     fn whole_buffer(&mut self, node: Node<'_>) -> Result<Place> {

@@ -138,7 +138,8 @@ fn the_assembler_accepts_twins() {
     let directory = tempfile::tempdir().unwrap();
     let old = OLD.replace("BODY", "");
     for text in [&ORDINARY.compiled.ptx, &COLLECTIVES.compiled.ptx, &TRICKY.compiled.ptx, &old] {
-        std::fs::write(directory.path().join("twins.ptx"), relax(text).ptx).unwrap();
+        let twins = graphlaunch_ptx::add_guarded_twins(&Module::parse(text).unwrap(), text);
+        std::fs::write(directory.path().join("twins.ptx"), twins.ptx).unwrap();
         let mut command = Command::new(&ptxas);
         let output =
             command.args(["-arch=sm_90", "-lineinfo", "twins.ptx"]).current_dir(&directory).output().unwrap();
