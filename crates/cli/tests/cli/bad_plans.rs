@@ -201,7 +201,7 @@ fn what_is_not_a_plan_is_refused() {
     Outcome::of(&mut folder.bare("run absent.toml")).ends(2, &["cannot read absent.toml"]);
     Folder::new(&format!("```toml\n{COUNTER}```")).call("run").ends(2, &["remove the ``` lines"]);
     Outcome::of(&mut folder.bare("run .")).ends(2, &["is a folder"]);
-    Outcome::of(&mut folder.bare("run kernels.cu")).ends(2, &["kernels.cu:3: this is not valid TOML"]);
+    Outcome::of(&mut folder.bare("run kernels.cu")).ends(2, &["kernels.cu is device code, not a plan"]);
 }
 
 #[test]
