@@ -62,6 +62,10 @@ impl<'a> Parser<'a> {
         while self.peek().kind != Kind::End {
             self.item()?;
         }
+        // A list left open would swallow whatever is appended to the module.
+        if self.tokens[self.position - 1].text == "," {
+            return Err(self.expected("more after `,`"));
+        }
         Ok(self.module)
     }
 

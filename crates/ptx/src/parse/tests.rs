@@ -75,3 +75,11 @@ fn damaged_text_gives_an_error_with_a_line_in_it() {
     let deep = format!(".version 8.0 .entry k() {}", "{".repeat(100_000));
     assert!(Module::parse(&deep).unwrap_err().cause.contains("nest"));
 }
+
+#[test]
+fn a_module_cannot_end_inside_a_list() {
+    for ending in [".unknown a,", ".file 1 \"k.cu\","] {
+        let error = Module::parse(&format!(".version 9.0\n.target sm_90\n{ending}")).unwrap_err();
+        assert_eq!(error.to_string(), "PTX line 3: expected more after `,`, but the text ends");
+    }
+}
