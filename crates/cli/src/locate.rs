@@ -1,7 +1,7 @@
 //! Finds the step behind a GPU's fault. The fault has ruined this process's GPU, so it takes another.
 
 use std::ffi::OsString;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use graphlaunch::ErrorKind;
 
@@ -19,8 +19,7 @@ pub fn sharpen(failure: Failure, arguments: &JobArguments, device: &str) -> Fail
         return failure;
     }
     console::note("a kernel faulted; running the plan again a step at a time, to learn which");
-    let second_run = std::env::current_exe().and_then(|program| {
-        let mut command = Command::new(program);
+    let second_run = crate::launcher().and_then(|mut command| {
         command.args(words(arguments, device)).env(VARIABLE, "1").stdin(Stdio::null()).output()
     });
     match second_run {

@@ -111,6 +111,12 @@ impl<K: Clone + Eq + Hash> Cache<K> {
         Ok(&mut entry.executable)
     }
 
+    /// The executable for `key`, if it is there. This does not count as a use.
+    #[doc(hidden)]
+    pub fn peek(&mut self, key: &K) -> Option<&mut Executable> {
+        self.entries.get_mut(key).map(|entry| &mut entry.executable)
+    }
+
     fn compile(&self, record: impl FnOnce(&mut Graph) -> Result<()>) -> Result<Executable> {
         let mut graph = Graph::new(&self.device);
         record(&mut graph)?;

@@ -40,6 +40,8 @@ mod element;
 mod error;
 mod executable;
 mod foreign;
+#[doc(hidden)]
+pub mod front;
 mod graph;
 mod launch;
 mod names;

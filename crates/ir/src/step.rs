@@ -1,6 +1,7 @@
 //! One step of a graph.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -25,6 +26,11 @@ pub struct Site {
     pub line: u32,
 }
 
+thread_local! {
+    /// Finds the user's line, where that is in another language.
+    static FIND_CALLER: Cell<Option<fn() -> Site>> = const { Cell::new(None) };
+}
+
 impl Site {
     /// A line of `file`.
     pub fn new(file: impl Into<Cow<'static, str>>, line: u32) -> Self {
@@ -35,7 +41,19 @@ impl Site {
     #[track_caller]
     pub fn caller() -> Self {
         let location = Location::caller();
-        Self::new(location.file(), location.line())
+        FIND_CALLER.get().map_or_else(|| Self::new(location.file(), location.line()), |find| find())
+    }
+
+    /// Runs `work`, during which [`Self::caller`] on this thread gives what `find` does.
+    pub fn with_caller<T>(find: fn() -> Self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<fn() -> Site>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                FIND_CALLER.set(self.0);
+            }
+        }
+        let _restore = Restore(FIND_CALLER.replace(Some(find)));
+        work()
     }
 }
 

@@ -211,6 +211,14 @@ fn libraries(stem: &str) -> impl Iterator<Item = (&'static str, PathBuf)> {
     })
 }
 
+/// The package folders of the Python that this code runs in, if it does.
+static OWN_PYTHON: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Names the package folders of the Python that has loaded this code. Its environment need not be active.
+pub fn search_python_packages(folders: Vec<PathBuf>) {
+    OWN_PYTHON.get_or_init(|| folders);
+}
+
 /// The folders that may hold CUDA, best first, each with how it was found.
 fn roots() -> Vec<(&'static str, PathBuf)> {
     let mut roots = Vec::new();
@@ -225,6 +233,7 @@ fn roots() -> Vec<(&'static str, PathBuf)> {
     for name in ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"] {
         add(name, variable(name).into_iter().collect());
     }
+    add("this Python's packages", OWN_PYTHON.get().cloned().unwrap_or_default());
     add(
         "the virtual environment",
         variable("VIRTUAL_ENV").iter().flat_map(|dir| site_packages(dir)).collect(),

@@ -366,7 +366,7 @@ impl Executor {
         let (_turn, backend) = (context.ordering.take_turn(&footprint), &**context.backend());
         self.context.ordering.before_run(backend, &self.footprint, stream)?;
         let total_steps = || self.steps_in(&self.compiled.schedule.items[start.item..]);
-        let watch = observer.map(|observer| Watch::new(backend, observer, total_steps())).transpose()?;
+        let watch = observer.map(|observer| Watch::new(backend, observer, total_steps()));
         self.arena.forget();
 
         let result = self.walk(&**stream, watch, start, false);

@@ -40,21 +40,23 @@ pub(crate) struct Watch<'a> {
     observer: Observer<'a>,
     progress: Progress,
     /// The ends of the last two stretches of work. The host waits for the older, so the device never idles.
-    marks: [Box<dyn Event>; 2],
+    /// They are made when first needed, since a short run would notice their cost.
+    marks: [Option<Box<dyn Event>>; 2],
+    backend: &'a dyn Backend,
     stretch: u64,
     looked_at: (u64, Instant),
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(backend: &dyn Backend, observer: Observer<'a>, total: Option<u64>) -> Result<Self> {
-        let marks = [backend.event()?, backend.event()?];
-        Ok(Self {
+    pub fn new(backend: &'a dyn Backend, observer: Observer<'a>, total: Option<u64>) -> Self {
+        Self {
             observer,
             progress: Progress { done: 0, total, at: None, counts: Counts::default() },
-            marks,
+            marks: [None, None],
+            backend,
             stretch: 1,
             looked_at: (0, Instant::now()),
-        })
+        }
     }
 
     pub fn advance(&mut self, steps: u64) {
@@ -78,9 +80,10 @@ impl<'a> Watch<'a> {
         if queued < self.stretch && !(synchronous && since.elapsed() >= INTERVAL) {
             return Ok(ControlFlow::Continue(()));
         }
-        stream.record(&*self.marks[0])?;
-        self.marks.swap(0, 1);
-        self.marks[0].synchronize()?;
+        let mark = self.marks[0].take().map_or_else(|| self.backend.event(), Ok)?;
+        stream.record(&*mark)?;
+        self.marks = [self.marks[1].take(), Some(mark)];
+        self.marks[0].iter().try_for_each(|older| older.synchronize())?;
         let speed_up = (INTERVAL.as_secs_f64() / since.elapsed().as_secs_f64()).min(3.0);
         self.stretch = (queued as f64 * speed_up).max(1.0) as u64;
         self.looked_at = (self.progress.done, Instant::now());

@@ -38,7 +38,7 @@ impl From<&[usize]> for Shape {
 ///
 /// A clone is another handle to the same memory, which lives as long as any handle, view or graph
 /// that uses it.
-pub struct Buffer<T>(View<T>);
+pub struct Buffer<T>(pub(crate) View<T>);
 
 /// Consecutive elements of a [`Buffer`]. Its place may depend on a loop's index or a parameter.
 pub struct View<T> {

@@ -1,7 +1,5 @@
 //! Changing an executable between runs.
 
-use std::panic::Location;
-
 use graphlaunch_ir::{BufferId, Number, Site};
 
 use super::Executable;
@@ -17,13 +15,17 @@ impl Executable {
     /// Whether the value suits its steps is checked as the next run starts, since it may depend on others.
     #[track_caller]
     pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
-        let caller = Location::caller();
-        let refuse = |cause: String| Error::input(format!("{}:{}: {cause}", caller.file(), caller.line()));
-        let given = value
-            .into()
-            .0
-            .constant()
-            .ok_or_else(|| refuse(format!("`{name}` must be set to a plain number")))?;
+        // The caller's line is looked up only for an error, since that is slow in Python.
+        match self.try_set(name, value.into()) {
+            Ok(()) => Ok(()),
+            Err(error) => Err(error.at(&Site::caller())),
+        }
+    }
+
+    fn try_set(&mut self, name: &str, value: Value) -> Result<()> {
+        let refuse = |cause: String| Error::input(cause);
+        let given =
+            value.0.constant().ok_or_else(|| refuse(format!("`{name}` must be set to a plain number")))?;
         let parameters = &self.recorded.parameters;
         let named = || parameters.iter().filter(|parameter| &*parameter.name == name);
         if named().next().is_none() {
@@ -57,8 +59,10 @@ impl Executable {
     /// with the other arguments.
     #[track_caller]
     pub unsafe fn rebind<T>(&mut self, buffer: &Buffer<T>, memory: &View<T>) -> Result<()> {
-        let site = Site::caller();
-        self.try_rebind(buffer, memory).map_err(|error| error.within("rebind").at(&site))
+        match self.try_rebind(buffer, memory) {
+            Ok(()) => Ok(()),
+            Err(error) => Err(error.within("rebind").at(&Site::caller())),
+        }
     }
 
     fn try_rebind<T>(&mut self, buffer: &Buffer<T>, memory: &View<T>) -> Result<()> {

@@ -13,7 +13,7 @@ use graphlaunch_runtime::{Counts, Executor, Observer, Pool, Progress, RunError, 
 use super::generate::{self, Built, Loaded, Request};
 use super::{Executable, tuning};
 use crate::resources::Resources;
-use crate::{Device, Error, Options, Result};
+use crate::{Device, Error, Options, Result, Stream};
 
 /// A run of fewer steps ends before any compiler could, so it is not watched for the chance to switch.
 const LONG_RUN: u64 = 20_000;
@@ -220,9 +220,13 @@ impl Executable {
     }
 
     /// Queues a blocking run, switching to the fused form in the middle of it if that becomes ready.
-    pub(super) fn enqueue_switching(&mut self, mut observer: Option<Observer<'_>>) -> Result<Counts> {
+    pub(super) fn enqueue_switching(
+        &mut self,
+        stream: Option<&Stream>,
+        mut observer: Option<Observer<'_>>,
+    ) -> Result<Counts> {
         self.switch_if_ready()?;
-        let stream = self.executor.own_stream();
+        let stream = stream.map_or_else(|| self.executor.own_stream(), |stream| stream.inner().clone());
         let resumable = match &self.fusion {
             Fusion::Compiling(background)
                 if self

@@ -170,7 +170,7 @@ impl Executable {
 
     /// Runs the graph and waits for it.
     pub fn run(&mut self) -> Result<RunStats> {
-        self.run_to_end(None)
+        self.run_to_end(None, None)
     }
 
     /// Runs the graph and waits for it, calling `observer` between batches, many times a second.
@@ -179,12 +179,26 @@ impl Executable {
     /// and the buffers hold the state at the step that the error names. The observer must not read
     /// them: swapped ones are not in place while the run goes on.
     pub fn run_with(&mut self, mut observer: impl FnMut(Progress) -> ControlFlow<()>) -> Result<RunStats> {
-        self.run_to_end(Some(&mut |progress| observer(Progress(progress))))
+        self.run_to_end(None, Some(&mut |progress| observer(Progress(progress))))
     }
 
-    fn run_to_end(&mut self, observer: Option<Observer<'_>>) -> Result<RunStats> {
+    /// As [`Self::run_with`], but behind the work on `stream`.
+    #[doc(hidden)]
+    pub fn run_on(
+        &mut self,
+        stream: &Stream,
+        mut observer: impl FnMut(Progress) -> ControlFlow<()>,
+    ) -> Result<RunStats> {
+        self.device.check_owns(stream.device(), "the stream")?;
+        if stream.is_captured_by_owner() {
+            return Err(Error::input("the stream is being captured; use `add_to_capture`"));
+        }
+        self.run_to_end(Some(stream), Some(&mut |progress| observer(Progress(progress))))
+    }
+
+    fn run_to_end(&mut self, stream: Option<&Stream>, observer: Option<Observer<'_>>) -> Result<RunStats> {
         check_may_wait("run a graph")?;
-        let queued = self.enqueue_switching(observer);
+        let queued = self.enqueue_switching(stream, observer);
         let finished = if self.retired.is_empty() {
             self.executor.wait().map_err(Error::run)
         } else {

@@ -129,8 +129,19 @@ impl Graph {
         view: &View<T>,
         mut reader: impl FnMut(&[T]) -> ControlFlow<()> + Send + 'static,
     ) -> Result<()> {
+        self.try_read_back(view, move |elements| Ok(reader(elements)))
+    }
+
+    /// The same with a reader that can fail.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn try_read_back<T: Element>(
+        &mut self,
+        view: &View<T>,
+        mut reader: impl FnMut(&[T]) -> Result<ControlFlow<()>> + Send + 'static,
+    ) -> Result<()> {
         let uses = Uses::new().reads(view);
-        let code = wrap(&uses, Place::Reader, move |scope| Ok(reader(&scope.download::<T>(0)?)));
+        let code = wrap(&uses, Place::Reader, move |scope| reader(&scope.download::<T>(0)?));
         self.foreign(Site::caller(), ForeignKind::ReadBack, &uses, Attachment::Host(code))
     }
 

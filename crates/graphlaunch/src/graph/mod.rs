@@ -1,5 +1,6 @@
 //! Recording a graph.
 
+mod bodies;
 mod control;
 mod foreign;
 mod formulas;
@@ -8,6 +9,7 @@ use graphlaunch_ir::{
     self as ir, BlockId, Callee, Expr, Op, Parameter, Pointer, Program, Site, Slice, Step, Var,
 };
 
+pub use self::bodies::{Body, OpenBody};
 pub use self::control::Flag;
 pub(crate) use self::control::Test;
 pub use self::formulas::{Edge, Formula, Reduction};
@@ -225,22 +227,10 @@ impl Graph {
     }
 
     fn body(&mut self, site: &Site, record: impl FnOnce(&mut Self) -> Result<()>) -> Result<BlockId> {
-        let (start, depth) = (self.steps.len(), self.open_bodies);
-        if depth == ir::MAX_DEPTH {
-            return Err(Error::input(format!(
-                "{site}: graphs and loops nest deeper than the limit of {depth}"
-            )));
-        }
-        self.open_bodies += 1;
+        let open = self.open_body(site.clone())?;
         let recorded = record(self);
-        if self.open_bodies != depth + 1 {
-            return Err(Error::input(format!(
-                "{site}: the body replaced its graph, or went on after a panic"
-            )));
-        }
-        self.open_bodies = depth;
-        let steps = self.steps.split_off(start);
-        recorded.map(|()| self.program.add_block(steps.into()))
+        let steps = self.close_body(open)?;
+        recorded.map(|()| self.add_body(steps))
     }
 
     fn slice(&mut self, part: &Part) -> Result<Slice> {

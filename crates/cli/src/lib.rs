@@ -1,0 +1,86 @@
+//! The `graphlaunch` command. It is a library only so that the Python package can hold it: no part is public API.
+
+mod arguments;
+mod bench;
+mod check;
+mod console;
+mod doctor;
+mod explain;
+mod failure;
+mod format;
+mod interrupt;
+mod job;
+mod locate;
+mod progress;
+mod run;
+mod show;
+
+use std::ffi::OsString;
+use std::sync::OnceLock;
+
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command};
+use crate::failure::{Failure, Result};
+
+/// The words that start the tool, if this process's program is not the tool itself.
+static LAUNCHER: OnceLock<(OsString, Vec<OsString>)> = OnceLock::new();
+
+/// Runs the tool on `words`, of which the first is its name, and gives the exit status. `launcher` is the
+/// program and the arguments that start it again.
+#[doc(hidden)]
+pub fn main(words: &[OsString], launcher: Option<(OsString, Vec<OsString>)>) -> u8 {
+    launcher.map(|launcher| LAUNCHER.set(launcher));
+    let outcome = match Arguments::try_parse_from(words) {
+        Ok(arguments) => dispatch(&arguments),
+        Err(error) => refuse(&error, words),
+    };
+    outcome.unwrap_or_else(|failure| failure.report()) as u8
+}
+
+/// A command that starts the tool again.
+fn launcher() -> std::io::Result<std::process::Command> {
+    let Some((program, arguments)) = LAUNCHER.get() else {
+        return std::env::current_exe().map(std::process::Command::new);
+    };
+    let mut command = std::process::Command::new(program);
+    command.args(arguments);
+    Ok(command)
+}
+
+/// How the process ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    Done = 0,
+    Failed = 1,
+    BadInput = 2,
+}
+
+fn dispatch(arguments: &Arguments) -> Result<Status> {
+    console::open(arguments.json);
+    // A traced program decides for itself what Ctrl-C means.
+    if !matches!(arguments.command, Command::Explain(_)) {
+        interrupt::listen();
+    }
+    match &arguments.command {
+        Command::Run(run) => {
+            job::with(&run.job, |job| run::run(if run.mute { job.muted() } else { job }, run.report))
+        }
+        Command::Bench(bench) => job::with(&bench.job, |job| bench::bench(job.muted(), bench)),
+        Command::Check(job) => job::with(job, |job| check::check(job.muted())),
+        Command::Show(show) => show::show(show),
+        Command::Explain(explain) => explain::explain(explain),
+        Command::Doctor { recalibrate } => doctor::doctor(*recalibrate),
+    }
+}
+
+/// Shows help, the version, or what is wrong with the command line.
+fn refuse(error: &clap::Error, words: &[OsString]) -> Result<Status> {
+    if error.use_stderr() && words.iter().any(|word| word == "--json") {
+        console::open(true);
+        return Err(Failure::input(error.to_string().trim_start_matches("error: ").trim_end()));
+    }
+    // There is nowhere left to say that this failed.
+    let _ = error.print();
+    Ok(if error.use_stderr() { Status::BadInput } else { Status::Done })
+}
