@@ -7,6 +7,9 @@ use graphlaunch_model::PassShape;
 
 use crate::{Compiled, edges};
 
+/// The cost model judges a longer pass by its beginning, since no batch holds more than two of them.
+const SAMPLED_STEPS: usize = 4096;
+
 impl Compiled {
     /// The graph of `passes` passes of a stage, with edges across passes as well as within them.
     pub fn region(&self, stage: usize, passes: u64) -> Region {
@@ -64,21 +67,27 @@ impl Compiled {
     }
 
     pub(crate) fn shapes(&self) -> impl Iterator<Item = Option<PassShape>> {
-        self.schedule.stages.iter().map(|stage| self.shape(stage))
+        self.schedule.stages.iter().map(|stage| self.shape_from(stage, &stage.steps))
     }
 
     /// What the cost model needs to know of a pass. A stage of swaps alone has none.
     pub fn shape(&self, stage: &Stage) -> Option<PassShape> {
+        self.shape_from(stage, &stage.steps[..stage.steps.len().min(SAMPLED_STEPS)])
+    }
+
+    /// The shape of a pass, with its branches judged by `sample`, its first steps.
+    fn shape_from(&self, stage: &Stage, sample: &[Step]) -> Option<PassShape> {
         let steps = stage.all_steps();
         let nodes = steps.len() as u64;
         let (mut depth, mut lanes) = (nodes, 1);
         if stage.steps.len() > 1 && self.target.passes.branch {
-            let mut depths: Vec<u64> = Vec::with_capacity(stage.steps.len());
-            for node in self.connect(&stage.steps) {
+            let mut depths: Vec<u64> = Vec::with_capacity(sample.len());
+            for node in self.connect(sample) {
                 depths.push(1 + node.after.iter().map(|edge| depths[edge.from]).max().unwrap_or(0));
                 lanes = lanes.max(u64::from(node.lane) + 1);
             }
-            depth = depths.into_iter().max().unwrap_or(1) + nodes - stage.steps.len() as u64;
+            let (deepest, outer) = (depths.into_iter().max().unwrap_or(1), stage.steps.len() as u64);
+            depth = deepest * outer / sample.len() as u64 + nodes - outer;
         }
         let (mut indexed, mut period) = (0, stage.renaming.period());
         for (step, repeat) in steps.iter().filter_map(|step| Some((step, stage.repeat.as_ref()?))) {

@@ -152,6 +152,9 @@ impl Expr {
 
     /// `self operator right`.
     pub fn binary(self, operator: Operator, right: Self) -> Self {
+        if let Some(Ok(number)) = self.constant().zip(right.constant()).map(|(a, b)| operator.apply(a, b)) {
+            return Self::Number(number);
+        }
         Self::Binary(operator, Arc::new((self, right))).folded()
     }
 
@@ -162,7 +165,11 @@ impl Expr {
 
     /// This value, checked to be a whole number from 0 to `limit`.
     pub fn at_most(self, limit: impl TryInto<i128>) -> Self {
-        Self::AtMost(Arc::new(self), limit.try_into().unwrap_or(i128::MAX)).folded()
+        let limit = limit.try_into().unwrap_or(i128::MAX);
+        match self.constant().map(|value| in_range(value, limit)) {
+            Some(Ok(number)) => Self::Number(number),
+            _ => Self::AtMost(Arc::new(self), limit),
+        }
     }
 
     /// A constant that has no value stays unfolded, and fails when it is evaluated.
@@ -186,11 +193,13 @@ impl Expr {
     }
 
     /// The value, if this is a constant.
+    #[inline]
     pub fn constant(&self) -> Option<Number> {
         if let Self::Number(number) = self { Some(*number) } else { None }
     }
 
     /// The value, if this is a constant that can be a count or an offset.
+    #[inline]
     pub fn count(&self) -> Option<u64> {
         self.constant()?.as_whole()?.try_into().ok()
     }
@@ -207,7 +216,11 @@ impl Expr {
     }
 
     /// The value as a count or an offset.
+    #[inline]
     pub fn eval_count(&self, value_of: &impl Fn(Var) -> Option<Number>) -> Result<u64, EvalError> {
+        if let Some(count) = self.count().filter(|count| i64::try_from(*count).is_ok()) {
+            return Ok(count);
+        }
         let count = in_range(self.eval(value_of)?, i64::MAX.into())?;
         Ok(count.as_whole().unwrap_or_default() as u64)
     }

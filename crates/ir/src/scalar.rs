@@ -98,20 +98,34 @@ pub enum Number {
     Real(f64),
 }
 
+// 128-bit conversions are library calls, which the optimiser would make even where they are not needed.
+
+#[inline(never)]
+fn wide_to_real(value: i128) -> f64 {
+    value as f64
+}
+
+#[inline(never)]
+fn real_to_whole(value: f64) -> Option<i128> {
+    (value.fract() == 0.0 && value.abs() < 1e30).then_some(value as i128)
+}
+
 impl Number {
     /// The nearest `f64`.
+    #[inline]
     pub fn as_real(self) -> f64 {
         match self {
-            Self::Int(value) => value as f64,
+            Self::Int(value) => i64::try_from(value).map_or_else(|_| wide_to_real(value), |value| value as f64),
             Self::Real(value) => value,
         }
     }
 
     /// The value if it is whole, so that `1e6` can be a count.
+    #[inline]
     pub fn as_whole(self) -> Option<i128> {
         match self {
             Self::Int(value) => Some(value),
-            Self::Real(value) => (value.fract() == 0.0 && value.abs() < 1e30).then_some(value as i128),
+            Self::Real(value) => real_to_whole(value),
         }
     }
 

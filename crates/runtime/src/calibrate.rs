@@ -10,6 +10,9 @@ use graphlaunch_model::LaunchCosts;
 use crate::Context;
 use crate::backend::{Edge, Graph, Launch, Memory, Node, Result, Space, Task, Work};
 
+/// The most microseconds from a launch to its end on a GPU that is neither shared nor instrumented.
+const SLOWEST_LAUNCH: f64 = 100.0;
+
 /// The stored costs, or else fresh ones. Either way the driver's graph code has been warmed up.
 pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
     let stored = cache.and_then(|cache| {
@@ -22,11 +25,10 @@ pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCo
 }
 
 pub(crate) fn fresh(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
-    let costs = Probe::new(context)?.measure()?;
     // Figures from a GPU that other processes were using would mislead every later run.
-    if !costs.is_plausible() {
+    let Some(costs) = Probe::new(context)?.measure()?.filter(LaunchCosts::is_plausible) else {
         return Ok(LaunchCosts::H100);
-    }
+    };
     if let Some(cache) = cache {
         // Without a cache the only loss is measuring again.
         let _ = store(&file(context, cache), &costs);
@@ -134,17 +136,21 @@ impl<'a> Probe<'a> {
         Ok(typical(trial)?[0])
     }
 
-    fn measure(&self) -> Result<LaunchCosts> {
+    /// The costs, unless launches are so slow that measuring would take minutes, as under a sanitizer.
+    fn measure(&self) -> Result<Option<LaunchCosts>> {
         const FEW: usize = 8;
         const MANY: usize = 100;
         let slope = |few: f64, many: f64| (many - few) / (MANY - FEW) as f64;
 
+        let [one_host, one_total] = typical(|| self.time(|| self.launch(1)))?;
+        if one_total > SLOWEST_LAUNCH {
+            return Ok(None);
+        }
         let plain_node = slope(self.steady(FEW, 1, false)?[1], self.steady(MANY, 1, false)?[1]);
         let ([replay_launch, few], [_, many]) = (self.steady(FEW, 1, true)?, self.steady(MANY, 1, true)?);
         let relaxed_node = slope(few, many);
         let (create_few, create_many) = (self.creation(FEW)?, self.creation(MANY)?);
         let create_node = slope(create_few, create_many);
-        let [one_host, one_total] = typical(|| self.time(|| self.launch(1)))?;
 
         // The device's own pace shows only when launches pile up behind other work.
         let mut line = self.graph(MANY, 1, true)?;
@@ -168,6 +174,6 @@ impl<'a> Probe<'a> {
             patch_node: (patched - replay_launch) / MANY as f64,
             latency: one_total - one_host - plain_node,
         };
-        Ok(costs.clamped())
+        Ok(Some(costs.clamped()))
     }
 }

@@ -1,6 +1,6 @@
 //! A schedule with all that its runs need.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,7 +72,7 @@ pub struct Executor {
     arena: Arc<Arena>,
     _staging: Option<Box<dyn Memory>>,
     /// The parameters that were set since the last run.
-    unchecked: BTreeSet<Var>,
+    unchecked: Vec<Var>,
     /// For each parameter that has been set, the steps to check when it is.
     affected: BTreeMap<Var, Program>,
     loops: BTreeMap<Var, LoopCounts>,
@@ -121,7 +121,7 @@ impl Executor {
             bindings,
             footprint,
             _staging: staging,
-            unchecked: BTreeSet::new(),
+            unchecked: Vec::new(),
             affected: BTreeMap::new(),
             loops: BTreeMap::new(),
             notes: Vec::new(),
@@ -189,7 +189,7 @@ impl Executor {
     pub fn set_parameter(&mut self, recorded: &Program, parameter: Var, value: Number) {
         self.bindings.set_parameter(parameter, value);
         self.affected.entry(parameter).or_insert_with(|| affected_by(recorded, parameter));
-        self.unchecked.insert(parameter);
+        self.unchecked.extend((!self.unchecked.contains(&parameter)).then_some(parameter));
     }
 
     /// The parameters' present values.
@@ -209,21 +209,19 @@ impl Executor {
             .for_each(|writes| self.footprint.add_range(address..address + bytes, writes));
     }
 
-    fn with_run<'o, T>(
-        &mut self,
-        stream: &dyn Stream,
-        work: impl FnOnce(&mut Run<'_, 'o>, &mut [StageRunner]) -> T,
-    ) -> T {
-        let program = &self.compiled.schedule.program;
-        let mut run = Run {
+    /// The state of a run on `stream`, and the runners that it drives.
+    fn begin<'a, 'o>(&'a mut self, stream: &'a dyn Stream) -> (Run<'a, 'o>, &'a mut [StageRunner]) {
+        self.bindings.indices.clear();
+        let run = Run {
             compiled: &self.compiled,
             resolver: Resolver {
                 context: &self.context,
-                program,
+                program: &self.compiled.schedule.program,
                 kernels: &self.kernels,
                 attachments: &self.attachments,
             },
             pool: &self.pool,
+            footprint: &self.footprint,
             policy: self.policy,
             stream,
             appending: false,
@@ -235,9 +233,7 @@ impl Executor {
             passes_at_once: 1,
             first_pass: 0,
         };
-        let result = work(&mut run, &mut self.runners);
-        self.bindings.indices.clear();
-        result
+        (run, &mut self.runners)
     }
 
     /// Calls `visit` on each stage's runner, with its position and the passes that it runs at a time.
@@ -246,17 +242,13 @@ impl Executor {
         mut visit: impl FnMut(&mut Run<'_, '_>, &mut StageRunner, usize, u64) -> Result<()>,
     ) -> Result<()> {
         let stream = self.own_stream();
-        self.with_run(&*stream, |run, runners| {
-            run.survey(&run.compiled.schedule.items, &mut |run, stage, passes| match visit(
-                run,
-                &mut runners[stage],
-                stage,
-                passes,
-            ) {
+        let (mut run, runners) = self.begin(&*stream);
+        run.survey(&run.compiled.schedule.items, &mut |run, stage, passes| {
+            match visit(run, &mut runners[stage], stage, passes) {
                 // The first pass of a loop that makes none need not be valid; a real run reports the rest.
                 Err(RunError::Step(_)) => Ok(()),
                 result => result,
-            })
+            }
         })
     }
 
@@ -304,9 +296,9 @@ impl Executor {
     }
 
     fn check_parameters(&mut self) -> Result<()> {
-        while let Some(parameter) = self.unchecked.first() {
+        while let Some(parameter) = self.unchecked.last() {
             check_ranges(&self.affected[parameter], self.bindings.parameters())?;
-            self.unchecked.pop_first();
+            self.unchecked.pop();
         }
         Ok(())
     }
@@ -362,38 +354,18 @@ impl Executor {
         {
             return Err(error.into());
         }
-        let (context, footprint) = (self.context.clone(), self.footprint.clone());
-        let (_turn, backend) = (context.ordering.take_turn(&footprint), &**context.backend());
-        self.context.ordering.before_run(backend, &self.footprint, stream)?;
-        let total_steps = || self.steps_in(&self.compiled.schedule.items[start.item..]);
-        let watch = observer.map(|observer| Watch::new(backend, observer, total_steps()));
-        self.arena.forget();
+        let total_steps = observer.as_ref().and_then(|_| self.steps_in(&self.compiled.schedule.items[start.item..]));
+        let checked_arena = self.context.profile().simulated.then(|| self.arena.clone());
 
-        let result = self.walk(&**stream, watch, start, false);
-        self.context.ordering.after_run(&self.footprint, stream);
-        result.map_err(|error| match error {
-            RunError::Backend { error, position } => {
-                RunError::Backend { error: self.footprint.blame(error), position }
-            }
+        let (mut run, runners) = self.begin(&**stream);
+        let (context, footprint) = (run.resolver.context, run.footprint);
+        let _turn = context.ordering.begin_run(&**context.backend(), footprint, stream)?;
+        checked_arena.into_iter().for_each(|arena| arena.forget());
+        run.watch = observer.map(|observer| Watch::new(&**context.backend(), observer, total_steps));
+        run.first_pass = start.pass;
+        run.walk(start.item, runners).map_err(|error| match error {
+            RunError::Backend { error, position } => RunError::Backend { error: footprint.blame(error), position },
             other => other,
-        })
-    }
-
-    fn walk(
-        &mut self,
-        stream: &dyn Stream,
-        watch: Option<Watch<'_>>,
-        start: Start,
-        appending: bool,
-    ) -> Result<Counts> {
-        self.with_run(stream, |run, runners| {
-            (run.watch, run.appending, run.first_pass) = (watch, appending, start.pass);
-            let ran = run
-                .items(&run.compiled.schedule.items[start.item..], runners, 1)
-                .map_err(|error| run.locate(error));
-            // However the run ended, each buffer's contents belong in its own memory.
-            let settled = run.settle();
-            ran.and(settled).map(|()| run.counts)
         })
     }
 
@@ -415,7 +387,9 @@ impl Executor {
             return Err(BackendError::new(Failure::Foreign, cause).into());
         }
         self.check_parameters()?;
-        self.walk(stream, None, Start::default(), true).map(drop)
+        let (mut run, runners) = self.begin(stream);
+        run.appending = true;
+        run.walk(0, runners).map(drop)
     }
 
     /// Waits for the queued runs.

@@ -129,33 +129,50 @@ struct Queued {
     ticket: u64,
 }
 
-/// The runs that may not have finished.
+/// The runs that may not have finished. One lock guards it all, since each locked instruction next to
+/// a launch waits for the driver's writes to reach the device.
 #[derive(Default)]
 pub(crate) struct Ordering {
-    queued: Mutex<(Vec<Queued>, u64)>,
-    queueing: Mutex<Queueing>,
+    state: Mutex<State>,
     turn_ended: Condvar,
 }
 
-/// The runs that threads are in the middle of queueing. Their swapped buffers are out of place, and no
-/// event can stand for them yet, so a conflicting thread must wait its turn.
 #[derive(Default)]
-struct Queueing {
-    runs: Vec<(Arc<Footprint>, usize)>,
+struct State {
+    queued: Vec<Queued>,
+    last_ticket: u64,
+    /// The runs that threads are in the middle of queueing. Their swapped buffers are out of place, and no
+    /// event can stand for them yet, so a conflicting thread must wait its turn.
+    queueing: Vec<(Arc<Footprint>, usize)>,
     waiting: usize,
 }
 
-/// A thread's turn to queue a run.
+impl State {
+    /// Notes a run. It follows the earlier runs of its schedule, so its note replaces theirs.
+    fn note(&mut self, footprint: &Arc<Footprint>, stream: &Arc<dyn Stream>) {
+        self.last_ticket += 1;
+        let ticket = self.last_ticket;
+        match self.queued.iter_mut().find(|run| Arc::ptr_eq(&run.footprint, footprint)) {
+            Some(run) if Arc::ptr_eq(&run.stream, stream) => run.ticket = ticket,
+            Some(run) => (run.stream, run.ticket) = (stream.clone(), ticket),
+            None => self.queued.push(Queued { footprint: footprint.clone(), stream: stream.clone(), ticket }),
+        }
+    }
+}
+
+/// A thread's turn to queue a run, which is noted as the turn ends, or to touch memory from the host.
 pub(crate) struct Turn<'a> {
     ordering: &'a Ordering,
     footprint: &'a Arc<Footprint>,
+    stream: Option<&'a Arc<dyn Stream>>,
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        let mut queueing = lock(&self.ordering.queueing);
-        queueing.runs.retain(|(footprint, _)| !Arc::ptr_eq(footprint, self.footprint));
-        if queueing.waiting > 0 {
+        let mut state = lock(&self.ordering.state);
+        self.stream.into_iter().for_each(|stream| state.note(self.footprint, stream));
+        state.queueing.retain(|(footprint, _)| !Arc::ptr_eq(footprint, self.footprint));
+        if state.waiting > 0 {
             self.ordering.turn_ended.notify_all();
         }
     }
@@ -174,32 +191,28 @@ fn check_not_captured(stream: &dyn Stream) -> Result<()> {
 }
 
 impl Ordering {
-    /// Waits until no other thread is queueing a run that `conflicts`.
-    fn wait_for_turn(&self, conflicts: impl Fn(&Footprint) -> bool) -> MutexGuard<'_, Queueing> {
-        let mut queueing = lock(&self.queueing);
-        while queueing.runs.iter().any(|(other, thread)| *thread != this_thread() && conflicts(other)) {
-            queueing.waiting += 1;
-            queueing = self.turn_ended.wait(queueing).unwrap_or_else(PoisonError::into_inner);
-            queueing.waiting -= 1;
+    /// Waits until no other thread is queueing a run that conflicts with `footprint`.
+    fn wait_for_turn(&self, footprint: &Footprint) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        let is_in_the_way =
+            |(other, thread): &(Arc<Footprint>, usize)| *thread != this_thread() && other.conflicts_with(footprint);
+        while state.queueing.iter().any(is_in_the_way) {
+            state.waiting += 1;
+            state = self.turn_ended.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state.waiting -= 1;
         }
-        queueing
+        state
     }
 
-    pub fn take_turn<'a>(&'a self, footprint: &'a Arc<Footprint>) -> Turn<'a> {
-        self.wait_for_turn(|other| other.conflicts_with(footprint))
-            .runs
-            .push((footprint.clone(), this_thread()));
-        Turn { ordering: self, footprint }
-    }
-
-    /// Makes `stream` wait for the runs on other streams that conflict with `footprint`.
-    pub fn before_run(
-        &self,
+    /// Takes the turn to queue a run on `stream`, and makes that wait for the conflicting runs on others.
+    pub fn begin_run<'a>(
+        &'a self,
         backend: &dyn Backend,
-        footprint: &Footprint,
-        stream: &Arc<dyn Stream>,
-    ) -> Result<()> {
-        for other in &lock(&self.queued).0 {
+        footprint: &'a Arc<Footprint>,
+        stream: &'a Arc<dyn Stream>,
+    ) -> Result<Turn<'a>> {
+        let mut state = self.wait_for_turn(footprint);
+        for other in &state.queued {
             if !Arc::ptr_eq(&other.stream, stream) && other.footprint.conflicts_with(footprint) {
                 check_not_captured(&*other.stream)?;
                 let event = backend.event()?;
@@ -207,20 +220,8 @@ impl Ordering {
                 stream.wait(&*event)?;
             }
         }
-        Ok(())
-    }
-
-    /// Notes a run. It follows the earlier runs of its schedule, so its note replaces theirs.
-    pub fn after_run(&self, footprint: &Arc<Footprint>, stream: &Arc<dyn Stream>) {
-        let (queued, ticket) = &mut *lock(&self.queued);
-        *ticket += 1;
-        match queued.iter_mut().find(|run| Arc::ptr_eq(&run.footprint, footprint)) {
-            Some(run) if Arc::ptr_eq(&run.stream, stream) => run.ticket = *ticket,
-            Some(run) => (run.stream, run.ticket) = (stream.clone(), *ticket),
-            None => {
-                queued.push(Queued { footprint: footprint.clone(), stream: stream.clone(), ticket: *ticket })
-            }
-        }
+        state.queueing.push((footprint.clone(), this_thread()));
+        Ok(Turn { ordering: self, footprint, stream: Some(stream) })
     }
 
     /// Calls `access` once the runs that conflict with it have ended, and before any other is queued.
@@ -231,11 +232,13 @@ impl Ordering {
             suspects: Vec::new(),
             failure: Mutex::default(),
         });
-        let _turn = self.take_turn(&host);
         let (mut runs, now): (Vec<Queued>, u64) = {
-            let (queued, now) = &*lock(&self.queued);
-            (queued.iter().filter(|run| run.footprint.conflicts(range, writes)).cloned().collect(), *now)
+            let mut state = self.wait_for_turn(&host);
+            state.queueing.push((host.clone(), this_thread()));
+            let runs = state.queued.iter().filter(|run| run.footprint.conflicts(range, writes));
+            (runs.cloned().collect(), state.last_ticket)
         };
+        let _turn = Turn { ordering: self, footprint: &host, stream: None };
         runs.dedup_by(|run, other| Arc::ptr_eq(&run.stream, &other.stream));
         for run in &runs {
             check_not_captured(&*run.stream)
@@ -246,21 +249,21 @@ impl Ordering {
 
     pub fn wait_for_runs(&self, footprint: &Arc<Footprint>) -> Result<()> {
         let (run, now) = {
-            let (queued, now) = &*lock(&self.queued);
-            (queued.iter().find(|run| Arc::ptr_eq(&run.footprint, footprint)).cloned(), *now)
+            let state = lock(&self.state);
+            (state.queued.iter().find(|run| Arc::ptr_eq(&run.footprint, footprint)).cloned(), state.last_ticket)
         };
         run.map_or(Ok(()), |run| self.finish(&run.stream, now, Some(footprint)))
     }
 
     pub fn wait_for_stream(&self, stream: &Arc<dyn Stream>) -> Result<()> {
-        let now = lock(&self.queued).1;
+        let now = lock(&self.state).last_ticket;
         self.finish(stream, now, None)
     }
 
     /// Waits for `stream` without the lock, then drops its notes up to ticket `now`.
     fn finish(&self, stream: &Arc<dyn Stream>, now: u64, suspect: Option<&Arc<Footprint>>) -> Result<()> {
         let result = stream.synchronize();
-        let queued = &mut lock(&self.queued).0;
+        let queued = &mut lock(&self.state).queued;
         let is_done = |run: &Queued| Arc::ptr_eq(&run.stream, stream) && run.ticket <= now;
         let suspect = suspect.or(queued.iter().rfind(|run| is_done(run)).map(|run| &run.footprint));
         let result = result.map_err(|error| match suspect {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use graphlaunch_compiler::{Compiled, exchange};
 use graphlaunch_ir::{Foreign, ForeignKind, Item, Loop, Op, Site, Slice, Stage, Step, StepError, Var};
@@ -9,6 +10,7 @@ use graphlaunch_ir::{Foreign, ForeignKind, Item, Loop, Op, Site, Slice, Stage, S
 use crate::backend::{BackendError, Stream};
 use crate::bindings::Bindings;
 use crate::error::{Result, RunError};
+use crate::ordering::Footprint;
 use crate::stage::StageRunner;
 use crate::tasks::Resolver;
 use crate::watch::Watch;
@@ -58,6 +60,7 @@ pub(crate) struct Run<'a, 'o> {
     pub compiled: &'a Compiled,
     pub resolver: Resolver<'a>,
     pub pool: &'a Pool,
+    pub footprint: &'a Arc<Footprint>,
     pub policy: Policy,
     pub stream: &'a dyn Stream,
     /// Whether the work goes into someone else's capture of the stream.
@@ -139,6 +142,15 @@ impl Run<'_, '_> {
             self.bindings.indices.truncate(depth);
         }
         Ok(())
+    }
+
+    /// Runs the schedule from its item `first` on.
+    pub fn walk(&mut self, first: usize, runners: &mut [StageRunner]) -> Result<Counts> {
+        let ran = self.items(&self.compiled.schedule.items[first..], runners, 1).map_err(|error| self.locate(error));
+        // However the run ended, each buffer's contents belong in its own memory.
+        let settled = self.settle();
+        self.bindings.indices.clear();
+        ran.and(settled).map(|()| self.counts)
     }
 
     /// Runs `items`, which the enclosing loops will run `times` times from now on. A break says that
@@ -333,6 +345,9 @@ impl Run<'_, '_> {
 
     /// Moves each swapped buffer's contents into its own memory.
     pub fn settle(&mut self) -> Result<()> {
+        if self.bindings.renaming().is_identity() {
+            return Ok(());
+        }
         for (one, other) in self.bindings.settle() {
             let Some(step) =
                 exchange(self.resolver.program, one, other, &Site::new("the end of the swaps", 0))

@@ -93,12 +93,7 @@ impl StageRunner {
 
     fn make_blanks(&mut self, run: &Run<'_, '_>) {
         if self.blanks.is_empty() {
-            self.blanks = self
-                .stage(run.compiled)
-                .all_steps()
-                .into_iter()
-                .map(|step| run.resolver.blank(step))
-                .collect();
+            self.blanks = run.resolver.blanks(&self.stage(run.compiled).all_steps());
         }
     }
 
@@ -247,6 +242,7 @@ impl StageRunner {
     /// The position of the graph of `size` passes, built if need be.
     fn batch(&mut self, run: &mut Run<'_, '_>, size: u64) -> Result<usize> {
         match self.batches.iter().position(|batch| batch.size == size) {
+            Some(found) if found + 1 == self.batches.len() => {}
             Some(found) => self.batches[found..].rotate_left(1),
             None => {
                 self.make_blanks(run);

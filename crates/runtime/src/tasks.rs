@@ -1,6 +1,7 @@
 //! Turns steps into tasks, by filling in addresses and values.
 
 use std::error::Error;
+use std::fmt::Write;
 use std::sync::Arc;
 
 use graphlaunch_compiler::{check_copy, number_bits};
@@ -43,6 +44,30 @@ impl Resolver<'_> {
 
     /// A task with the parts of `step` that never change. [`Self::fill`] sets the rest.
     pub fn blank(&self, step: &Step) -> Task {
+        self.labelled_blank(step, self.label(step))
+    }
+
+    /// The blank of each step. Neighbours from one line of a host loop share their label.
+    pub fn blanks(&self, steps: &[&Step]) -> Vec<Task> {
+        let are_alike = |one: &&Step, other: &&Step| {
+            matches!((&one.op, &other.op), (Op::Launch(a), Op::Launch(b)) if a.callee == b.callee)
+                && one.site == other.site
+        };
+        let mut blanks = Vec::with_capacity(steps.len());
+        for alike in steps.chunk_by(are_alike) {
+            let label = self.label(alike[0]);
+            blanks.extend(alike.iter().map(|step| self.labelled_blank(step, label.clone())));
+        }
+        blanks
+    }
+
+    fn label(&self, step: &Step) -> Arc<str> {
+        let mut label = String::with_capacity(128);
+        let _ = write!(label, "{}: {}", step.site, self.program.title(&step.op));
+        label.into()
+    }
+
+    fn labelled_blank(&self, step: &Step, label: Arc<str>) -> Task {
         let launch = if let Op::Launch(launch) = &step.op {
             self.function(launch, false).zip(Some(launch))
         } else {
@@ -59,7 +84,7 @@ impl Resolver<'_> {
         let checked = self.context.profile().simulated && step.op.unknown_effects().is_none();
         Task {
             work,
-            label: format!("{}: {}", step.site, self.program.title(&step.op)).into(),
+            label,
             claims: checked.then(Vec::new),
         }
     }
