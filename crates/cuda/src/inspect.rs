@@ -9,9 +9,10 @@ use graphlaunch_runtime::backend::{
 
 use crate::context::Context;
 use crate::module::params;
+use crate::stream::call_back;
 use crate::sys::{
-    CopyShape, CopySide, Handle, KernelParams, MEMORY_HOST, MEMORY_UNIFIED, NULL, PLAIN_EDGE,
-    POINTER_MEMORY_TYPE, function_attribute, node_type,
+    CopyShape, CopySide, FillParams, Handle, HostParams, KernelParams, MEMORY_ARRAY, MEMORY_HOST,
+    MEMORY_UNIFIED, NULL, PLAIN_EDGE, POINTER_MEMORY_TYPE, function_attribute, node_type,
 };
 
 const DOING: &str = "read a captured graph";
@@ -35,12 +36,13 @@ pub(crate) fn describe(context: &Context, graph: Handle) -> Result<Recording> {
         // SAFETY: the node is alive, and the pointer is to a local.
         context.call(DOING, |api| unsafe { (api.cuGraphNodeGetType)(node, &mut kind) })?;
         recording.nodes += 1;
-        let mut outline = RecordedNode { kind: kind_name(kind), kernel: None, after, inner: Vec::new() };
+        let operands = operands(context, node, kind)?;
+        let mut outline =
+            RecordedNode { kind: kind_name(kind), kernel: None, operands, after, inner: Vec::new() };
         match kind {
             node_type::KERNEL => {
                 recording.kernels.push(outline.kernel.insert(kernel(context, node)?).clone())
             }
-            node_type::COPY => check_copy(context, node)?,
             node_type::CHILD => {
                 let mut child = NULL;
                 context
@@ -172,10 +174,51 @@ unsafe fn packed(launch: &KernelParams) -> Option<*const u8> {
     None
 }
 
-fn check_copy(context: &Context, node: Handle) -> Result<()> {
-    let mut copy = CopyShape::default();
-    // SAFETY: the node is a live copy node, and the pointer is to a local.
-    context.call(DOING, |api| unsafe { (api.cuGraphMemcpyNodeGetParams)(node, &mut copy) })?;
+fn operands(context: &Context, node: Handle, kind: i32) -> Result<Vec<u64>> {
+    let mut event = NULL;
+    // SAFETY: the node is alive and of the type that each call reads, and the pointers are to locals.
+    unsafe {
+        Ok(match kind {
+            node_type::COPY => {
+                let mut copy = CopyShape::default();
+                context.call(DOING, |api| (api.cuGraphMemcpyNodeGetParams)(node, &mut copy))?;
+                check_copy(context, &copy)?;
+                let side = |side: CopySide| {
+                    let [array, _, pitch, height] = side.array_and_pitch;
+                    let place = match side.memory_type {
+                        MEMORY_HOST => side.host,
+                        MEMORY_ARRAY => array,
+                        _ => side.device as usize,
+                    };
+                    [place, pitch, height].into_iter().chain(side.origin)
+                };
+                side(copy.from).chain(side(copy.to)).chain(copy.extent).map(|word| word as u64).collect()
+            }
+            node_type::FILL => {
+                let mut fill = std::mem::zeroed::<FillParams>();
+                context.call(DOING, |api| (api.cuGraphMemsetNodeGetParams)(node, &mut fill))?;
+                let [pitch, width, height] = [fill.pitch, fill.width, fill.height].map(|word| word as u64);
+                vec![fill.to, fill.value.into(), fill.element_size.into(), pitch, width, height]
+            }
+            node_type::HOST => {
+                let mut host = HostParams { function: call_back, data: std::ptr::null() };
+                context.call(DOING, |api| (api.cuGraphHostNodeGetParams)(node, &mut host))?;
+                vec![host.function as usize as u64, host.data as u64]
+            }
+            node_type::RECORD => {
+                context.call(DOING, |api| (api.cuGraphEventRecordNodeGetEvent)(node, &mut event))?;
+                vec![event.0 as u64]
+            }
+            node_type::WAIT => {
+                context.call(DOING, |api| (api.cuGraphEventWaitNodeGetEvent)(node, &mut event))?;
+                vec![event.0 as u64]
+            }
+            _ => Vec::new(),
+        })
+    }
+}
+
+fn check_copy(context: &Context, copy: &CopyShape) -> Result<()> {
     let is_pageable = |side: &CopySide| {
         let address = match side.memory_type {
             MEMORY_HOST => side.host as u64,

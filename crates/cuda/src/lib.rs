@@ -11,6 +11,7 @@ mod driver;
 mod errors;
 mod gpu;
 mod graph;
+mod handles;
 mod inspect;
 mod module;
 mod stream;
@@ -20,6 +21,7 @@ pub use adopted::AdoptedGraph;
 pub use cubin::{CubinContents, inspect_cubin};
 pub use driver::{MINIMUM_VERSION, device_count, driver_version};
 pub use gpu::Gpu;
+pub use handles::{is_device_memory, stream_owner};
 
 /// `object` as the concrete type that this back end hands out.
 fn ours<T: 'static>(object: &dyn std::any::Any) -> graphlaunch_runtime::backend::Result<&T> {

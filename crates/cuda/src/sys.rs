@@ -49,7 +49,9 @@ pub const CAPTURE_RELAXED: c_int = 2;
 pub const CAPTURE_ACTIVE: c_int = 1;
 pub const SET_DEPENDENCIES: c_uint = 1;
 pub const POINTER_MEMORY_TYPE: c_int = 2;
+pub const POINTER_ON_DEVICE: c_int = 3;
 pub const MEMORY_HOST: c_int = 1;
+pub const MEMORY_ARRAY: c_int = 3;
 pub const MEMORY_UNIFIED: c_int = 4;
 pub const JIT_INPUT_PTX: c_int = 1;
 pub const JIT_ERROR_LOG: c_int = 5;
@@ -242,6 +244,9 @@ functions! {
     cuDevicePrimaryCtxRelease_v2(c_int);
     cuCtxGetCurrent(*mut Handle);
     cuCtxSetCurrent(Handle);
+    cuCtxPushCurrent_v2(Handle);
+    cuCtxPopCurrent_v2(*mut Handle);
+    cuCtxGetDevice(*mut c_int);
     cuThreadExchangeStreamCaptureMode(*mut c_int);
 
     cuMemGetInfo_v2(*mut usize, *mut usize);
@@ -268,6 +273,7 @@ functions! {
     cuFuncGetParamInfo(Handle, usize, *mut usize, *mut usize);
     cuStreamCreate(*mut Handle, c_uint);
     cuStreamDestroy_v2(Handle);
+    cuStreamGetCtx(Handle, *mut Handle);
     cuStreamSynchronize(Handle);
     cuStreamWaitEvent(Handle, Handle, c_uint);
     cuEventCreate(*mut Handle, c_uint);
@@ -293,6 +299,10 @@ functions! {
     cuGraphNodeGetType(Handle, *mut c_int);
     cuGraphKernelNodeGetParams_v2(Handle, *mut KernelParams);
     cuGraphMemcpyNodeGetParams(Handle, *mut CopyShape);
+    cuGraphMemsetNodeGetParams(Handle, *mut FillParams);
+    cuGraphHostNodeGetParams(Handle, *mut HostParams);
+    cuGraphEventRecordNodeGetEvent(Handle, *mut Handle);
+    cuGraphEventWaitNodeGetEvent(Handle, *mut Handle);
     cuGraphChildGraphNodeGetGraph(Handle, *mut Handle);
     cuPointerGetAttribute(*mut c_uint, c_int, u64);
     cuKernelGetFunction(*mut Handle, Handle);

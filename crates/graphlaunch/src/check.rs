@@ -4,9 +4,8 @@ use std::fmt;
 
 use graphlaunch_ir::{Callee, Expr, ForeignKind, Number, Op, Program, Repeat, Step};
 
-use graphlaunch_runtime::backend::Recording;
-
 use crate::buffer::Allocation;
+use crate::foreign::changed;
 use crate::{Error, Executable, Graph, Mode, Options, Result, Snapshot};
 
 /// How often mode `plain` is repeated to see whether it agrees with itself.
@@ -267,35 +266,6 @@ impl Checker<'_> {
             return Ok((good, found));
         }
     }
-}
-
-/// What differs between two recordings of one capture.
-fn changed(one: &Recording, other: &Recording) -> Option<String> {
-    if (one.nodes, one.kernels.len()) != (other.nodes, other.kernels.len()) {
-        return Some(format!("it queued {} nodes, and then {}", one.nodes, other.nodes));
-    }
-    let (one, other) = one.kernels.iter().zip(&other.kernels).find(|(one, other)| one != other)?;
-    let name = graphlaunch_nvrtc::source_name(&one.symbol);
-    let show = |bytes: &[u8]| match *bytes {
-        [a, b, c, d] => format!(
-            "{:#x} (as a float, {:?})",
-            u32::from_le_bytes([a, b, c, d]),
-            f32::from_le_bytes([a, b, c, d])
-        ),
-        _ => bytes.iter().take(32).rev().fold("0x".to_owned(), |text, byte| format!("{text}{byte:02x}")),
-    };
-    Some(match one.arguments.iter().zip(&other.arguments).position(|(one, other)| one != other) {
-        _ if one.symbol != other.symbol => {
-            format!("it launched `{name}`, and then `{}`", graphlaunch_nvrtc::source_name(&other.symbol))
-        }
-        Some(position) => format!(
-            "argument {} of `{name}` was {}, and then {}",
-            position + 1,
-            show(&one.arguments[position]),
-            show(&other.arguments[position])
-        ),
-        None => format!("the grid and block of `{name}` were {:?}, and then {:?}", one.shape, other.shape),
-    })
 }
 
 /// The indices of element `position`, slowest axis first.

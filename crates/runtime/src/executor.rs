@@ -354,7 +354,8 @@ impl Executor {
         {
             return Err(error.into());
         }
-        let total_steps = observer.as_ref().and_then(|_| self.steps_in(&self.compiled.schedule.items[start.item..]));
+        let total_steps =
+            observer.as_ref().and_then(|_| self.steps_in(&self.compiled.schedule.items[start.item..]));
         let checked_arena = self.context.profile().simulated.then(|| self.arena.clone());
 
         let (mut run, runners) = self.begin(&**stream);
@@ -364,7 +365,9 @@ impl Executor {
         run.watch = observer.map(|observer| Watch::new(&**context.backend(), observer, total_steps));
         run.first_pass = start.pass;
         run.walk(start.item, runners).map_err(|error| match error {
-            RunError::Backend { error, position } => RunError::Backend { error: footprint.blame(error), position },
+            RunError::Backend { error, position } => {
+                RunError::Backend { error: footprint.blame(error), position }
+            }
             other => other,
         })
     }

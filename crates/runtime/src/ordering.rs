@@ -194,8 +194,9 @@ impl Ordering {
     /// Waits until no other thread is queueing a run that conflicts with `footprint`.
     fn wait_for_turn(&self, footprint: &Footprint) -> MutexGuard<'_, State> {
         let mut state = lock(&self.state);
-        let is_in_the_way =
-            |(other, thread): &(Arc<Footprint>, usize)| *thread != this_thread() && other.conflicts_with(footprint);
+        let is_in_the_way = |(other, thread): &(Arc<Footprint>, usize)| {
+            *thread != this_thread() && other.conflicts_with(footprint)
+        };
         while state.queueing.iter().any(is_in_the_way) {
             state.waiting += 1;
             state = self.turn_ended.wait(state).unwrap_or_else(PoisonError::into_inner);
@@ -250,7 +251,10 @@ impl Ordering {
     pub fn wait_for_runs(&self, footprint: &Arc<Footprint>) -> Result<()> {
         let (run, now) = {
             let state = lock(&self.state);
-            (state.queued.iter().find(|run| Arc::ptr_eq(&run.footprint, footprint)).cloned(), state.last_ticket)
+            (
+                state.queued.iter().find(|run| Arc::ptr_eq(&run.footprint, footprint)).cloned(),
+                state.last_ticket,
+            )
         };
         run.map_or(Ok(()), |run| self.finish(&run.stream, now, Some(footprint)))
     }

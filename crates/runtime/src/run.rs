@@ -146,7 +146,9 @@ impl Run<'_, '_> {
 
     /// Runs the schedule from its item `first` on.
     pub fn walk(&mut self, first: usize, runners: &mut [StageRunner]) -> Result<Counts> {
-        let ran = self.items(&self.compiled.schedule.items[first..], runners, 1).map_err(|error| self.locate(error));
+        let ran = self
+            .items(&self.compiled.schedule.items[first..], runners, 1)
+            .map_err(|error| self.locate(error));
         // However the run ended, each buffer's contents belong in its own memory.
         let settled = self.settle();
         self.bindings.indices.clear();

@@ -82,11 +82,7 @@ impl Resolver<'_> {
             })
         });
         let checked = self.context.profile().simulated && step.op.unknown_effects().is_none();
-        Task {
-            work,
-            label,
-            claims: checked.then(Vec::new),
-        }
+        Task { work, label, claims: checked.then(Vec::new) }
     }
 
     /// Makes `task`, a blank of any pass of the same step, the task of `step` under `bindings`.

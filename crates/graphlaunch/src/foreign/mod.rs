@@ -1,5 +1,6 @@
 //! Running the user's closures: what they declare, what they are given, and what they may not do.
 
+mod difference;
 mod scope;
 mod uses;
 
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use graphlaunch_runtime::backend::{BackendError, Failure};
 use graphlaunch_runtime::{Code, lock};
 
+pub(crate) use self::difference::changed;
 use self::scope::Scope;
 pub use self::scope::{CaptureScope, HostScope};
 pub use self::uses::Uses;

@@ -123,6 +123,8 @@ pub struct RecordedNode {
     pub kind: &'static str,
     /// The launch, if it is one.
     pub kernel: Option<RecordedKernel>,
+    /// For any other node, what tells it from another of its type: addresses, sizes, values and handles.
+    pub operands: Vec<u64>,
     /// The edges into it.
     pub after: Vec<Edge>,
     /// The nodes of its child graph, if it is one.
