@@ -3,6 +3,8 @@
 from common import ROOT, SCRATCH, Failure, graphlaunch, json_of, output_of, peer, steady, table
 
 PEER = "handwritten/cg.cu"
+CONVERTED = "handwritten/converted.cu"
+C_LIBRARY = [f"-I{ROOT}/c/include", f"-L{ROOT}/c/lib", "-lgraphlaunch", f"-Xlinker=-rpath={ROOT}/c/lib"]
 
 
 def convergence() -> None:
@@ -29,3 +31,13 @@ def convergence() -> None:
 def captures() -> None:
     print("\n### Captures and changes\n\n" + output_of(ROOT / "benches/existing_code"), flush=True)
     print("### Decoding\n\n" + output_of(ROOT / "programs/decode"), flush=True)
+
+
+def converted() -> None:
+    rows = []
+    for steps in [1000, 10_000, 50_000]:
+        times = json_of(peer(CONVERTED), 64, steps)
+        stream, ready, batched, ours = (times[f"{key}_us"] for key in ["stream", "replay", "batched", "converted"])
+        rows.append([f"{steps:,}", *(f"{time:.3f}" for time in [stream, ready, batched, ours]), batched / ours])
+    header = ["Steps", "Stream", "Ready graph", "Batched by hand", "One call", "Over by hand"]
+    table("Hotspot 64 in CUDA C++, microseconds a step", header, rows)

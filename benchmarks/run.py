@@ -16,6 +16,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "host": unchanged.host,
     "convergence": existing.convergence,
     "captures": existing.captures,
+    "converted": existing.converted,
     "heat": fused.heat,
     "examples": fused.examples,
     "nested": fused.nested,
@@ -31,6 +32,7 @@ def main() -> None:
         parser.error(f"there is no section {', '.join(sorted(unknown))}")
     start_building(unchanged.PEER)
     start_building(existing.PEER)
+    start_building(existing.CONVERTED, *existing.C_LIBRARY)
     start_building(fused.PEER, "-fmad=false")
     print(graphlaunch("run", "examples/skeleton/plan.toml", steps=1)["device_name"], flush=True)
     peer(unchanged.PEER)

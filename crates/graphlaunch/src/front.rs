@@ -5,7 +5,13 @@ pub use graphlaunch_nvrtc::search_python_packages;
 
 use crate::arguments::Given;
 pub use crate::graph::{Body, OpenBody};
-use crate::{Argument, Buffer, Mode, Options, View};
+pub use crate::periodic::{PeriodCheck, PeriodicLoop};
+use crate::{Argument, Buffer, Error, Mode, Options, View};
+
+/// An error of the kind `Input`.
+pub fn input_error(message: impl Into<String>) -> Error {
+    Error::input(message)
+}
 
 /// Whether the environment forces mode `plain`.
 pub fn is_forced_plain() -> bool {

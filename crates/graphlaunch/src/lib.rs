@@ -47,7 +47,9 @@ mod launch;
 mod names;
 mod options;
 mod packing;
+mod periodic;
 mod plan;
+mod raw;
 #[cfg(test)]
 mod recording;
 mod report;

@@ -115,7 +115,9 @@ impl Number {
     #[inline]
     pub fn as_real(self) -> f64 {
         match self {
-            Self::Int(value) => i64::try_from(value).map_or_else(|_| wide_to_real(value), |value| value as f64),
+            Self::Int(value) => {
+                i64::try_from(value).map_or_else(|_| wide_to_real(value), |value| value as f64)
+            }
             Self::Real(value) => value,
         }
     }

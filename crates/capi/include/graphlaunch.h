@@ -1,0 +1,165 @@
+// The C interface of graphlaunch. graphlaunch.hpp adds a form of the loop for C++ lambdas.
+//
+// A function that can fail gives a status, and graphlaunch_last_error says more. A handle may be used
+// by one thread at a time. A stream is a cudaStream_t or a CUstream.
+
+#ifndef GRAPHLAUNCH_H
+#define GRAPHLAUNCH_H
+
+// Generated from the library's source: `make header` writes it again.
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Compare the first period with a few others, where loops tend to differ.
+#define GRAPHLAUNCH_CHECK_SAMPLE 0
+
+// Compare it with every other. That costs more than batching saves, so use it in tests.
+#define GRAPHLAUNCH_CHECK_ALL 1
+
+// Take the period on trust.
+#define GRAPHLAUNCH_CHECK_NONE 2
+
+// How a call ended. Later releases may add failures.
+typedef enum graphlaunch_status {
+    // It succeeded.
+    GRAPHLAUNCH_OK = 0,
+    // An argument, a name, a period or a file is wrong.
+    GRAPHLAUNCH_ERROR_INPUT = 1,
+    // A kernel's source does not compile, or its code cannot run on this device.
+    GRAPHLAUNCH_ERROR_CODE = 2,
+    // The driver, the GPU or the compiler is missing or too old.
+    GRAPHLAUNCH_ERROR_UNAVAILABLE = 3,
+    // There is not enough memory.
+    GRAPHLAUNCH_ERROR_OUT_OF_MEMORY = 4,
+    // A kernel faulted, or the simulator caught it doing wrong.
+    GRAPHLAUNCH_ERROR_FAULT = 5,
+    // The driver refused a call.
+    GRAPHLAUNCH_ERROR_DRIVER = 6,
+    // A callback failed or did what a graph cannot hold, or a file could not be written.
+    GRAPHLAUNCH_ERROR_OTHER = 7,
+    // graphlaunch has a fault of its own.
+    GRAPHLAUNCH_ERROR_INTERNAL = 8,
+} graphlaunch_status;
+
+// A compiled plan with its buffers.
+typedef struct graphlaunch_executable graphlaunch_executable;
+
+// A plan that has been read, and needs no device yet.
+typedef struct graphlaunch_plan graphlaunch_plan;
+
+// Queues step `i` on the loop's stream, and returns 0, or anything else to fail the loop.
+//
+// IT MAY RUN FEWER TIMES THAN THERE ARE STEPS, more than once for one step, and out of order. So it must
+// only queue work, and that work must depend on `i` alone: no counter, no waiting, no output.
+typedef int (*graphlaunch_step_callback)(uint64_t i, void *data);
+
+// Does host work when `done` steps have finished, and returns 0, or anything else to fail the loop.
+// Setting `*stop` ends the loop without an error.
+typedef int (*graphlaunch_host_callback)(uint64_t done, bool *stop, void *data);
+
+// What else a loop can do. Zero is each field's default. Later releases add fields at the end.
+typedef struct graphlaunch_loop_options {
+    // Set this to sizeof(graphlaunch_loop_options).
+    uint32_t size;
+    // How the period is checked: a GRAPHLAUNCH_CHECK_ value.
+    uint32_t check;
+    // Called on the caller's thread after every `host_every` steps, once the stream is idle.
+    graphlaunch_host_callback host;
+    // The steps between two calls of `host`.
+    uint64_t host_every;
+    // The steps in a graph, rounded up to whole periods; 0 leaves it to the cost model. Set it where all
+    // ranks must launch alike, as with NCCL.
+    uint64_t batch;
+} graphlaunch_loop_options;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Runs `for (i = 0; i < steps; i++) step(i, data)` as CUDA Graphs of many steps each.
+//
+// Step `i + period` must queue the same work as step `i`, which is checked before any step runs. Like the
+// loop that it replaces, it returns when the work is queued. `stream` must not be the legacy default
+// stream. `options` may be NULL. With GRAPHLAUNCH_PLAIN=1 in the environment it is just that loop.
+enum graphlaunch_status graphlaunch_loop(void *stream,
+                                         uint64_t steps,
+                                         uint64_t period,
+                                         graphlaunch_step_callback step,
+                                         void *data,
+                                         const struct graphlaunch_loop_options *options);
+
+// Makes later runs use the caller's device memory, with the contents that it has, for a buffer.
+//
+// `bytes` must be the buffer's size. The memory must live until the runs that use it have finished.
+enum graphlaunch_status graphlaunch_bind(struct graphlaunch_executable *executable,
+                                         const char *buffer,
+                                         void *device_memory,
+                                         size_t bytes);
+
+// Gives the device address and the size of a buffer. Either result may be NULL.
+enum graphlaunch_status graphlaunch_buffer(struct graphlaunch_executable *executable,
+                                           const char *buffer,
+                                           void **device_memory,
+                                           size_t *bytes);
+
+// Copies a whole buffer to host memory, once the runs that write it have finished.
+enum graphlaunch_status graphlaunch_read(struct graphlaunch_executable *executable,
+                                         const char *buffer,
+                                         void *to,
+                                         size_t bytes);
+
+// Overwrites a whole buffer from host memory, once the runs that use it have finished.
+enum graphlaunch_status graphlaunch_write(struct graphlaunch_executable *executable,
+                                          const char *buffer,
+                                          const void *from,
+                                          size_t bytes);
+
+// Runs once and waits. Where memory is bound, it first waits as the legacy default stream would.
+enum graphlaunch_status graphlaunch_run(struct graphlaunch_executable *executable);
+
+// Queues one run in the order of `stream`, which may be a default stream. It returns early only if the
+// plan has no step that needs the host.
+enum graphlaunch_status graphlaunch_enqueue(struct graphlaunch_executable *executable, void *stream);
+
+// What each optimisation did, or why it did nothing, as lines of text; NULL if `executable` is. It lasts
+// until the next report, or until the executable is freed.
+const char *graphlaunch_report(struct graphlaunch_executable *executable);
+
+// Waits for an executable's runs, and frees it. NULL is allowed.
+void graphlaunch_free(struct graphlaunch_executable *executable);
+
+// Reads the plan at `path`. It is a program: open only what you would run.
+enum graphlaunch_status graphlaunch_plan_open(const char *path, struct graphlaunch_plan **plan);
+
+// Replaces one of the plan's constants by a number or an expression, such as "64".
+enum graphlaunch_status graphlaunch_plan_set(struct graphlaunch_plan *plan,
+                                             const char *name,
+                                             const char *value);
+
+// Makes a buffer start with the contents of a .npy or text file.
+enum graphlaunch_status graphlaunch_plan_input(struct graphlaunch_plan *plan,
+                                               const char *buffer,
+                                               const char *path);
+
+// Makes the plan's buffers on `device` and compiles it. Nothing runs, and the plan may then be freed.
+// `device` is "cuda", "cuda:N", "cpu" for the simulator, or "auto" for a GPU if there is one.
+enum graphlaunch_status graphlaunch_plan_load(const struct graphlaunch_plan *plan,
+                                              const char *device,
+                                              struct graphlaunch_executable **executable);
+
+// Frees a plan. NULL is allowed.
+void graphlaunch_plan_free(struct graphlaunch_plan *plan);
+
+// The cause and the remedy of this thread's last failure, or "". It lasts until the thread's next failure.
+const char *graphlaunch_last_error(void);
+
+// The library's version, such as "0.1.0".
+const char *graphlaunch_version(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* GRAPHLAUNCH_H */

@@ -1,0 +1,93 @@
+// graphlaunch_loop for C++11 lambdas. A failure is an exception, and so is one thrown by a lambda.
+#pragma once
+
+#include <exception>
+#include <stdexcept>
+#include <type_traits>
+
+#include "graphlaunch.h"
+
+namespace graphlaunch {
+
+struct error : std::runtime_error {
+    explicit error(graphlaunch_status status) : std::runtime_error(graphlaunch_last_error()), status(status) {}
+    graphlaunch_status status;
+};
+
+// Throws unless a call of the C interface succeeded.
+inline void check(graphlaunch_status status) {
+    if (status != GRAPHLAUNCH_OK) throw error(status);
+}
+
+namespace detail {
+
+// Gives what `code` returns, or `otherwise` if it returns nothing.
+template <class Result, class Code> Result call(Code& code, uint64_t i, Result otherwise, std::true_type) {
+    code(i);
+    return otherwise;
+}
+
+template <class Result, class Code> Result call(Code& code, uint64_t i, Result, std::false_type) {
+    return static_cast<Result>(code(i));
+}
+
+template <class Step, class Host> struct callbacks {
+    Step& step;
+    Host& host;
+    std::exception_ptr thrown;  // kept until the library has returned: it must not be unwound through
+
+    static int on_step(uint64_t i, void* data) {
+        callbacks& self = *static_cast<callbacks*>(data);
+        try {
+            return call(self.step, i, 0, std::is_void<decltype(self.step(i))>());
+        } catch (...) {
+            self.thrown = std::current_exception();
+            return 1;
+        }
+    }
+
+    static int on_host(uint64_t done, bool* stop, void* data) {
+        callbacks& self = *static_cast<callbacks*>(data);
+        typedef decltype(self.host(done)) result;
+        static_assert(std::is_void<result>::value || std::is_same<result, bool>::value,
+                      "host(done) returns nothing, or a bool that is true to stop");
+        try {
+            *stop = call(self.host, done, false, std::is_void<result>());
+            return 0;
+        } catch (...) {
+            self.thrown = std::current_exception();
+            return 1;
+        }
+    }
+};
+
+template <class Step, class Host>
+void loop(void* stream, uint64_t steps, uint64_t period, Step& step, Host& host, bool has_host, uint64_t every) {
+    callbacks<Step, Host> data = {step, host, nullptr};
+    graphlaunch_loop_options options = graphlaunch_loop_options();
+    options.size = sizeof options;
+    options.host = has_host ? &callbacks<Step, Host>::on_host : nullptr;
+    options.host_every = every;
+    const graphlaunch_status status =
+        graphlaunch_loop(stream, steps, period, &callbacks<Step, Host>::on_step, &data, &options);
+    if (data.thrown) std::rethrow_exception(data.thrown);
+    check(status);
+}
+
+}  // namespace detail
+
+// Runs `for (i = 0; i < steps; i++) step(i)` as CUDA Graphs. `step` returns nothing, or a status that is 0
+// for success. IT MAY RUN FEWER TIMES THAN THERE ARE STEPS: it must only queue work that depends on i alone.
+template <class Step> void loop(void* stream, uint64_t steps, uint64_t period, Step step) {
+    auto nothing = [](uint64_t) {};
+    detail::loop(stream, steps, period, step, nothing, false, 0);
+}
+
+// The same, with `host(done)` called whenever another `every` steps have finished. It returns nothing, or
+// true to end the loop.
+template <class Step, class Host>
+void loop(void* stream, uint64_t steps, uint64_t period, Step step, uint64_t every, Host host) {
+    detail::loop(stream, steps, period, step, host, true, every);
+}
+
+}  // namespace graphlaunch

@@ -1,0 +1,251 @@
+//! Batches a loop that is known only as a function that queues step `i`: the C library's central call.
+//!
+//! Unlike a captured step of a [`Graph`](crate::Graph), a whole batch is one capture, the function gets
+//! each step's true number, and nothing outlives the call.
+
+mod samples;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ffi::c_void;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use graphlaunch_ir::MAX_NODES;
+use graphlaunch_model::{Batching, Demand, PassShape, choose_batching};
+use graphlaunch_runtime::backend::{self, BackendError, Capture, Failure, Node, Recording, Task, Work};
+
+use crate::foreign::changed;
+use crate::front::is_forced_plain;
+use crate::{Device, Error, Result};
+
+/// Which periods are compared with the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PeriodCheck {
+    /// The few at which loops tend to do something else.
+    #[default]
+    Sample,
+    /// Every one.
+    All,
+    /// None.
+    Off,
+}
+
+/// A loop whose steps queue the same work every `period` steps.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PeriodicLoop {
+    /// The number of steps.
+    pub steps: u64,
+    /// The steps after which the work repeats.
+    pub period: u64,
+    /// The steps between two pauses for the host, if it has work.
+    pub pause_every: Option<u64>,
+    /// The steps in a graph. With it no measurement has a say, so all ranks act alike.
+    pub batch: Option<u64>,
+    /// How the period is checked.
+    pub check: PeriodCheck,
+}
+
+/// Queues the step with this number. It does not panic.
+pub type Enqueue = Arc<dyn Fn(u64) -> Result<(), String> + Send + Sync>;
+
+/// Host work after this many steps. A break ends the loop.
+pub type Pause<'a> = &'a mut dyn FnMut(u64) -> Result<ControlFlow<()>>;
+
+impl PeriodicLoop {
+    /// Queues the loop on a `CUstream`, and waits for it only before each pause.
+    ///
+    /// # Safety
+    /// The stream must be alive, and all that the steps touch must stay so until they have run.
+    pub unsafe fn run(&self, stream: *mut c_void, enqueue: Enqueue, pause: Pause<'_>) -> Result<()> {
+        const LEGACY: [usize; 2] = [0, 1];
+        if LEGACY.contains(&(stream as usize)) {
+            return Err(Error::input(
+                "the legacy default stream cannot be captured; make a stream with cudaStreamCreate, pass it here, \
+                 and launch on it: kernel<<<grid, block, 0, stream>>>",
+            ));
+        }
+        if self.period == 0 {
+            return Err(Error::input(
+                "the period must be at least 1: it is 1 if all steps launch the same, and 2 if two buffers alternate",
+            ));
+        }
+        // SAFETY: the caller vouches for the stream.
+        let device = unsafe { Device::of_stream(stream) }?;
+        // SAFETY: the stream is this GPU's, and the wrapper does not outlive this call.
+        let stream = unsafe { device.gpu("a CUDA stream")?.borrow_stream(stream as usize, None) };
+        self.run_on(&device, stream.into(), enqueue, pause)
+    }
+
+    fn run_on(
+        &self,
+        device: &Device,
+        stream: Arc<dyn backend::Stream>,
+        enqueue: Enqueue,
+        pause: Pause<'_>,
+    ) -> Result<()> {
+        let is_captured = stream.is_capturing();
+        if is_captured && self.pause_every.is_some() {
+            return Err(Error::input(
+                "the stream is being captured, so the loop cannot wait for it to do host work",
+            ));
+        }
+        let mut runner = Runner {
+            of: self,
+            device,
+            stream,
+            enqueue,
+            first: None,
+            graphs: BTreeMap::new(),
+            choices: BTreeMap::new(),
+        };
+        if !is_captured && !is_forced_plain() && self.steps / self.period >= 2 {
+            runner.check_period()?;
+        }
+        let (stride, mut done) = (self.pause_every.unwrap_or(u64::MAX).max(1), 0);
+        while done < self.steps {
+            let end = self.steps.min(done.saturating_add(stride));
+            runner.queue(done..end, (self.steps - done) / stride)?;
+            done = end;
+            if self.pause_every.is_some() && done % stride == 0 {
+                runner.stream.synchronize().map_err(Error::backend)?;
+                if pause(done)?.is_break() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Runner<'a> {
+    of: &'a PeriodicLoop,
+    device: &'a Device,
+    stream: Arc<dyn backend::Stream>,
+    enqueue: Enqueue,
+    /// What the first period queues. Without it every step is queued plainly.
+    first: Option<Recording>,
+    /// By their number of periods. The driver lets those in flight finish when they are dropped.
+    graphs: BTreeMap<u64, Box<dyn backend::Graph>>,
+    /// By the number of periods to run.
+    choices: BTreeMap<u64, Batching>,
+}
+
+impl Runner<'_> {
+    fn capture(&self, steps: Range<u64>) -> Capture {
+        let enqueue = self.enqueue.clone();
+        let code = move || {
+            steps
+                .clone()
+                .try_for_each(|step| enqueue(step))
+                .map_err(|cause| BackendError::new(Failure::Foreign, cause))
+        };
+        Capture { stream: self.stream.clone(), enqueue: Arc::new(code) }
+    }
+
+    fn steps_of(&self, period: u64) -> Range<u64> {
+        period * self.of.period..(period + 1) * self.of.period
+    }
+
+    fn inspect(&self, period: u64) -> Result<Recording> {
+        let steps = self.steps_of(period);
+        let recording = self.device.backend().inspect(&self.capture(steps.clone()));
+        recording
+            .map_err(|error| Error::backend(error).within(format_args!("capturing {}", in_words(&steps))))
+    }
+
+    /// How `period` differs from the first, if it does.
+    fn difference(&self, period: u64) -> Result<Option<String>> {
+        let Some(first) = &self.first else { return Ok(None) };
+        let (steps, first_steps) = (in_words(&self.steps_of(period)), in_words(&self.steps_of(0)));
+        Ok(changed(first, &self.inspect(period)?)
+            .map(|change| format!("from {first_steps} to {steps}, {change}")))
+    }
+
+    fn check_period(&mut self) -> Result<()> {
+        let PeriodicLoop { steps, period, check, .. } = *self.of;
+        self.first = Some(self.inspect(0)?);
+        let periods: Box<dyn Iterator<Item = u64>> = match check {
+            PeriodCheck::Sample => Box::new(samples::periods(steps, period).into_iter()),
+            PeriodCheck::All => Box::new(1..steps / period),
+            PeriodCheck::Off => Box::new(0..0),
+        };
+        for other in periods {
+            if let Some(difference) = self.difference(other)? {
+                return Err(Error::input(format!(
+                    "the steps do not repeat with a period of {period}: {difference}. No step has run. \
+                     State the true period, or keep what changes in device memory"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn choose(&mut self, periods: u64, times: u64) -> Batching {
+        let Some(first) = &self.first else { return Batching { batches: Vec::new(), plain: periods } };
+        let nodes = first.nodes.max(1) as u64;
+        if let Some(batch) = self.of.batch {
+            let size = batch.div_ceil(self.of.period).min(MAX_NODES / nodes).min(periods).max(1);
+            return Batching { batches: vec![(size, periods / size)], plain: periods % size };
+        }
+        let choose = || {
+            let shape = PassShape { nodes, depth: nodes, lanes: 1, indexed: 0, period: 1, relaxed: false };
+            let built: Vec<u64> = self.graphs.keys().copied().collect();
+            let demand = Demand { passes: periods, times: times.max(1), same_count: true, built: &built };
+            choose_batching(self.device.context.costs(), &shape, &demand)
+        };
+        self.choices.entry(periods).or_insert_with(choose).clone()
+    }
+
+    /// Queues `steps`, a stretch that will come `times` times. Graphs hold whole periods, so they suit any stretch.
+    fn queue(&mut self, steps: Range<u64>, times: u64) -> Result<()> {
+        let period = self.of.period;
+        let first_period = steps.start.div_ceil(period);
+        let mut batches = self.choose((steps.end / period).saturating_sub(first_period), times).batches;
+        batches.retain(|(_, replays)| *replays > 0);
+        if batches.is_empty() {
+            return self.queue_plainly(steps);
+        }
+        if steps.start > 0
+            && self.of.check != PeriodCheck::Off
+            && let Some(difference) = self.difference(first_period)?
+        {
+            return Err(Error::input(format!(
+                "the steps changed after the host's work: {difference}. {} steps have run. \
+                 Keep what the host changes in device memory",
+                steps.start
+            )));
+        }
+        let mut next = first_period * period;
+        self.queue_plainly(steps.start..next)?;
+        for (size, replays) in batches {
+            let capture = self.capture(next..next + size * period);
+            let graph = match self.graphs.entry(size) {
+                Entry::Occupied(built) => built.into_mut(),
+                Entry::Vacant(slot) => {
+                    let label = format!("after {next} steps, building a graph").into();
+                    let task = Task { work: Work::Capture(capture), label, claims: None };
+                    let node = Node { task, after: Vec::new(), parent: None };
+                    slot.insert(self.device.backend().instantiate(&[node]).map_err(Error::backend)?)
+                }
+            };
+            // SAFETY: whoever runs the loop keeps alive all that its steps touch.
+            (0..replays).try_for_each(|_| unsafe { graph.replay(&*self.stream) }).map_err(Error::backend)?;
+            next += size * replays * period;
+        }
+        self.queue_plainly(next..steps.end)
+    }
+
+    fn queue_plainly(&self, mut steps: Range<u64>) -> Result<()> {
+        steps.try_for_each(|step| (self.enqueue)(step)).map_err(Error::other)
+    }
+}
+
+fn in_words(steps: &Range<u64>) -> String {
+    match steps.end - steps.start {
+        1 => format!("step {}", steps.start),
+        _ => format!("steps {}-{}", steps.start, steps.end - 1),
+    }
+}
