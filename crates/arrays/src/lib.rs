@@ -17,6 +17,7 @@ use std::io::Read;
 use std::path::Path;
 
 pub use layout::Layout;
+pub use output::Draft;
 
 /// The contents of a file, ready for its buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -20,6 +20,42 @@ enum Destination {
     File(PathBuf),
 }
 
+/// A file that takes the place of another, as [`write()`](crate::write) does it, once it is committed.
+pub struct Draft {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Draft {
+    /// An empty file beside `path`, which must be a regular file or nothing yet.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        match destination(path)? {
+            Destination::File(path) => Ok(Self { file: draft_for(&path)?, path }),
+            _ => Err(io::Error::other("it is not a regular file")),
+        }
+    }
+
+    /// The file to write to.
+    pub fn file(&mut self) -> &mut File {
+        self.file.as_file_mut()
+    }
+
+    /// Where the draft can be read.
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    /// Puts the draft in its place. Dropping it instead leaves no trace.
+    pub fn commit(self) -> io::Result<()> {
+        replace(self.file, &self.path)
+    }
+}
+
+fn replace(draft: NamedTempFile, path: &Path) -> io::Result<()> {
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
 pub(crate) fn write(path: &Path, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let fill = |out: &mut dyn Write| {
         let mut buffered = BufWriter::with_capacity(1 << 16, out);
@@ -33,8 +69,7 @@ pub(crate) fn write(path: &Path, content: impl FnOnce(&mut dyn Write) -> io::Res
         Destination::File(path) => {
             let mut draft = draft_for(&path)?;
             fill(draft.as_file_mut())?;
-            draft.as_file().sync_all()?;
-            draft.persist(path).map(drop).map_err(|failure| failure.error)
+            replace(draft, &path)
         }
     }
 }

@@ -21,14 +21,16 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a plan
+    /// Run a plan or an archive
     Run(RunArguments),
-    /// Time a plan in each mode, or over batch sizes
+    /// Time a plan or an archive in each mode, or over batch sizes
     Bench(BenchArguments),
     /// Compare the optimised graph with plain launches, bit for bit
     Check(JobArguments),
-    /// Draw a plan as it was written or as it is compiled, without running it
+    /// Draw a plan or an archive, as written or as compiled, without running it
     Show(crate::show::ShowArguments),
+    /// Save a plan, with its kernels and data, as one file that runs without NVRTC
+    Save(crate::save::SaveArguments),
     /// Say what any CUDA program loses time to, and what a graph would gain
     Explain(crate::explain::ExplainArguments),
     /// Say what this machine has, and how to get what it lacks
@@ -39,9 +41,10 @@ pub enum Command {
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct JobArguments {
-    /// The plan, a TOML file
+    /// A plan (a TOML file) or an archive (.glaunch)
+    #[arg(value_name = "PLAN|ARCHIVE")]
     pub plan: PathBuf,
     /// auto, cpu (the simulator), cuda or cuda:N
     #[arg(long, default_value = "auto")]
@@ -58,7 +61,7 @@ pub struct JobArguments {
     /// Switch optimisations off: flatten, fuse, tile, branch, overlap
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub disable: Vec<Optimization>,
-    /// Replace a constant by a number or an expression
+    /// Replace a plan's constant, or an archive's parameter, by a number or an expression
     #[arg(long, value_name = "K=V", value_parser = assignments())]
     pub set: Vec<Assignment>,
     /// Fill a buffer from a .npy or text file
@@ -67,6 +70,9 @@ pub struct JobArguments {
     /// Write a buffer after the run: .npy by that ending, else text
     #[arg(long, value_name = "NAME=FILE", value_parser = assignments())]
     pub output: Vec<Assignment>,
+    /// The folder in which an archive's save steps may write their files
+    #[arg(long, value_name = "FOLDER")]
+    pub save_into: Option<PathBuf>,
     /// Seed the order in which the simulator runs independent work [default: 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
@@ -121,7 +127,7 @@ pub struct Assignment {
     pub value: OsString,
 }
 
-fn assignments() -> impl TypedValueParser<Value = Assignment> {
+pub fn assignments() -> impl TypedValueParser<Value = Assignment> {
     OsStringValueParser::new().try_map(|text| {
         match text.as_bytes().splitn(2, |byte| *byte == b'=').collect::<Vec<_>>()[..] {
             [name @ [_, ..], value @ [_, ..]] => Ok(Assignment {

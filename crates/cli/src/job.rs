@@ -1,16 +1,17 @@
-//! What `run`, `bench` and `check` share: a plan on a device, with its outputs checked.
+//! What `run`, `bench` and `check` share: a plan or an archive on a device, with its outputs checked.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use graphlaunch::{Device, Executable, Graph, LoadedPlan, Plan, RunStats, SimulatorOptions};
+use graphlaunch::{Device, Executable, Graph, LoadedPlan, RunStats, SimulatorOptions};
 use serde::Serialize;
 
 use crate::arguments::{Assignment, JobArguments, StrayReads};
 use crate::failure::{Failure, Result};
 use crate::interrupt::Watch;
 use crate::progress::Progress;
+use crate::subject::Subject;
 use crate::{Status, console, locate};
 
 pub struct Job<'a> {
@@ -27,9 +28,24 @@ pub struct Origin {
     pub simulated: bool,
 }
 
-/// Loads a plan and hands it to `command`.
-pub fn with(arguments: &JobArguments, command: impl FnOnce(&Job<'_>) -> Result<Status>) -> Result<Status> {
-    let job = Job::load(arguments)?;
+impl Origin {
+    pub fn of(device: &Device) -> Self {
+        Self {
+            device: device.to_string(),
+            device_name: device.name().into(),
+            simulated: device.is_simulator(),
+        }
+    }
+}
+
+/// Loads a plan or an archive, and hands it to `command`. `is_muted` silences its `print` and `save` steps,
+/// for runs whose results are not the point.
+pub fn with(
+    arguments: &JobArguments,
+    is_muted: bool,
+    command: impl FnOnce(&Job<'_>) -> Result<Status>,
+) -> Result<Status> {
+    let job = Job::load(arguments, is_muted)?;
     let outcome = command(&job);
     job.device.take_warnings().iter().for_each(|warning| console::remark("warning", warning));
     let device = job.device.to_string();
@@ -39,12 +55,11 @@ pub fn with(arguments: &JobArguments, command: impl FnOnce(&Job<'_>) -> Result<S
 }
 
 impl<'a> Job<'a> {
-    fn load(arguments: &'a JobArguments) -> Result<Self> {
-        let plan = open_plan(arguments)?;
+    fn load(arguments: &'a JobArguments, is_muted: bool) -> Result<Self> {
+        let subject = Subject::open(arguments, is_muted)?;
         let device = open_device(arguments)?;
-        // SAFETY: whoever runs a plan vouches for it, as for any program.
-        let plan = unsafe { plan.load(&device)? };
-        plan.notes().iter().for_each(console::note);
+        let plan = subject.load(&device)?;
+        plan.mute(is_muted);
         let mut files = BTreeSet::new();
         for Assignment { name, value } in &arguments.output {
             plan.check_output(name, value)?;
@@ -59,22 +74,12 @@ impl<'a> Job<'a> {
         Ok(Self { arguments, device, plan })
     }
 
-    /// Silences the plan's own `print` and `save` steps, for runs whose results are not the point.
-    pub fn muted(&self) -> &Self {
-        self.plan.mute(true);
-        self
-    }
-
     pub fn graph(&self) -> &Graph {
         self.plan.graph()
     }
 
     pub fn origin(&self) -> Origin {
-        Origin {
-            device: self.device.to_string(),
-            device_name: self.device.name().into(),
-            simulated: self.device.is_simulator(),
-        }
+        Origin::of(&self.device)
     }
 
     /// Runs with a progress bar, until the end or Ctrl-C.
@@ -100,18 +105,6 @@ impl<'a> Job<'a> {
 /// Whether writing to `path` replaces a file, as it does not for a pipe or a device.
 pub fn is_replaced(path: &Path) -> bool {
     !path.starts_with("/dev") && path.metadata().ok().is_none_or(|found| found.is_file())
-}
-
-pub fn open_plan(arguments: &JobArguments) -> Result<Plan> {
-    let mut plan = Plan::open(&arguments.plan)?;
-    for Assignment { name, value } in &arguments.set {
-        plan.set(name, &value.to_string_lossy())?;
-    }
-    for Assignment { name, value } in &arguments.input {
-        plan.input(name, value)?;
-    }
-    plan.check()?;
-    Ok(plan)
 }
 
 pub fn open_device(arguments: &JobArguments) -> Result<Device> {

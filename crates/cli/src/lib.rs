@@ -13,7 +13,9 @@ mod job;
 mod locate;
 mod progress;
 mod run;
+mod save;
 mod show;
+mod subject;
 
 use std::ffi::OsString;
 use std::sync::OnceLock;
@@ -63,12 +65,11 @@ fn dispatch(arguments: &Arguments) -> Result<Status> {
         interrupt::listen();
     }
     match &arguments.command {
-        Command::Run(run) => {
-            job::with(&run.job, |job| run::run(if run.mute { job.muted() } else { job }, run.report))
-        }
-        Command::Bench(bench) => job::with(&bench.job, |job| bench::bench(job.muted(), bench)),
-        Command::Check(job) => job::with(job, |job| check::check(job.muted())),
+        Command::Run(run) => job::with(&run.job, run.mute, |job| run::run(job, run.report)),
+        Command::Bench(bench) => job::with(&bench.job, true, |job| bench::bench(job, bench)),
+        Command::Check(job) => job::with(job, true, check::check),
         Command::Show(show) => show::show(show),
+        Command::Save(save) => save::save(save),
         Command::Explain(explain) => explain::explain(explain),
         Command::Doctor { recalibrate } => doctor::doctor(*recalibrate),
     }

@@ -96,9 +96,11 @@ impl Outcome {
     }
 }
 
-/// A line for each buffer that has a value.
+/// A line for each output or, if none is marked, for each buffer that has a value.
 fn summary(job: &Job<'_>) -> Result<String> {
-    let lasting = job.plan.buffers().filter(|(_, buffer)| !buffer.is_temporary());
+    let outputs: Vec<&str> = job.plan.outputs().collect();
+    let is_wanted = |name| outputs.is_empty() || outputs.contains(&name);
+    let lasting = job.plan.buffers().filter(|(name, buffer)| is_wanted(*name) && !buffer.is_temporary());
     let rows = lasting.map(|(name, buffer)| {
         let mut row = vec![name.into(), format!("{}{:?}", buffer.element_type(), buffer.shape())];
         row.extend(statistics(buffer)?);

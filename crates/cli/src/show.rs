@@ -5,7 +5,11 @@ use graphlaunch::{ErrorKind, Format};
 
 use crate::arguments::JobArguments;
 use crate::failure::{Failure, Result};
+use crate::subject::Subject;
 use crate::{Status, console, job};
+
+const IS_FOR_ANOTHER_DEVICE: [ErrorKind; 3] =
+    [ErrorKind::Unavailable, ErrorKind::Code, ErrorKind::OutOfMemory];
 
 // It takes all of `run`'s options, so that one word turns a run into its drawing.
 #[derive(Args)]
@@ -22,7 +26,8 @@ pub struct ShowArguments {
 }
 
 fn hide_if_only_for_runs(argument: Arg) -> Arg {
-    let is_for_runs = matches!(argument.get_id().as_str(), "input" | "output" | "seed" | "stray_reads");
+    let is_for_runs =
+        matches!(argument.get_id().as_str(), "input" | "output" | "save_into" | "seed" | "stray_reads");
     argument.hide(is_for_runs)
 }
 
@@ -36,17 +41,31 @@ pub fn show(arguments: &ShowArguments) -> Result<Status> {
     if console::wants_json() && arguments.format.is_some_and(|format| format != Format::Json) {
         return Err(Failure::input("--json means --format json; give only one of them"));
     }
-    let mut plan = job::open_plan(job)?;
-    plan.skip_contents();
-    // SAFETY: whoever names a plan vouches for it, as for any program.
-    let plan = unsafe { plan.load(&job::open_device(job)?)? };
-
+    let mut subject = Subject::open(job, true)?;
+    subject.skip_contents();
+    let summary = match &subject {
+        Subject::Archive(archive) => Some(archive.check().map(|()| archive.to_string())?),
+        Subject::Plan(_) => None,
+    };
     let compiles = job.wait || job.batch.is_some() || job.mode.is_some() || !job.disable.is_empty();
-    let drawing = if arguments.optimized || compiles || matches!(format, Format::Cuda | Format::Ptx) {
+    let compiles = arguments.optimized || compiles || matches!(format, Format::Cuda | Format::Ptx);
+    let is_text = format == Format::Text && !console::wants_json();
+    let plan = match (subject.load(&job::open_device(job)?), &summary) {
+        // What an archive holds can be told anywhere, even if its code is for another GPU.
+        (Err(failure), Some(summary))
+            if is_text && !compiles && IS_FOR_ANOTHER_DEVICE.contains(&failure.kind) =>
+        {
+            console::note(format_args!("the steps are not drawn: {}", failure.message));
+            return console::result(&(), || summary.clone()).map(|()| Status::Done);
+        }
+        (loaded, _) => loaded?,
+    };
+
+    let drawing = if compiles {
         // Without waiting, formulas would not be fused yet, and batches would have no size.
-        plan.graph().compile_with(&job.options(job.mode.unwrap_or_default()).wait(true))?.draw()?
+        let options = job.options(job.mode.unwrap_or_default()).wait(true);
+        plan.graph().compile_with(&if summary.is_some() { options.untimed() } else { options })?.draw()?
     } else {
-        plan.notes().iter().for_each(console::note);
         plan.graph().draw()?
     };
     let object: Option<serde_json::Value> = console::wants_json()
@@ -55,6 +74,7 @@ pub fn show(arguments: &ShowArguments) -> Result<Status> {
         .map_err(|error| {
             Failure::new(ErrorKind::Other, format!("cannot write the drawing as JSON: {error}"))
         })?;
-    console::result(&object, || drawing.render(format))?;
+    let heading = summary.filter(|_| is_text).map(|summary| summary + "\n").unwrap_or_default();
+    console::result(&object, || heading + &drawing.render(format))?;
     Ok(Status::Done)
 }

@@ -27,6 +27,7 @@
 #[cfg(test)]
 extern crate self as graphlaunch;
 
+mod archive;
 mod arguments;
 mod buffer;
 mod cache;
@@ -60,6 +61,7 @@ mod snapshot;
 mod stream;
 mod value;
 
+pub use archive::{Archive, SaveOptions};
 pub use arguments::{Argument, Arguments};
 pub use buffer::{Buffer, Shape, View};
 pub use cache::{Cache, CacheStats};

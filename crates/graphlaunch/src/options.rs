@@ -72,6 +72,7 @@ pub struct Options {
     pub(crate) wait: bool,
     disabled: Vec<Optimization>,
     interruptible: bool,
+    pub(crate) untimed: bool,
     /// The batch of the graph, if it is marked lockstep.
     pub(crate) lockstep: Option<u64>,
 }
@@ -103,6 +104,12 @@ impl Options {
     /// device from start to end.
     pub fn interruptible(self, interruptible: bool) -> Self {
         Self { interruptible, ..self }
+    }
+
+    /// Chooses among tilings by the model alone, so that compiling runs none of the graph's code.
+    #[doc(hidden)]
+    pub fn untimed(self) -> Self {
+        Self { untimed: true, ..self }
     }
 
     /// Switches an optimisation off.

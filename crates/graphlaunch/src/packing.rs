@@ -11,24 +11,25 @@ use crate::buffer::Part;
 use crate::code::{KernelCode, Param};
 
 /// A launch's parameters, with gaps for what changes.
-pub(crate) struct Packed<'a, 'p> {
+#[derive(Default)]
+pub(crate) struct Packed {
     pub bytes: Vec<u8>,
     /// Each buffer with its offset in `bytes`.
-    pub pointers: Vec<(usize, &'a Part)>,
+    pub pointers: Vec<(usize, Part)>,
     /// The same places, as the effect analysis names them.
     pub words: Vec<ParamWord>,
     pub scalars: Vec<Scalar>,
-    program: &'p Program,
+}
+
+struct Packer<'a> {
+    done: Packed,
+    program: &'a Program,
 }
 
 type Checked<T = ()> = Result<T, String>;
 
 /// Packs `arguments` for `kernel`. `program` has the parameters that they may use.
-pub(crate) fn pack<'a, 'p>(
-    kernel: &KernelCode,
-    arguments: &'a [Argument],
-    program: &'p Program,
-) -> Checked<Packed<'a, 'p>> {
+pub(crate) fn pack(kernel: &KernelCode, arguments: &[Argument], program: &Program) -> Checked<Packed> {
     let places = &kernel.loaded.function.info().params;
     if arguments.len() != places.len() {
         let types: Option<Vec<String>> = kernel
@@ -44,20 +45,21 @@ pub(crate) fn pack<'a, 'p>(
         ));
     }
     let bytes = vec![0; places.last().map_or(0, |last| last.end)];
-    let mut packed = Packed { bytes, pointers: Vec::new(), words: Vec::new(), scalars: Vec::new(), program };
+    let mut packer = Packer { done: Packed { bytes, ..Packed::default() }, program };
     for (position, ((argument, param), place)) in arguments.iter().zip(&kernel.params).zip(places).enumerate()
     {
         match param {
-            Param::Typed(ty) => packed.typed(&argument.0, ty, place.start),
-            Param::Untyped { is_float } => packed.untyped(&argument.0, *is_float, place.start, place.len()),
+            Param::Typed(ty) => packer.typed(&argument.0, ty, place.start),
+            Param::Untyped { is_float } => packer.untyped(&argument.0, *is_float, place.start, place.len()),
         }
         .map_err(|cause| format!("argument {} of {}: {cause}", position + 1, places.len()))?;
+        let packed = &mut packer.done;
         let added = &packed.pointers[packed.words.len()..];
         packed.words.extend(
             added.iter().map(|(offset, _)| ParamWord { param: position, offset: offset - place.start }),
         );
     }
-    Ok(packed)
+    Ok(packer.done)
 }
 
 fn spelling(ty: &Type) -> String {
@@ -96,20 +98,20 @@ fn layout(given: &Given) -> Checked<(usize, usize)> {
     })
 }
 
-impl<'a> Packed<'a, '_> {
+impl Packer<'_> {
     fn put(&mut self, offset: usize, bytes: &[u8]) {
-        self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+        self.done.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
     }
 
     fn number(&mut self, value: &Expr, ty: ScalarType, offset: usize) -> Checked {
         match value.constant() {
             Some(number) => self.put(offset, &number_bits(number, ty)?.to_le_bytes()[..ty.size()]),
-            None => self.scalars.push(Scalar { offset, ty, value: value.clone() }),
+            None => self.done.scalars.push(Scalar { offset, ty, value: value.clone() }),
         }
         Ok(())
     }
 
-    fn typed(&mut self, given: &'a Given, ty: &Type, offset: usize) -> Checked {
+    fn typed(&mut self, given: &Given, ty: &Type, offset: usize) -> Checked {
         let fits_kind = |typing: &Typing, scalar: &ScalarType| {
             typing.is_float().is_none_or(|is_float| is_float == scalar.is_float())
         };
@@ -117,7 +119,7 @@ impl<'a> Packed<'a, '_> {
             (Given::Memory(part), Type::Pointer { pointee, .. })
                 if pointee.is_none_or(|pointee| pointee == part.allocation.ty) =>
             {
-                self.pointers.push((offset, part));
+                self.done.pointers.push((offset, part.clone()));
             }
             (Given::Address(address), Type::Pointer { .. }) => self.put(offset, &address.to_le_bytes()),
             (Given::Number(value, Typing::Any), Type::Pointer { .. }) if *value == Expr::int(0) => {}
@@ -163,7 +165,7 @@ impl<'a> Packed<'a, '_> {
         Ok(())
     }
 
-    fn untyped(&mut self, given: &'a Given, is_float: Option<bool>, offset: usize, size: usize) -> Checked {
+    fn untyped(&mut self, given: &Given, is_float: Option<bool>, offset: usize, size: usize) -> Checked {
         let allows =
             |float: bool, width: usize| width == size && is_float.is_none_or(|is_float| is_float == float);
         let mismatch = || {
@@ -172,7 +174,7 @@ impl<'a> Packed<'a, '_> {
             format!("the kernel takes {kind}{size} bytes, but this is {}", given.describe())
         };
         match given {
-            Given::Memory(part) if allows(false, 8) => self.pointers.push((offset, part)),
+            Given::Memory(part) if allows(false, 8) => self.done.pointers.push((offset, part.clone())),
             Given::Address(address) if allows(false, 8) => self.put(offset, &address.to_le_bytes()),
             Given::Bool(value) if allows(false, 1) => self.put(offset, &[u8::from(*value)]),
             Given::Bytes(bytes) if bytes.len() == size => self.put(offset, bytes),

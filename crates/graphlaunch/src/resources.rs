@@ -1,5 +1,6 @@
 //! The buffers and kernels behind a program's tables, which a graph keeps alive.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use graphlaunch_runtime::Attachment;
 
 use crate::buffer::Allocation;
 use crate::code::KernelCode;
+use crate::executable::Stored;
 
 /// Each list is in the order of the program's table.
 #[derive(Clone, Default)]
@@ -17,13 +19,21 @@ pub(crate) struct Resources {
     pub kernels: Vec<Arc<KernelCode>>,
     pub attachments: Vec<Attachment>,
     pub formulas: Vec<Arc<graphlaunch_compiler::Formula>>,
-    /// The position of each of the above, by its address on the host.
+    /// The generated kernels of the archives that steps came from.
+    pub stored: Vec<Arc<Stored>>,
+    /// What some attachments were made from, by their positions, so that they can be saved.
+    pub origins: HashMap<usize, Arc<dyn Any + Send + Sync>>,
+    /// The position of each buffer and kernel, by its address on the host.
     positions: HashMap<usize, u32>,
 }
 
 impl Resources {
     pub fn find(&self, allocation: &Arc<Allocation>) -> Option<BufferId> {
         self.positions.get(&(Arc::as_ptr(allocation) as usize)).copied().map(BufferId)
+    }
+
+    pub fn origin<T: Any>(&self, attachment: usize) -> Option<&T> {
+        self.origins.get(&attachment)?.downcast_ref()
     }
 
     pub fn buffer(&mut self, program: &mut Program, allocation: &Arc<Allocation>) -> BufferId {

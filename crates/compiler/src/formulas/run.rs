@@ -197,9 +197,11 @@ impl Run {
 
     fn add(&mut self, program: &Program, aliases: Option<&Aliases>, used: &Use<'_>) -> ArrayId {
         let (buffer, slice) = (&program[used.slice.buffer], &used.slice);
+        // A variable's alignment differs from device to device, and an archive takes kernels to others.
         let address = slice
             .start
             .count()
+            .filter(|_| buffer.storage != Storage::Variable)
             .map_or(buffer.ty.size() as u64, |start| buffer.address + start * buffer.ty.size() as u64);
         self.arrays.push(Array {
             ty: buffer.ty,

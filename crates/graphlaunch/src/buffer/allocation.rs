@@ -49,6 +49,29 @@ impl Allocation {
         self.shape.iter().product()
     }
 
+    /// Another allocation over some of this one's memory, which must hold it from byte `offset` on.
+    pub fn alias(self: &Arc<Self>, name: &str, offset: u64, ty: ScalarType, shape: Vec<usize>) -> Self {
+        let bytes = shape.iter().product::<usize>() * ty.size();
+        assert!(
+            offset as usize + bytes <= self.elements() * self.ty.size(),
+            "an alias stays inside its memory"
+        );
+        Self {
+            device: self.device.clone(),
+            ty,
+            shape,
+            storage: self.storage,
+            address: self.address + offset,
+            name: Mutex::new(name.into()),
+            owner: Owner::Other { _kept: Box::new(self.clone()) },
+        }
+    }
+
+    /// All the same memory, as bytes.
+    pub fn as_bytes(self: &Arc<Self>) -> Self {
+        self.alias(&self.name(), 0, ScalarType::U8, vec![self.elements() * self.ty.size()])
+    }
+
     /// The entry of a program's table.
     pub fn describe(&self) -> graphlaunch_ir::Buffer {
         graphlaunch_ir::Buffer {

@@ -1,6 +1,7 @@
 //! Buffers and views of them.
 
 mod allocation;
+mod room;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use graphlaunch_ir::{Expr, Operator, Site, Storage};
 
 pub(crate) use self::allocation::{Allocation, Owner};
+pub(crate) use self::room::Room;
 use crate::{Device, Element, ElementType, Error, ErrorKind, Result, Untyped, Value};
 
 /// The extents of a buffer, slowest axis first: made from a length, an array or a slice.
@@ -59,6 +61,11 @@ pub(crate) struct Part {
 impl<T> Buffer<T> {
     pub(crate) fn over(allocation: Allocation) -> Self {
         Self(View::of(Part::whole(Arc::new(allocation))))
+    }
+
+    /// `part` must be all of its allocation, in any shape.
+    pub(crate) fn of_whole(part: Part) -> Self {
+        Self(View::of(part))
     }
 
     /// Sets the name that messages and drawings use.

@@ -36,7 +36,7 @@ pub(crate) struct LaunchEffects {
     pub prints: bool,
     pub unknown: Option<Arc<str>>,
     /// The part of `unknown` that no statement about the arguments can lift.
-    hidden: Option<Arc<str>>,
+    pub hidden: Option<Arc<str>>,
 }
 
 fn access(used: Use) -> ir::Access {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use graphlaunch_ir::{ScalarType, Site, Storage};
 use graphlaunch_nvrtc::{Compiled, KernelSignature, source_name};
-use graphlaunch_ptx::{Space, Twin};
+use graphlaunch_ptx::{InitialValue, Space, Twin};
 use graphlaunch_runtime::backend::{self, Image};
 use graphlaunch_runtime::lock;
 
@@ -32,11 +32,15 @@ pub(crate) struct ModuleCode {
     pub ptx: Result<graphlaunch_ptx::Module, String>,
     /// The PTX that was loaded, twins included. A cubin has none.
     pub loaded_ptx: Option<Arc<str>>,
+    /// The same before it got its twins.
+    pub written_ptx: Option<Arc<str>>,
     pub signatures: Vec<KernelSignature>,
     /// For each entry, its waiting twin or why there is none.
     pub twins: HashMap<String, Result<Twin, String>>,
     /// The symbols of the variables.
     pub variables: Vec<(String, Storage)>,
+    /// What loading put in each variable whose first value holds addresses.
+    pub first_values: HashMap<String, Vec<u8>>,
     /// The fallbacks taken while loading.
     pub notes: Vec<String>,
 }
@@ -61,6 +65,21 @@ fn unsigned(symbol: &str) -> KernelSignature {
     KernelSignature { symbol: symbol.into(), names: vec![source_name(symbol)], params: None }
 }
 
+/// The contents of those of the variables `symbols` that the driver exposes.
+fn first_values<'a>(
+    device: &Device,
+    module: &dyn backend::Module,
+    symbols: impl Iterator<Item = &'a str>,
+) -> Result<HashMap<String, Vec<u8>>> {
+    let read = |(symbol, range): (&str, std::ops::Range<u64>)| {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        // SAFETY: the range is a variable of a module that nothing uses yet.
+        unsafe { device.backend().read(range.start, &mut bytes) }.map_err(Error::backend)?;
+        Ok((symbol.to_owned(), bytes))
+    };
+    symbols.filter_map(|symbol| Some((symbol, module.variable(symbol).ok()?))).map(read).collect()
+}
+
 impl ModuleCode {
     fn from_cubin(device: &Device, source: &Source, bytes: &[u8]) -> Result<Self> {
         let loaded = device.backend().load(&source.name, Image::Cubin(bytes)).map_err(Error::backend)?;
@@ -69,9 +88,11 @@ impl ModuleCode {
         Ok(Self {
             device: device.clone(),
             source: source.clone(),
+            first_values: HashMap::new(),
             loaded,
             ptx: Err("it is a cubin".into()),
             loaded_ptx: None,
+            written_ptx: None,
             signatures: contents.kernels.iter().map(|symbol| unsigned(symbol)).collect(),
             twins: HashMap::new(),
             variables: contents
@@ -114,10 +135,16 @@ impl ModuleCode {
             Space::Const => Some((variable.name.clone(), Storage::Constant)),
             _ => None,
         };
+        let linked = ptx.iter().flat_map(|ptx| &ptx.variables).filter(|variable| {
+            let mut values = variable.initializers.iter().map(|element| &element.value);
+            values.any(|value| matches!(value, InitialValue::Address { .. } | InitialValue::Unknown(_)))
+        });
         Ok(Self {
             device: device.clone(),
             source: source.clone(),
+            first_values: first_values(&device, &*loaded, linked.map(|variable| variable.name.as_str()))?,
             loaded,
+            written_ptx: Some(compiled.ptx.as_str().into()),
             signatures: if compiled.kernels.is_empty() { entries() } else { compiled.kernels },
             loaded_ptx: Some(loaded_ptx.into()),
             twins,

@@ -1,6 +1,6 @@
 //! PTX on its way to being loaded: compiled, read, and given its waiting twins.
 
-use graphlaunch_nvrtc::{Compiled, Request};
+use graphlaunch_nvrtc::Compiled;
 use graphlaunch_ptx::Relaxed;
 
 use super::module::ModuleCode;
@@ -32,15 +32,7 @@ impl Prepared {
     }
 
     pub(super) fn of_cuda(device: &Device, source: &Source, text: &str, guards: bool) -> Result<Self> {
-        let request = Request {
-            name: source.name.clone(),
-            text: text.into(),
-            directory: source.directory.clone(),
-            options: source.options.clone(),
-            instances: source.instances.clone(),
-            architecture: device.profile().architecture,
-            driver_version: device.profile().driver_version,
-        };
+        let request = source.request(text, device.profile().architecture, device.profile().driver_version);
         Ok(Self::of_ptx(
             device,
             source,
@@ -53,16 +45,21 @@ impl Prepared {
     /// Only a program that has a loop with a flag needs `guards`.
     pub fn generated(device: &Device, text: &str, guards: bool) -> Result<Self> {
         let options = graphlaunch_fusion::COMPILER_OPTIONS.iter().copied();
-        let mut prepared = Self::of_cuda(
-            device,
-            &options.fold(Source::cuda("a formula", text), Source::option),
-            text,
-            guards,
-        )?;
-        let ptx = prepared.relaxed.as_ref().map_or(&prepared.compiled.ptx, |relaxed| &relaxed.ptx);
+        let source = options.fold(Source::cuda("a formula", text), Source::option);
+        Self::of_cuda(device, &source, text, guards).map(Self::assembled)
+    }
+
+    /// The same for generated code that is PTX already.
+    pub fn stored(device: &Device, source: &Source, text: &str, guards: bool) -> Self {
+        let compiled = Compiled { ptx: text.into(), kernels: Vec::new(), notes: Vec::new() };
+        Self::of_ptx(device, source, compiled, guards).assembled()
+    }
+
+    fn assembled(mut self) -> Self {
+        let ptx = self.relaxed.as_ref().map_or(&self.compiled.ptx, |relaxed| &relaxed.ptx);
         // If this fails, loading the PTX itself falls back, or says why it cannot.
-        prepared.assembled = device.backend().assemble(ptx).ok().flatten();
-        Ok(prepared)
+        self.assembled = self.device.backend().assemble(ptx).ok().flatten();
+        self
     }
 
     pub fn load(self) -> Result<Module> {

@@ -1,6 +1,9 @@
 //! Where device code comes from.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use graphlaunch_nvrtc::Request;
 
 use crate::{Error, Result};
 
@@ -12,6 +15,8 @@ pub struct Source {
     pub(crate) directory: Option<PathBuf>,
     pub(crate) options: Vec<String>,
     pub(crate) instances: Vec<String>,
+    /// For PTX from an archive, its text for each architecture, to be saved again.
+    pub(crate) stored_ptx: Arc<[String]>,
 }
 
 #[derive(Clone, Debug)]
@@ -23,7 +28,26 @@ pub(crate) enum Content {
 
 impl Source {
     fn new(name: &str, content: Content) -> Self {
-        Self { name: name.into(), content, directory: None, options: Vec::new(), instances: Vec::new() }
+        let (options, instances, stored_ptx) = Default::default();
+        Self { name: name.into(), content, directory: None, options, instances, stored_ptx }
+    }
+
+    /// The text if this is PTX, and otherwise nothing.
+    pub(crate) fn ptx_text(&self) -> &str {
+        if let Content::Ptx(text) = &self.content { text } else { "" }
+    }
+
+    /// How to compile `text`, which is this source's.
+    pub(crate) fn request(&self, text: &str, architecture: u32, driver_version: Option<u32>) -> Request {
+        Request {
+            name: self.name.clone(),
+            text: text.into(),
+            directory: self.directory.clone(),
+            options: self.options.clone(),
+            instances: self.instances.clone(),
+            architecture,
+            driver_version,
+        }
     }
 
     /// Reads a file: PTX if it ends in `.ptx`, a cubin if it is one, and otherwise CUDA C++.

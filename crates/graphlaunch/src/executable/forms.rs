@@ -54,7 +54,8 @@ impl Parts<'_> {
     pub fn request(&self, fused: bool) -> Request {
         let passes =
             Passes { fuse: fused && self.passes.fuse, tile: fused && self.passes.tile, ..self.passes };
-        Request { passes, may_tune: self.options.lockstep.is_none(), always_tune: self.options.wait }
+        let may_tune = self.options.lockstep.is_none();
+        Request { passes, may_tune, may_time: !self.options.untimed, always_tune: self.options.wait }
     }
 
     /// An executor of `recorded`, fused or not, that launches plainly so far.
@@ -63,7 +64,7 @@ impl Parts<'_> {
             return self.executor_of(recorded.clone(), Loaded::default());
         }
         let (program, loaded) =
-            generate::build(self.device, recorded.clone(), &self.resources.formulas, self.request(fused))?
+            generate::build(self.device, recorded.clone(), self.resources, self.request(fused))?
                 .load(self.device)?;
         self.executor_of(program, loaded)
     }
@@ -153,16 +154,12 @@ impl Executable {
         if !matches!(self.fusion, Fusion::NotStarted) {
             return;
         }
-        let (device, program, formulas, request) = (
-            self.device.clone(),
-            self.recorded.clone(),
-            self.resources.formulas.clone(),
-            self.parts().request(true),
-        );
+        let (device, program, resources, request) =
+            (self.device.clone(), self.recorded.clone(), self.resources.clone(), self.parts().request(true));
         let resumable = Arc::new(OnceLock::new());
         let done = resumable.clone();
         let thread = std::thread::Builder::new().name("graphlaunch-compiler".into()).spawn(move || {
-            let built = generate::build(&device, program, &formulas, request);
+            let built = generate::build(&device, program, &resources, request);
             let tiled = built.iter().flat_map(|built| &built.generated.tiled);
             done.get_or_init(|| {
                 tiled.filter(|tiled| tiled.resume.is_some()).map(|tiled| tiled.index).collect()

@@ -2,16 +2,21 @@
 //!
 //! Compiling touches no device state, so any thread may do it. Loading is the caller's thread's job.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use graphlaunch_compiler::{Form, Formula, Generated, Passes, Tiled, generate};
-use graphlaunch_ir::{Note, Op, Program};
+use graphlaunch_compiler::{Form, Generated, Passes, Tiled, generate};
+use graphlaunch_fusion::Lowered;
+use graphlaunch_ir::{Callee, Note, Op, Program, Step};
+use graphlaunch_model::DeviceProfile;
 use graphlaunch_runtime::lock;
 
+use super::stored::{sources_of, tiling_name};
 use super::tuning;
 use crate::code::{KernelCode, Prepared};
-use crate::{Device, Error, Module, Result};
+use crate::resources::Resources;
+use crate::{Device, Error, ErrorKind, Module, Result, Source};
 
 /// How many generated modules stay loaded for graphs that are compiled again.
 const KEPT_MODULES: usize = 32;
@@ -22,17 +27,28 @@ static LOADED: Mutex<VecDeque<(Device, Arc<str>, Module)>> = Mutex::new(VecDeque
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub passes: Passes,
-    /// Whether tilings may be timed, and whether that is wanted however short the loop is.
+    /// Whether timings may have a say, whether new ones may be made, and whether that is wanted however
+    /// short the loop is.
     pub may_tune: bool,
+    pub may_time: bool,
     pub always_tune: bool,
 }
 
 /// Generated kernels, compiled but not loaded.
 pub(super) struct Built {
     pub generated: Generated,
+    /// The device that they were generated for.
+    pub profile: DeviceProfile,
+    /// The names of the tilings that were chosen because they had won a timing.
+    pub winners: Vec<String>,
     source: Arc<str>,
-    /// The module if it is loaded already, or else its code.
-    code: Result<Module, Box<Prepared>>,
+    code: Vec<Code>,
+}
+
+/// A module if it is loaded already, or else its code and what to keep it under.
+enum Code {
+    Loaded(Module),
+    Prepared(Arc<str>, Box<Prepared>),
 }
 
 /// What an executable keeps of its generated kernels.
@@ -44,61 +60,136 @@ pub(crate) struct Loaded {
     pub(super) tiled: Vec<Tiled>,
 }
 
+pub(super) fn steps_of(program: &Program) -> impl Iterator<Item = &Step> {
+    program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter())
+}
+
+/// Generates and compiles. Kernels from an archive are used if they are the very ones that are wanted, if
+/// there is nothing to fuse, or if there is no compiler.
 pub(super) fn build(
     device: &Device,
     program: Program,
-    formulas: &[Arc<Formula>],
+    resources: &Resources,
     request: Request,
 ) -> Result<Built> {
-    let keep = |tilings: &[_], passes| tuning::worth_keeping(device, tilings, passes, request);
-    let form = Form {
-        flatten: request.passes.flatten,
-        fuse: request.passes.fuse,
-        tile: request.passes.tile,
-        keep: &keep,
+    let from_archive = |passes| {
+        for stored in &resources.stored {
+            let (generated, winners) = stored.generate_again(&program, &resources.formulas, passes)?;
+            if let Some(sources) = sources_of(&resources.stored, &generated, device.profile()) {
+                return Built::new(device, generated, &stored.profile, winners, Some(sources)).map(Some);
+            }
+        }
+        Ok(None)
     };
-    let generated = generate(program, formulas, form, device.profile()).map_err(Error::step)?;
-    let mut steps =
-        generated.program.blocks.iter().flat_map(|block| block.iter()).chain(generated.program.main.iter());
-    let guards = steps.any(|step| matches!(&step.op, Op::Repeat(repeat) if repeat.stop.is_some()));
-    // The comment keeps the two kinds of module apart among those that are loaded.
-    let sources = generated
-        .kernels
-        .iter()
-        .map(|kernel| kernel.source.as_str())
-        .chain(guards.then_some("// With guarded twins.\n"));
-    let source: Arc<str> = sources.collect::<String>().into();
-    let known = lock(&LOADED)
-        .iter()
-        .find(|(owner, text, _)| owner == device && *text == source)
-        .map(|(.., module)| module.clone());
-    let code = match known {
-        Some(module) => Ok(module),
-        None => Err(Box::new(Prepared::generated(device, &source, guards)?)),
+    let alone = Passes { fuse: false, tile: false, ..request.passes };
+    if request.passes == alone
+        && let Some(built) = from_archive(alone)?
+    {
+        return Ok(built);
+    }
+
+    let winners = RefCell::new(Vec::new());
+    let keep = |tilings: &[Lowered], passes| {
+        let hinted = || resources.stored.iter().find_map(|stored| stored.winner(device, tilings));
+        let winner = (request.may_tune && !device.is_simulator())
+            .then(|| tuning::winner(device, tilings).or_else(hinted));
+        let Some(winner) = winner.flatten() else {
+            return tuning::worth_timing(device, tilings, passes, request);
+        };
+        winners.borrow_mut().push(tiling_name(&tilings[winner]));
+        vec![winner]
     };
-    Ok(Built { generated, source, code })
+    let Passes { flatten, fuse, tile, .. } = request.passes;
+    let form = Form { flatten, fuse, tile, keep: &keep };
+    let generated =
+        generate(program.clone(), &resources.formulas, form, device.profile()).map_err(Error::step)?;
+    let sources = sources_of(&resources.stored, &generated, device.profile());
+    let error = match Built::new(device, generated, device.profile(), winners.into_inner(), sources) {
+        Err(error) if error.kind() == ErrorKind::Unavailable => error,
+        result => return result,
+    };
+    for (passes, what) in [(request.passes, "fused kernels"), (alone, "kernel for each formula")] {
+        if let Some(mut built) = from_archive(passes)? {
+            let text = format!(
+                "using the archive's {what}, made for {}, since there is no NVRTC",
+                built.profile.name
+            );
+            built.generated.notes.extend(["fuse", "tile"].map(|pass| Note { pass, text: text.clone() }));
+            return Ok(built);
+        }
+    }
+    Err(error)
 }
 
 impl Built {
+    /// `stored` are modules of PTX that have the kernels. Without them, the kernels are compiled.
+    fn new(
+        device: &Device,
+        generated: Generated,
+        profile: &DeviceProfile,
+        winners: Vec<String>,
+        stored: Option<Vec<&Source>>,
+    ) -> Result<Self> {
+        let has_flag = |step: &Step| matches!(&step.op, Op::Repeat(repeat) if repeat.stop.is_some());
+        let guards = steps_of(&generated.program).any(has_flag);
+        // The comment keeps the two kinds of module apart among those that are loaded.
+        let ending = if guards { "// With guarded twins.\n" } else { "" };
+        let sources = generated.kernels.iter().map(|kernel| kernel.source.as_str());
+        let source: Arc<str> = sources.chain([ending]).collect::<String>().into();
+        let code_of = |key: Arc<str>, prepare: &dyn Fn() -> Result<Prepared>| {
+            let known =
+                lock(&LOADED).iter().find(|(owner, text, _)| owner == device && *text == key).cloned();
+            match known {
+                Some((.., module)) => Ok(Code::Loaded(module)),
+                None => prepare().map(|prepared| Code::Prepared(key, Box::new(prepared))),
+            }
+        };
+        let of_stored = |module: &Source| {
+            let text = module.ptx_text();
+            code_of(format!("{text}{ending}").into(), &|| Ok(Prepared::stored(device, module, text, guards)))
+        };
+        let code = match stored {
+            Some(modules) => modules.into_iter().map(of_stored).collect::<Result<_>>()?,
+            None => vec![code_of(source.clone(), &|| Prepared::generated(device, &source, guards))?],
+        };
+        Ok(Self { generated, profile: profile.clone(), winners, source, code })
+    }
+
     /// Loads the kernels, and gives the program that uses them.
     pub fn load(self, device: &Device) -> Result<(Program, Loaded)> {
         let Generated { mut program, kernels, tiled, notes } = self.generated;
-        let module = self.code.or_else(|prepared| {
-            let (module, mut loaded) = (prepared.load()?, lock(&LOADED));
-            loaded.truncate(KEPT_MODULES - 1);
-            loaded.push_front((device.clone(), self.source.clone(), module.clone()));
-            Ok::<_, Error>(module)
-        })?;
-        let kernels = kernels
-            .iter()
-            .map(|kernel| module.kernel(&kernel.name).map(|kernel| kernel.code))
-            .collect::<Result<Vec<_>>>()?;
-        program
-            .kernels
-            .iter_mut()
-            .rev()
-            .zip(kernels.iter().rev())
-            .for_each(|(entry, code)| entry.twin = code.twin.clone());
+        let load = |code| match code {
+            Code::Loaded(module) => Ok(module),
+            Code::Prepared(key, prepared) => {
+                let (module, mut loaded) = (Prepared::load(*prepared)?, lock(&LOADED));
+                loaded.truncate(KEPT_MODULES - 1);
+                loaded.push_front((device.clone(), key, module.clone()));
+                Ok(module)
+            }
+        };
+        let modules = self.code.into_iter().map(load).collect::<Result<Vec<_>>>()?;
+        let find = |name: &str| {
+            let holder = modules.iter().find(|module| module.kernel_names().any(|known| known == name));
+            holder.unwrap_or(&modules[0]).kernel(name).map(|kernel| kernel.code)
+        };
+        let kernels = kernels.iter().map(|kernel| find(&kernel.name)).collect::<Result<Vec<_>>>()?;
+        let first = program.kernels.len() - kernels.len();
+        for (entry, code) in program.kernels[first..].iter_mut().zip(&kernels) {
+            entry.twin = code.twin.clone();
+        }
+        for step in steps_of(&program) {
+            // An archive's kernel has only its name to vouch for it.
+            if let Op::Launch(launch) = &step.op
+                && let Callee::Kernel(id) = launch.callee
+                && let Some(code) = id.index().checked_sub(first).map(|position| &kernels[position])
+                && code.loaded.function.info().params.last().map_or(0, |last| last.end) != launch.bytes.len()
+            {
+                return Err(Error::new(
+                    ErrorKind::Code,
+                    format!("{} does not take its arguments", code.name),
+                ));
+            }
+        }
         Ok((program, Loaded { kernels, source: self.source, notes, tiled }))
     }
 }

@@ -3,6 +3,7 @@
 mod change;
 mod forms;
 mod generate;
+mod stored;
 mod tuning;
 
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use graphlaunch_runtime::{Counts, Executor, LoopCounts, Observer, Policy, Pool};
 
 use self::forms::{Fusion, Parts};
 use self::generate::Loaded;
+pub(crate) use self::stored::Stored;
 
 use crate::buffer::Allocation;
 use crate::foreign::check_may_wait;

@@ -24,25 +24,23 @@ fn file<'a>(device: &Device, tilings: impl Iterator<Item = &'a Lowered>) -> Opti
     Some(graphlaunch_nvrtc::cache_dir()?.join("tuning").join(&blake3::hash(key.as_bytes()).to_hex()[..32]))
 }
 
-/// The tilings to compile: the one that won before, or all if they are to be timed, or the model's best.
-pub(super) fn worth_keeping(
+/// The tiling that won when these were timed on a GPU like `device`, if they have been.
+pub(super) fn winner(device: &Device, tilings: &[Lowered]) -> Option<usize> {
+    let text = std::fs::read_to_string(file(device, tilings.iter())?).ok()?;
+    text.trim().parse().ok().filter(|choice| *choice < tilings.len())
+}
+
+/// The tilings to compile if none has won before: all if they are to be timed, or else the model's best.
+pub(super) fn worth_timing(
     device: &Device,
     tilings: &[Lowered],
     passes: Option<u64>,
     request: Request,
 ) -> Vec<usize> {
-    if !request.may_tune || device.is_simulator() {
-        return vec![0];
-    }
-    let stored = file(device, tilings.iter())
-        .and_then(|path| std::fs::read_to_string(path).ok()?.trim().parse::<usize>().ok());
     let is_long =
         passes.is_some_and(|passes| passes as f64 * tilings[0].predicted_microseconds_a_pass >= LONG_LOOP);
-    match stored.filter(|choice| *choice < tilings.len()) {
-        Some(choice) => vec![choice],
-        None if request.always_tune || is_long => (0..tilings.len()).collect(),
-        None => vec![0],
-    }
+    let may_time = request.may_tune && request.may_time && !device.is_simulator();
+    if may_time && (request.always_tune || is_long) { (0..tilings.len()).collect() } else { vec![0] }
 }
 
 /// The position of the quickest of `candidates`, which is stored for next time.

@@ -106,11 +106,23 @@ impl Graph {
         test: Option<Test<'_>>,
         body: impl FnOnce(&mut Self, Variable) -> Result<()>,
     ) -> Result<()> {
+        let index = Var::fresh();
+        self.repeat_as(site, count, index, test, |graph| body(graph, Variable(index)))
+    }
+
+    pub(crate) fn repeat_as(
+        &mut self,
+        site: Site,
+        count: Expr,
+        index: Var,
+        test: Option<Test<'_>>,
+        body: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         let stop = |Test { flag, while_set, every }| {
             self.operands(&site, "repeat", [flag]).map(|[flag]| Stop { flag, while_set, every })
         };
-        let (stop, index) = (test.map(stop).transpose()?, Var::fresh());
-        let body = self.body(&site, |graph| body(graph, Variable(index)))?;
+        let stop = test.map(stop).transpose()?;
+        let body = self.body(&site, body)?;
         self.push(site, Op::Repeat(Repeat { count, index, body, stop }))
     }
 

@@ -152,20 +152,32 @@ impl Graph {
 /// The same steps, for fronts that know better than the call stack where they were written.
 impl Graph {
     pub(crate) fn launch_at(&mut self, site: Site, launch: &Launch, arguments: &[Argument]) -> Result<()> {
+        self.packed_launch_at(site, launch, |program| pack(&launch.kernel.code, arguments, program))
+    }
+
+    pub(crate) fn packed_launch_at(
+        &mut self,
+        site: Site,
+        launch: &Launch,
+        pack: impl FnOnce(&Program) -> Result<Packed, String>,
+    ) -> Result<()> {
         let op = self
-            .launch_op(launch, arguments)
+            .launch_op(launch, pack)
             .map_err(|error| error.within(format_args!("{site}: launch {}", launch.kernel.name())))?;
         self.push(site, op)
     }
 
-    fn launch_op(&mut self, launch: &Launch, arguments: &[Argument]) -> Result<Op> {
+    fn launch_op(
+        &mut self,
+        launch: &Launch,
+        pack: impl FnOnce(&Program) -> Result<Packed, String>,
+    ) -> Result<Op> {
         let code = &launch.kernel.code;
         self.device.check_owns(&code.module.device, "the kernel")?;
         let (grid, block, shared) = launch.checked(self.device.profile())?;
-        let Packed { bytes, pointers, words, scalars, .. } =
-            pack(code, arguments, &self.program).map_err(Error::input)?;
+        let Packed { bytes, pointers, words, scalars } = pack(&self.program).map_err(Error::input)?;
         let effects = launch.kernel.effects(&words)?;
-        let pointer = |((offset, part), access): (&(usize, &Part), &ir::Access)| {
+        let pointer = |((offset, part), access): (&(usize, Part), &ir::Access)| {
             Ok(Pointer { offset: *offset, slice: self.slice(part)?, access: *access })
         };
         let pointers = pointers.iter().zip(&effects.pointers).map(pointer).collect::<Result<_>>()?;
@@ -218,6 +230,11 @@ impl Graph {
             )));
         }
         self.push(site, Op::Swap(first.buffer, second.buffer))
+    }
+
+    /// Notes what the foreign step that was recorded last was made from.
+    pub(crate) fn note_origin(&mut self, origin: impl std::any::Any + Send + Sync) {
+        self.resources.origins.insert(self.resources.attachments.len() - 1, std::sync::Arc::new(origin));
     }
 
     /// Records what `body` records as a nested graph.
@@ -275,6 +292,9 @@ impl Graph {
         let first_formula = self.resources.formulas.len();
         self.resources.attachments.extend_from_slice(&resources.attachments);
         self.resources.formulas.extend_from_slice(&resources.formulas);
+        self.resources.stored.extend_from_slice(&resources.stored);
+        let origins = resources.origins.iter().map(|(id, origin)| (first_attachment + id, origin.clone()));
+        self.resources.origins.extend(origins);
         let renumber = |mut step: Step| {
             step.op.rename(|buffer| buffers[buffer.index()]);
             step.op.blocks_mut().iter_mut().for_each(|block| block.0 += first_block);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use graphlaunch_ir::{Expr, Number};
+use graphlaunch_ir::{Expr, Number, Operator, Parameter, Var};
 
 use super::document::{Document, Name};
 use super::formula::{Formula, is_identifier};
@@ -18,24 +18,81 @@ struct Constant {
     written: Formula,
     /// What it was set to since, as text too.
     replacement: Option<(Formula, String)>,
+    is_parameter: bool,
 }
 
+/// The most operands in a constant that depends on a parameter, with the constants in it written out.
+const MAX_OPERANDS: usize = 100;
+
 /// The value of each constant.
-pub(super) struct Values(HashMap<String, Number>);
+#[derive(Default)]
+pub(super) struct Values {
+    /// With the parameters as they start.
+    numbers: HashMap<String, Number>,
+    /// The parameters, and the constants that depend on them, each with its number of operands.
+    varying: HashMap<String, (Expr, usize)>,
+    pub parameters: Vec<Parameter>,
+}
 
 impl Values {
     pub fn get(&self, name: &str) -> Option<Expr> {
-        let built_in = || (name == "pi").then_some(Number::Real(std::f64::consts::PI));
-        self.0.get(name).copied().or_else(built_in).map(Expr::Number)
+        self.varying.get(name).map(|(expr, _)| expr.clone()).or_else(|| self.first(name))
     }
 
-    fn try_number(&self, formula: &Formula) -> Result<Number, String> {
-        let expr = formula.resolve(&|name| self.get(name))?;
+    fn first(&self, name: &str) -> Option<Expr> {
+        let built_in = || (name == "pi").then_some(Number::Real(std::f64::consts::PI));
+        self.numbers.get(name).copied().or_else(built_in).map(Expr::Number)
+    }
+
+    /// The value of a formula with the parameters as they start.
+    pub fn try_number(&self, formula: &Formula) -> Result<Number, String> {
+        let expr = formula.resolve(&|name| self.first(name))?;
         expr.eval(&|_| None).map_err(|cause| cause.to_string())
+    }
+
+    fn insert(
+        &mut self,
+        name: &str,
+        formula: &Formula,
+        value: Number,
+        is_parameter: bool,
+    ) -> Result<(), String> {
+        let names = formula.names();
+        if is_parameter {
+            let var = Var::fresh();
+            self.parameters.push(Parameter { var, name: name.into(), value });
+            self.varying.insert(name.into(), (Expr::Var(var), 1));
+        } else if names.iter().any(|name| self.varying.contains_key(*name)) {
+            let inner = names.iter().filter_map(|name| self.varying.get(*name));
+            let operands = formula.size() + inner.map(|(_, operands)| operands - 1).sum::<usize>();
+            if operands > MAX_OPERANDS {
+                return Err(format!(
+                    "it depends on a parameter, and so may have only {MAX_OPERANDS} operands in all"
+                ));
+            }
+            let expr = formula.resolve(&|name| self.get(name))?;
+            // A constant that was set keeps its kind.
+            let expr = match (value, self.try_number(formula)?) {
+                (Number::Real(_), Number::Int(_)) => {
+                    expr.binary(Operator::Multiply, Expr::Number(Number::Real(1.0)))
+                }
+                (Number::Int(_), Number::Real(_)) => {
+                    return Err("it is an integer, but its new value depends on a real parameter".into());
+                }
+                _ => expr,
+            };
+            self.varying.insert(name.into(), (expr, operands));
+        }
+        self.numbers.insert(name.into(), value);
+        Ok(())
     }
 
     /// The value of a formula that uses only constants.
     pub fn number(&self, document: &Document, formula: &Formula) -> Result<Number> {
+        if let Some(name) = formula.names().into_iter().find(|name| self.varying.contains_key(*name)) {
+            let cause = format!("this must be fixed, but `{name}` is kept as a parameter, or depends on one");
+            return Err(document.error(formula.span, cause));
+        }
         self.try_number(formula).map_err(|cause| document.error(formula.span, cause))
     }
 
@@ -63,7 +120,7 @@ impl Constants {
     pub fn read(document: &Document, entries: Vec<(Name, Node<'_>)>) -> Result<Self> {
         let read = |(name, node): (Name, Node<'_>)| {
             check_identifier(document, &name)?;
-            Ok((name.text, Constant { written: node.formula()?, replacement: None }))
+            Ok((name.text, Constant { written: node.formula()?, replacement: None, is_parameter: false }))
         };
         let constants = Self(entries.into_iter().map(read).collect::<Result<_>>()?);
         for Constant { written, .. } in constants.0.values() {
@@ -99,11 +156,24 @@ impl Constants {
         Ok(formula)
     }
 
+    fn find(&self, document: &Document, name: &str) -> Result<&Constant> {
+        self.0.get(name).ok_or_else(|| {
+            Error::input(format!(
+                "{} has no constant `{name}`; {}",
+                document.name(),
+                suggest(name, self.names())
+            ))
+        })
+    }
+
+    pub fn keep_as_parameter(&mut self, document: &Document, name: &str) -> Result<()> {
+        self.find(document, name)?;
+        self.0.entry(name.into()).and_modify(|constant| constant.is_parameter = true);
+        Ok(())
+    }
+
     pub fn set(&mut self, document: &Document, name: &str, value: &str) -> Result<()> {
-        let Some(Constant { written, .. }) = self.0.get(name) else {
-            let hint = suggest(name, self.names());
-            return Err(Error::input(format!("{} has no constant `{name}`; {hint}", document.name())));
-        };
+        let Constant { written, .. } = self.find(document, name)?;
         let formula = Formula::parse(value, written.span)
             .and_then(|formula| self.check_names(&formula).map(|()| formula))
             .map_err(|cause| Error::input(format!("cannot set `{name}` to `{value}`: {cause}")))?;
@@ -131,10 +201,11 @@ impl Constants {
             Some((_, text)) => Error::input(format!("cannot set `{name}` to `{text}`: {cause}")),
             None => document.error(formula(name).span, cause),
         };
-        let (mut values, mut entered) = (Values(HashMap::new()), BTreeSet::new());
+        let (mut values, mut entered) = (Values::default(), BTreeSet::new());
         let (mut path, mut pending) = (Vec::new(), vec![self.names().collect::<Vec<_>>().into_iter()]);
         while let Some(needs) = pending.last_mut() {
-            if let Some(name) = needs.find(|name| self.declares(name) && !values.0.contains_key(*name)) {
+            if let Some(name) = needs.find(|name| self.declares(name) && !values.numbers.contains_key(*name))
+            {
                 if !entered.insert(name) {
                     let cycle = describe_cycle(&path, name);
                     return Err(refuse(name, format!("the constant `{name}` depends on itself: {cycle}")));
@@ -147,13 +218,17 @@ impl Constants {
             let Some(name) = path.pop() else { break };
             let value = values.try_number(formula(name)).map_err(|cause| refuse(name, cause))?;
             // Otherwise setting `dx` to 2 would turn `1 / dx` into a division of integers.
-            let value =
-                match as_written.filter(|_| replacement(&self.0[name]).is_some()).map(|old| old.0[name]) {
-                    Some(Number::Real(_)) => Number::Real(value.as_real()),
-                    Some(Number::Int(_)) => value.as_whole().map_or(value, Number::Int),
-                    None => value,
-                };
-            values.0.insert(name.into(), value);
+            let value = match as_written
+                .filter(|_| replacement(&self.0[name]).is_some())
+                .map(|old| old.numbers[name])
+            {
+                Some(Number::Real(_)) => Number::Real(value.as_real()),
+                Some(Number::Int(_)) => value.as_whole().map_or(value, Number::Int),
+                None => value,
+            };
+            values
+                .insert(name, formula(name), value, self.0[name].is_parameter)
+                .map_err(|cause| refuse(name, cause))?;
         }
         Ok(values)
     }

@@ -1,39 +1,18 @@
 //! Makes a plan's buffers and gives them their first contents.
 
-use graphlaunch_ir::{Number, ScalarType, Storage};
+use graphlaunch_ir::{Number, ScalarType};
 
-use super::Plan;
 use super::buffers::{Settled, Start};
-use crate::{Buffer, Device, Error, ErrorKind, Result, Untyped};
+use super::{Entry, Plan};
+use crate::buffer::Room;
+use crate::{Buffer, Device, Error, Result, Untyped};
 
-/// Refuses buffers that cannot fit, before any is made: the host would promise the memory, and then
-/// kill the process for using it.
 pub(super) fn check_room(plan: &Plan, buffers: &[Settled<'_>], device: &Device) -> Result<()> {
-    let mut rooms = [("the device", device.profile().memory, 0), ("this machine", host_memory(), 0)];
-    for buffer in buffers.iter().filter(|buffer| buffer.spec.storage != Storage::Temporary) {
-        let is_on_host = device.is_simulator() || buffer.spec.storage == Storage::Pinned;
-        let (holder, room, used) = &mut rooms[usize::from(is_on_host)];
-        *used += buffer.bytes;
-        if *used > *room {
-            let (name, gib) = (&buffer.spec.name, |bytes: u64| bytes as f64 / f64::from(1 << 30));
-            let cause = format!(
-                "with `{}` the buffers need {:.1} GiB of memory, but {holder} has {:.1} GiB",
-                name.text,
-                gib(*used),
-                gib(*room)
-            );
-            return Err(plan.document.locate(name.span, Error::new(ErrorKind::OutOfMemory, cause)));
-        }
-    }
-    Ok(())
-}
-
-fn host_memory() -> u64 {
-    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let total = text.lines().find_map(|line| line.strip_prefix("MemTotal:"));
-    total
-        .and_then(|kib| kib.trim_end_matches("kB").trim().parse::<u64>().ok())
-        .map_or(u64::MAX, |kib| kib << 10)
+    let mut room = Room::of(device);
+    buffers.iter().try_for_each(|Settled { spec, bytes, .. }| {
+        room.take(&spec.name.text, spec.storage, *bytes)
+            .map_err(|error| plan.document.locate(spec.name.span, error))
+    })
 }
 
 pub(super) fn create(
@@ -41,17 +20,12 @@ pub(super) fn create(
     settled: &Settled<'_>,
     device: &Device,
     notes: &mut Vec<String>,
-) -> Result<Buffer<Untyped>> {
+) -> Result<Entry> {
     let Settled { spec, layout, start, .. } = settled;
     let locate = |error| plan.document.locate(spec.name.span, error);
     let buffer =
         device.allocate(&spec.name.text, layout.ty, layout.shape.clone(), spec.storage).map_err(locate)?;
-    let mut read = |path: &std::path::Path| {
-        let loaded =
-            graphlaunch_arrays::read(path, layout).map_err(|error| Error::input(error.to_string()))?;
-        notes.extend(loaded.notes);
-        buffer.part.write(&loaded.bytes)
-    };
+    let entry = Entry::new(spec.name.text.clone(), buffer.clone(), layout.clone());
     match start {
         Start::Zeros => {}
         Start::Fill(value) => generate(&buffer, |_| *value).map_err(locate)?,
@@ -61,13 +35,12 @@ pub(super) fn create(
                 .map_err(locate)?;
         }
         Start::File(name) => {
-            read(&plan.directory.join(&name.text)).map_err(|error| plan.document.locate(name.span, error))?;
+            let read = entry.read(&plan.directory.join(&name.text));
+            notes.extend(read.map_err(|error| plan.document.locate(name.span, error))?);
         }
-        Start::Input(path) => {
-            read(path).map_err(|error| error.within(format_args!("the input of `{}`", spec.name.text)))?;
-        }
+        Start::Input(path) => notes.extend(entry.fill_from(path)?),
     }
-    Ok(buffer)
+    Ok(entry)
 }
 
 /// Sets each element from its position, a piece at a time so that the host needs little memory.

@@ -52,18 +52,30 @@ impl Formula {
         parser.end().map(|()| formula)
     }
 
-    /// The names that it uses.
-    pub fn names(&self) -> Vec<&str> {
-        let (mut names, mut pending) = (Vec::new(), vec![&self.term]);
+    /// The numbers and names that it is made of.
+    fn leaves(&self) -> Vec<&Term> {
+        let (mut leaves, mut pending) = (Vec::new(), vec![&self.term]);
         while let Some(term) = pending.pop() {
             match term {
-                Term::Number(_) => {}
-                Term::Name(name) => names.push(name.as_str()),
+                Term::Number(_) | Term::Name(_) => leaves.push(term),
                 Term::Binary(_, pair, _) => pending.extend(pair.iter().rev()),
                 Term::Sqrt(value, _) => pending.push(value),
             }
         }
-        names
+        leaves
+    }
+
+    /// The names that it uses.
+    pub fn names(&self) -> Vec<&str> {
+        let leaves = self.leaves().into_iter();
+        leaves
+            .filter_map(|leaf| if let Term::Name(name) = leaf { Some(name.as_str()) } else { None })
+            .collect()
+    }
+
+    /// A bound on its numbers and names, and on its depth.
+    pub fn size(&self) -> usize {
+        self.leaves().len().max(self.term.depth())
     }
 
     /// The expression, given what each name stands for. One that uses no index comes out as a number.

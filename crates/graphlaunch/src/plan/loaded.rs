@@ -1,4 +1,4 @@
-//! A plan on a device.
+//! A plan or an archive on a device.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use super::output::Output;
 use super::{Plan, contents, unknown_buffer};
 use crate::{Buffer, Device, Error, Graph, Result, Untyped};
 
-/// A [`Plan`] with its kernels loaded, its buffers filled and its graph recorded.
+/// A [`Plan`] or an [`Archive`](crate::Archive) with its kernels loaded, its buffers filled and its graph recorded.
 #[derive(Debug)]
 pub struct LoadedPlan {
     name: String,
@@ -21,11 +21,32 @@ pub struct LoadedPlan {
     output: Output,
 }
 
+/// A buffer under its name.
 #[derive(Debug)]
-struct Entry {
-    name: String,
-    buffer: Buffer<Untyped>,
-    layout: Layout,
+pub(crate) struct Entry {
+    pub name: String,
+    pub buffer: Buffer<Untyped>,
+    pub layout: Layout,
+    pub is_input: bool,
+    pub is_output: bool,
+}
+
+impl Entry {
+    pub fn new(name: String, buffer: Buffer<Untyped>, layout: Layout) -> Self {
+        Self { name, buffer, layout, is_input: false, is_output: false }
+    }
+
+    /// Fills the buffer from an array file, and gives what was skipped or rounded there.
+    pub(super) fn read(&self, path: &Path) -> Result<Vec<String>> {
+        let loaded =
+            graphlaunch_arrays::read(path, &self.layout).map_err(|error| Error::input(error.to_string()))?;
+        self.buffer.part.write(&loaded.bytes).map(|()| loaded.notes)
+    }
+
+    /// The same, for a file that the caller gave.
+    pub fn fill_from(&self, path: &Path) -> Result<Vec<String>> {
+        self.read(path).map_err(|error| error.within(format_args!("the input of `{}`", self.name)))
+    }
 }
 
 impl LoadedPlan {
@@ -35,10 +56,10 @@ impl LoadedPlan {
         let code = Code::load(plan, device)?;
         let (mut notes, mut buffers) = (code.notes().cloned().collect(), Vec::new());
         for settled in settled {
-            let buffer = contents::create(plan, &settled, device, &mut notes)?;
-            buffers.push(Entry { name: settled.spec.name.text.clone(), buffer, layout: settled.layout });
+            buffers.push(contents::create(plan, &settled, device, &mut notes)?);
         }
         let mut graph = Graph::new(device);
+        graph.program.parameters.clone_from(&values.parameters);
         let by_name = buffers.iter().map(|entry| (&*entry.name, &entry.buffer)).collect();
         let file_axes = buffers
             .iter()
@@ -56,6 +77,20 @@ impl LoadedPlan {
         }
         .steps(&mut graph, &plan.graphs[MAIN])?;
         Ok(Self { name: plan.document.name().into(), graph, buffers, notes, output })
+    }
+
+    pub(crate) fn of(
+        name: String,
+        graph: Graph,
+        buffers: Vec<Entry>,
+        notes: Vec<String>,
+        output: Output,
+    ) -> Self {
+        Self { name, graph, buffers, notes, output }
+    }
+
+    pub(crate) fn entries(&self) -> &[Entry] {
+        &self.buffers
     }
 
     /// The graph `main`.
@@ -77,6 +112,21 @@ impl LoadedPlan {
     /// Every buffer with its name, in the plan's order.
     pub fn buffers(&self) -> impl Iterator<Item = (&str, &Buffer<Untyped>)> {
         self.buffers.iter().map(|entry| (&*entry.name, &entry.buffer))
+    }
+
+    /// The names of the buffers that were [saved as inputs](crate::SaveOptions::input). A plan marks none.
+    pub fn inputs(&self) -> impl Iterator<Item = &str> {
+        self.buffers.iter().filter(|entry| entry.is_input).map(|entry| &*entry.name)
+    }
+
+    /// The names of those that were [saved as outputs](crate::SaveOptions::output).
+    pub fn outputs(&self) -> impl Iterator<Item = &str> {
+        self.buffers.iter().filter(|entry| entry.is_output).map(|entry| &*entry.name)
+    }
+
+    /// The names that [`Executable::set`](crate::Executable::set) takes.
+    pub fn parameters(&self) -> impl Iterator<Item = &str> {
+        self.graph.program.parameters.iter().map(|parameter| &*parameter.name)
     }
 
     /// What was skipped or rounded in the input files, and the fallbacks taken to compile the sources.

@@ -78,7 +78,7 @@ impl<'a> Lowering<'a> {
                 let numbers =
                     path.formulas.iter().map(|formula| self.number(formula)).collect::<Result<_>>()?;
                 let file =
-                    File { directory: self.plan.directory.clone(), texts: path.texts.clone(), numbers };
+                    File { directory: Some(self.plan.directory.clone()), texts: path.texts.clone(), numbers };
                 let axes = self.file_axes.get(&*place.name.text).copied().filter(|_| place.is_whole());
                 self.output.save(graph, site, self.buffer(place)?, axes, file).map_err(quote)
             }

@@ -29,8 +29,10 @@ use std::path::{Path, PathBuf};
 use self::buffers::{BufferSpec, Settled};
 use self::constants::{Constants, Values};
 use self::document::{Document, Name};
+pub(crate) use self::loaded::Entry;
 pub use self::loaded::LoadedPlan;
 use self::node::Node;
+pub(crate) use self::output::{File, Output, OutputStep};
 use self::step::{Step, StepReader};
 use crate::names::suggest;
 use crate::{Device, Error, Result};
@@ -88,6 +90,9 @@ impl Plan {
                 "{name} is device code, not a plan; list it under `sources` in a TOML plan that says how to launch it"
             )));
         }
+        if crate::Archive::is_at(path) {
+            return Err(Error::input(format!("{name} is an archive, not a plan; open it as an `Archive`")));
+        }
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
@@ -142,6 +147,14 @@ impl Plan {
         self.constants.set(&self.document, constant, value)
     }
 
+    /// Makes a constant a [parameter](crate::Graph::parameter) of the graph, which can be set between runs
+    /// and in an [`Archive`](crate::Archive). Those that depend on it follow.
+    ///
+    /// It may then stand wherever a loop's index may, but not in a shape or a buffer's first contents.
+    pub fn keep_as_parameter(&mut self, constant: &str) -> Result<()> {
+        self.constants.keep_as_parameter(&self.document, constant)
+    }
+
     /// Makes a buffer start with the contents of a file, whatever the plan says. The file is read by
     /// [`Self::load`].
     pub fn input(&mut self, buffer: &str, path: impl AsRef<Path>) -> Result<()> {
@@ -185,6 +198,12 @@ impl std::fmt::Debug for Plan {
     }
 }
 
-fn unknown_buffer<'a>(plan: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+/// A number, or arithmetic on numbers, as a plan would have it.
+pub(crate) fn parse_number(text: &str) -> Result<graphlaunch_ir::Number, String> {
+    let formula = formula::Formula::parse(text, (0..0).into())?;
+    Values::default().try_number(&formula)
+}
+
+pub(crate) fn unknown_buffer<'a>(plan: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
     Error::input(format!("{plan} has no buffer `{name}`; {}", suggest(name, known)))
 }

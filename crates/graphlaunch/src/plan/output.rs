@@ -16,22 +16,29 @@ const MAX_PRINTED: usize = 1000;
 
 /// Whether a plan's output is muted.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Output(Arc<AtomicBool>);
+pub(crate) struct Output(Arc<AtomicBool>);
+
+/// What an archive needs to know of one of these steps, besides its operands.
+pub(crate) enum OutputStep {
+    Print { label: String },
+    Save { texts: Vec<String>, shape: Option<Vec<usize>>, file_axes: Option<Vec<usize>> },
+}
 
 /// A path that may change from pass to pass.
-pub(super) struct File {
-    pub directory: PathBuf,
+pub(crate) struct File {
+    /// Without one, nothing is written.
+    pub directory: Option<PathBuf>,
     /// One more than the numbers, which stand between them.
     pub texts: Vec<String>,
     pub numbers: Vec<Expr>,
 }
 
 impl File {
-    fn path(&self, numbers: &[Number]) -> PathBuf {
+    fn path(&self, numbers: &[Number]) -> Option<PathBuf> {
         let numbers = numbers.iter().map(Number::to_string).chain([String::new()]);
-        self.directory.join(
-            self.texts.iter().zip(numbers).map(|(text, number)| text.clone() + &number).collect::<String>(),
-        )
+        let name: String =
+            self.texts.iter().zip(numbers).map(|(text, number)| text.clone() + &number).collect();
+        Some(self.directory.as_ref()?.join(name))
     }
 }
 
@@ -50,6 +57,7 @@ impl Output {
 
     pub fn print(&self, graph: &mut Graph, site: Site, part: Part, label: &str) -> Result<()> {
         let (muted, label, ty) = (self.0.clone(), label.to_owned(), part.allocation.ty);
+        let origin = OutputStep::Print { label: label.clone() };
         graph.host_at(site, &Uses::new().reads(&View::<Untyped>::of(part)), move |scope| {
             let bytes = scope.0.download::<u8>(0)?;
             if !muted.load(Relaxed) {
@@ -63,7 +71,9 @@ impl Output {
                     writeln!(std::io::stdout(), "{label} = {}{}", shown.join(" "), more.unwrap_or_default());
             }
             Ok(())
-        })
+        })?;
+        graph.note_origin(origin);
+        Ok(())
     }
 
     pub fn save(
@@ -79,10 +89,16 @@ impl Output {
             .iter()
             .map(|number| number.eval(&|_| Some(Number::Int(0))).unwrap_or(Number::Int(0)))
             .collect();
-        graphlaunch_arrays::check_writable(file.path(&first))
+        file.path(&first)
+            .map_or(Ok(()), graphlaunch_arrays::check_writable)
             .map_err(|error| Error::input(format!("{site}: save: {error}")))?;
         let (muted, ty, shape, file_axes) =
             (self.0.clone(), part.allocation.ty, part.shape.clone(), file_axes.map(Vec::from));
+        let origin = OutputStep::Save {
+            texts: file.texts.clone(),
+            shape: shape.clone(),
+            file_axes: file_axes.clone(),
+        };
         let mut uses = Uses::new().reads(&View::<Untyped>::of(part));
         uses.values.clone_from(&file.numbers);
         graph.host_at(site, &uses, move |scope| {
@@ -92,12 +108,10 @@ impl Output {
                 shape: shape.clone().unwrap_or_else(|| vec![bytes.len() / ty.size()]),
                 file_axes: file_axes.clone(),
             };
-            if muted.load(Relaxed) {
-                Ok(())
-            } else {
-                graphlaunch_arrays::write(file.path(&scope.0.resolved.values), &layout, &bytes)
-                    .map_err(Error::other)
-            }
-        })
+            let path = file.path(&scope.0.resolved.values).filter(|_| !muted.load(Relaxed));
+            path.map_or(Ok(()), |path| graphlaunch_arrays::write(path, &layout, &bytes).map_err(Error::other))
+        })?;
+        graph.note_origin(origin);
+        Ok(())
     }
 }

@@ -104,6 +104,11 @@ pub trait Backend: Any + Send + Sync {
         unsafe { self.write(address, from) }
     }
 
+    /// Whether `address` lies in a live allocation or module variable, whoever made that.
+    fn is_allocated(&self, _address: u64) -> bool {
+        false
+    }
+
     /// Captures `capture` into a graph that is never run, and describes that.
     fn inspect(&self, capture: &Capture) -> Result<Recording>;
 

@@ -110,6 +110,13 @@ impl Backend for Simulator {
         Ok(())
     }
 
+    fn is_allocated(&self, address: u64) -> bool {
+        self.0
+            .space
+            .near(address)
+            .is_some_and(|near| (near.addresses.start..=near.addresses.end).contains(&address))
+    }
+
     fn load(&self, name: &str, image: Image<'_>) -> Result<Arc<dyn Module>> {
         Ok(Arc::new(module::LoadedModule::new(name, image, &self.0.space)?))
     }

@@ -1,0 +1,177 @@
+//! Reads the entries. None is handed on before its checksum has been compared.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
+
+use super::{Blob, CodeKind, Kind, MAGIC, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
+use crate::{Error, Result};
+
+/// More threads would only wait for the copy to the device.
+const MAX_THREADS: usize = 8;
+/// The record that ends a zip file, with the longest comment.
+const MAX_END: u64 = 22 + u16::MAX as u64;
+
+/// Where an archive's bytes are.
+pub(crate) enum Medium {
+    File(File),
+    Memory(Box<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+impl ReaderAt for Medium {
+    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        match self {
+            Self::File(file) => std::os::unix::fs::FileExt::read_at(file, into, offset),
+            Self::Memory(bytes) => (**bytes).as_ref().read_at(into, offset),
+        }
+    }
+}
+
+pub(crate) struct Container {
+    zip: ZipArchive<Medium>,
+    entries: HashMap<(Kind, Blob), ZipArchiveEntryWayfinder>,
+    /// With its CRC-32.
+    manifest: (ZipArchiveEntryWayfinder, u32),
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::input(format!("the archive is damaged: {cause}; copy it or save it again"))
+}
+
+impl Container {
+    /// Reads the zip's directory.
+    pub fn open(medium: Medium) -> Result<Self> {
+        let length = match &medium {
+            Medium::File(file) => file.metadata().map_err(damaged)?.len(),
+            Medium::Memory(bytes) => (**bytes).as_ref().len() as u64,
+        };
+        let mut start = [0; MAGIC.len()];
+        if medium.read_exact_at(&mut start, 0).is_err() || start != MAGIC {
+            let what = if length == 0 { "it is empty" } else { "it does not start as a zip file does" };
+            return Err(Error::input(format!("not a graphlaunch archive: {what}")));
+        }
+        let mut buffer = vec![0; 4 * MAX_END as usize];
+        let zip = ZipLocator::new().max_search_space(MAX_END).locate_in_reader(medium, &mut buffer, length);
+        let zip = zip.ok().filter(|zip| zip.end_offset() == length);
+        let zip = zip.ok_or_else(|| damaged("it is cut short, or does not end with a zip directory"))?;
+
+        let (mut entries, mut manifest, mut compressed) = (HashMap::new(), None, None);
+        let (mut records, mut count, mut total) = (zip.entries(&mut buffer), 0, 0u64);
+        while let Some(record) = records.next_entry().map_err(damaged)? {
+            count += 1;
+            if count > MAX_ENTRIES {
+                return Err(Error::input(format!("it has more entries than the limit of {MAX_ENTRIES}")));
+            }
+            let name = String::from_utf8_lossy(record.file_path().as_bytes());
+            let (key, size) = (Kind::of_entry(&name), record.uncompressed_size_hint());
+            if key.is_none() && name != MANIFEST {
+                continue;
+            }
+            if record.compression_method() != CompressionMethod::STORE {
+                compressed.get_or_insert(name.to_string());
+            }
+            let limit = key.map_or(MAX_MANIFEST, |(kind, _)| kind.max_bytes());
+            if size > limit {
+                return Err(Error::input(format!("{name} is larger than the limit of {} MiB", limit >> 20)));
+            }
+            total += size;
+            let is_repeated = match key {
+                Some(key) => entries.insert(key, record.wayfinder()).is_some(),
+                None => manifest.replace((record.wayfinder(), record.crc32())).is_some(),
+            };
+            if is_repeated {
+                return Err(damaged(format_args!("it has {name} twice")));
+            }
+        }
+        let not_ours =
+            || Error::input(format!("not a graphlaunch archive: it is a zip file without {MANIFEST}"));
+        let manifest = manifest.ok_or_else(not_ours)?;
+        if let Some(name) = compressed {
+            return Err(Error::input(format!(
+                "{name} is compressed, but an archive's entries are stored as they are; pack it with `zip -0`"
+            )));
+        }
+        // So the work of reading is bounded by the file's size, even if entries overlap.
+        if total > length {
+            return Err(damaged("its entries claim more bytes than it has"));
+        }
+        Ok(Self { zip, entries, manifest })
+    }
+
+    pub fn manifest(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.read(self.manifest.0, &mut bytes)?;
+        let is_right = crc32fast::hash(&bytes) == self.manifest.1;
+        if is_right { Ok(bytes) } else { Err(damaged(format_args!("{MANIFEST} fails its checksum"))) }
+    }
+
+    /// The bytes of an entry, if it is there.
+    pub fn size(&self, kind: Kind, blob: &Blob) -> Option<u64> {
+        self.entries.get(&(kind, *blob)).map(ZipArchiveEntryWayfinder::uncompressed_size_hint)
+    }
+
+    pub fn code(&self, kind: CodeKind, blob: &Blob) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.checked(Kind::Code(kind), blob, &mut bytes).map(|()| bytes)
+    }
+
+    /// Hands each piece's bytes to `take`, on several threads and in no set order.
+    pub fn read_pieces<T: Sync>(
+        &self,
+        pieces: &[(T, &Piece)],
+        take: impl Fn(&T, &Piece, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let size = |(_, piece): &(T, &Piece)| self.size(Kind::Data, &piece.data);
+        in_parallel(pieces, pieces.iter().filter_map(size).sum(), |(owner, piece), bytes| {
+            self.checked(Kind::Data, &piece.data, bytes).and_then(|()| take(owner, piece, bytes))
+        })
+    }
+
+    /// Compares the checksum of every entry that is not to be skipped.
+    pub fn check(&self, skip: impl Fn(Kind, &Blob) -> bool) -> Result<()> {
+        let keys: Vec<_> = self.entries.keys().filter(|(kind, blob)| !skip(*kind, blob)).collect();
+        let total = keys.iter().filter_map(|(kind, blob)| self.size(*kind, blob)).sum();
+        in_parallel(&keys, total, |(kind, blob), bytes| self.checked(*kind, blob, bytes))
+    }
+
+    fn checked(&self, kind: Kind, blob: &Blob, bytes: &mut Vec<u8>) -> Result<()> {
+        let refuse = |fault| damaged(format_args!("{} {fault}", kind.entry_name(blob)));
+        self.read(*self.entries.get(&(kind, *blob)).ok_or_else(|| refuse("is missing"))?, bytes)?;
+        if Blob::of(bytes) == *blob { Ok(()) } else { Err(refuse("fails its checksum")) }
+    }
+
+    fn read(&self, entry: ZipArchiveEntryWayfinder, bytes: &mut Vec<u8>) -> Result<()> {
+        let (start, _) = self.zip.get_entry(entry).map_err(damaged)?.compressed_data_range();
+        bytes.resize(entry.uncompressed_size_hint() as usize, 0);
+        self.zip.get_ref().read_exact_at(bytes, start).map_err(damaged)
+    }
+}
+
+/// Does `work` for each item, with a buffer to reuse. The items have `bytes` in all. The first error stops it.
+fn in_parallel<T: Sync>(
+    items: &[T],
+    bytes: u64,
+    work: impl Fn(&T, &mut Vec<u8>) -> Result<()> + Sync,
+) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let drain = || {
+        let mut buffer = Vec::new();
+        while let Some(item) = items.get(next.fetch_add(1, Relaxed)) {
+            work(item, &mut buffer).inspect_err(|_| next.store(items.len(), Relaxed))?;
+        }
+        Ok(())
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let others = (cores.min(MAX_THREADS) - 1).min((bytes >> 22) as usize);
+    std::thread::scope(|scope| {
+        // A thread that cannot start leaves its share to the rest.
+        let threads: Vec<_> =
+            (0..others).filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, drain).ok()).collect();
+        threads.into_iter().fold(drain(), |first, thread| {
+            first.and(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    })
+}

@@ -1,0 +1,93 @@
+//! Writes the entries, each once. The same entries give the same file.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::ops::Range;
+
+use rawzip::{Crc32Option, ZipArchiveWriter};
+
+use super::{Blob, CodeKind, Kind, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
+use crate::{Error, Result};
+
+/// Small enough to stay in a core's cache between reading, hashing and uploading it.
+const PIECE: u64 = 2 << 20;
+
+pub(crate) struct Writer<'a> {
+    zip: ZipArchiveWriter<&'a mut dyn Write>,
+    /// The size of each entry so far.
+    sizes: HashMap<(Kind, Blob), u64>,
+}
+
+fn unwritable(error: impl std::fmt::Display) -> Error {
+    Error::other(format!("cannot write it: {error}"))
+}
+
+fn check_size(what: &str, bytes: usize, limit: u64) -> Result<()> {
+    if bytes as u64 <= limit {
+        return Ok(());
+    }
+    Err(Error::input(format!("{what} would pass the limit of {} MiB", limit >> 20)))
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(out: &'a mut dyn Write) -> Self {
+        Self { zip: ZipArchiveWriter::new(out), sizes: HashMap::new() }
+    }
+
+    pub fn code(&mut self, kind: CodeKind, bytes: &[u8]) -> Result<Blob> {
+        self.blob(Kind::Code(kind), bytes)
+    }
+
+    /// Stores the bytes `range` of some memory. `read` fills in a piece from its offset. Pieces of zeros are
+    /// left out, unless they are to be kept.
+    pub fn pieces(
+        &mut self,
+        range: Range<u64>,
+        keeps_zeros: bool,
+        mut read: impl FnMut(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Vec<Piece>> {
+        let (mut offset, mut pieces, mut bytes) = (range.start, Vec::new(), Vec::new());
+        while offset < range.end {
+            let end = range.end.min((offset + 1).next_multiple_of(PIECE));
+            bytes.resize((end - offset) as usize, 0);
+            read(offset, &mut bytes)?;
+            if keeps_zeros || bytes.chunks(4096).any(|page| *page != [0; 4096][..page.len()]) {
+                pieces.push(Piece { offset, data: self.blob(Kind::Data, &bytes)? });
+            }
+            offset = end;
+        }
+        Ok(pieces)
+    }
+
+    /// The bytes of an entry, if it has been written.
+    pub fn size(&self, kind: Kind, blob: &Blob) -> Option<u64> {
+        self.sizes.get(&(kind, *blob)).copied()
+    }
+
+    pub fn finish(mut self, manifest: &[u8]) -> Result<()> {
+        check_size("the manifest", manifest.len(), MAX_MANIFEST)?;
+        self.entry(MANIFEST, manifest)?;
+        self.zip.finish().map_err(unwritable)?.flush().map_err(unwritable)
+    }
+
+    fn blob(&mut self, kind: Kind, bytes: &[u8]) -> Result<Blob> {
+        check_size("a module", bytes.len(), kind.max_bytes())?;
+        let blob = Blob::of(bytes);
+        if self.sizes.insert((kind, blob), bytes.len() as u64).is_none() {
+            if self.sizes.len() >= MAX_ENTRIES {
+                return Err(Error::input(format!("it would pass the limit of {MAX_ENTRIES} entries")));
+            }
+            self.entry(&kind.entry_name(&blob), bytes)?;
+        }
+        Ok(blob)
+    }
+
+    fn entry(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        let file = self.zip.new_file(name).crc32(Crc32Option::Custom(crc32fast::hash(bytes)));
+        let (mut entry, config) = file.unix_permissions(0o644).start().map_err(unwritable)?;
+        let mut data = config.wrap(&mut entry);
+        data.write_all(bytes).map_err(unwritable)?;
+        let (_, descriptor) = data.finish().map_err(unwritable)?;
+        entry.finish(descriptor).map(drop).map_err(unwritable)
+    }
+}

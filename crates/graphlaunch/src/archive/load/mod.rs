@@ -1,0 +1,139 @@
+//! From a verified manifest to a graph on a device. The steps are recorded again, with all the checks of that.
+
+mod code;
+mod memory;
+mod steps;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use graphlaunch_arrays::Layout;
+use graphlaunch_ir::{Expr, Parameter};
+
+use super::container::{Container, Kind};
+use super::manifest::{Manifest, Op, View};
+use super::value::{Value, Variables};
+use super::{Archive, Saves};
+use crate::buffer::{Allocation, Part};
+use crate::plan::{Entry, Output};
+use crate::{Buffer, Device, Error, Graph, Kernel, LoadedPlan, Module, Result};
+
+pub(crate) struct Loader<'a> {
+    pub archive: &'a Archive,
+    pub manifest: &'a Manifest,
+    pub container: &'a Container,
+    pub device: &'a Device,
+    /// The manifest's buffers.
+    pub buffers: Vec<Arc<Allocation>>,
+    /// The manifest's modules and kernels, loaded when they are first needed.
+    modules: Vec<Option<Module>>,
+    kernels: Vec<Option<Kernel>>,
+    variables: Variables,
+    output: Output,
+    notes: Vec<String>,
+}
+
+pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
+    let manifest = &*archive.manifest;
+    check_saves(archive)?;
+    let mut loader = Loader {
+        archive,
+        manifest,
+        container: &archive.container,
+        device,
+        buffers: Vec::new(),
+        modules: vec![None; manifest.modules.len()],
+        kernels: vec![None; manifest.kernels.len()],
+        variables: Variables::new(manifest.parameters.len()),
+        output: Output::default(),
+        notes: Vec::new(),
+    };
+    let blocks = loader.allocate()?;
+    let graph = loader.record()?;
+    let entries = loader.entries();
+    if !archive.skips_contents {
+        let pieces = blocks.iter().zip(&manifest.memory);
+        let pieces: Vec<_> = pieces
+            .flat_map(|(block, memory)| memory.contents.iter().map(move |piece| (block, piece)))
+            .collect();
+        loader
+            .container
+            .read_pieces(&pieces, |block, piece, bytes| block.write(piece.offset as usize, bytes))?;
+        // The code that this device did not need is checked too, so that damage shows wherever a file is tried.
+        loader.container.check(|kind, _| kind == Kind::Data)?;
+        for (position, path) in &archive.inputs {
+            loader.notes.extend(entries[*position].fill_from(path)?);
+        }
+    }
+    Ok(LoadedPlan::of(archive.name.clone(), graph, entries, loader.notes, loader.output))
+}
+
+fn check_saves(archive: &Archive) -> Result<()> {
+    let mut seen = HashSet::new();
+    let patterns = archive.manifest.steps().filter_map(|step| match &step.op {
+        Op::Save(save) if matches!(archive.saves, Saves::Refused) => Some(save.pattern()),
+        _ => None,
+    });
+    match patterns.filter(|pattern| seen.insert(pattern.clone())).take(8).collect::<Vec<_>>()[..] {
+        [] => Ok(()),
+        ref patterns => Err(Error::input(format!(
+            "its steps write files ({}); name a folder for them, with --save-into or `save_into`",
+            patterns.join(", ")
+        ))),
+    }
+}
+
+impl Loader<'_> {
+    fn record(&mut self) -> Result<Graph> {
+        let mut graph = self.graph_of(self.manifest.main)?;
+        let Some(generated) = &self.manifest.generated else { return Ok(graph) };
+        let stored = Arc::new(self.stored_kernels(generated)?);
+        graph.resources.stored.push(stored.clone());
+        let has_compiler = || graphlaunch_nvrtc::find(self.device.profile().driver_version).is_ok();
+        if stored.covers(&graph)? || has_compiler() {
+            return Ok(graph);
+        }
+        self.notes.push(
+            "the formulas run as the plain kernels that were saved with them, since fusing them here needs NVRTC".into(),
+        );
+        self.graph_of(generated.main)
+    }
+
+    fn graph_of(&mut self, main: usize) -> Result<Graph> {
+        let mut graph = Graph::new(self.device);
+        let known = self.manifest.parameters.iter().zip(&self.variables.parameters).zip(&self.archive.values);
+        graph.program.parameters = known
+            .map(|((parameter, var), value)| Parameter {
+                var: *var,
+                name: (*parameter.name).into(),
+                value: *value,
+            })
+            .collect();
+        self.steps(&mut graph, main).map(|()| graph)
+    }
+
+    fn entries(&self) -> Vec<Entry> {
+        let entry = |name: &super::manifest::Name| {
+            let part =
+                Part { shape: Some(name.shape.clone()), ..Part::whole(self.buffers[name.buffer].clone()) };
+            let layout = Layout {
+                ty: part.allocation.ty,
+                shape: name.shape.clone(),
+                file_axes: name.file_axes.clone(),
+            };
+            let entry = Entry::new(name.name.to_string(), Buffer::of_whole(part), layout);
+            Entry { is_input: name.input, is_output: name.output, ..entry }
+        };
+        self.manifest.names.iter().map(entry).collect()
+    }
+
+    pub fn value(&self, value: &Value) -> Result<Expr> {
+        value.decode(&self.variables).map_err(Manifest::invalid)
+    }
+
+    pub fn part(&self, view: &View) -> Result<Part> {
+        let (start, len) = (self.value(&view.start)?, self.value(&view.length)?);
+        let shape = len.count().map(|len| vec![len as usize]);
+        Ok(Part { allocation: self.buffers[view.buffer].clone(), start, len, shape })
+    }
+}

@@ -1,0 +1,123 @@
+//! Finds device addresses among what is saved. They would mean nothing in another process.
+
+use std::ops::RangeInclusive;
+
+use graphlaunch_ir::{Expr, Number, Op, Program, Storage};
+use graphlaunch_nvrtc::Type;
+
+use crate::code::Param;
+use crate::{Error, Graph, Result};
+
+/// A process's allocations lie near each other, so the driver need not be asked about other words.
+const NEAR: u64 = 1 << 40;
+/// No device memory lies this low.
+const LOWEST: u64 = 1 << 32;
+
+pub(super) struct Addresses<'a> {
+    graph: &'a Graph,
+    plausible: RangeInclusive<u64>,
+    /// A launch that may follow an address that it finds, and why. Without one, memory holds only numbers.
+    follower: Option<String>,
+}
+
+impl<'a> Addresses<'a> {
+    pub fn new(graph: &'a Graph, program: &Program) -> Self {
+        let placed = || {
+            program
+                .buffers
+                .iter()
+                .filter(|buffer| buffer.storage != Storage::Temporary)
+                .map(|buffer| buffer.address)
+        };
+        let plausible = match placed().min().zip(placed().max()).filter(|_| !graph.device.is_simulator()) {
+            Some((least, most)) => least.saturating_sub(NEAR).max(LOWEST)..=most.saturating_add(NEAR),
+            None => LOWEST..=u64::MAX >> 1,
+        };
+        let mut steps = program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter());
+        let follower = steps.find_map(|step| match &step.op {
+            Op::Launch(launch) => {
+                let title = || program.title(&step.op);
+                launch
+                    .unknown
+                    .as_ref()
+                    .map(|why| format!("{} at {} may follow it ({why})", title(), step.site))
+            }
+            _ => None,
+        });
+        Self { graph, plausible, follower }
+    }
+
+    fn is_address(&self, word: u64) -> bool {
+        self.plausible.contains(&word) && self.graph.device.backend().is_allocated(word)
+    }
+
+    fn describe(&self, address: u64) -> String {
+        let mut buffers = self.graph.resources.buffers.iter();
+        match buffers.find(|buffer| {
+            buffer.storage != Storage::Temporary && buffer.describe().range().contains(&address)
+        }) {
+            Some(buffer) => format!("an address in `{}`", buffer.name()),
+            None => format!("the device address {address:#x}"),
+        }
+    }
+
+    /// The first aligned word of `bytes` that is an address, with its offset. The bytes start at `offset`.
+    fn find(&self, bytes: &[u8], offset: u64) -> Option<(u64, u64)> {
+        let first = offset.next_multiple_of(8);
+        let (words, _) = bytes.get((first - offset) as usize..)?.as_chunks();
+        let words = words.iter().map(|word| u64::from_le_bytes(*word));
+        (first..).step_by(8).zip(words).find(|(_, word)| self.is_address(*word))
+    }
+
+    /// Checks the fixed bytes of an argument, in which buffers are still zeros.
+    pub fn check_argument(&self, bytes: &[u8], param: &Param) -> Result<()> {
+        let fields = match param {
+            Param::Typed(Type::Struct { fields: Some(fields), .. }) => {
+                fields.iter().map(|(at, ty)| (*at, ty)).collect()
+            }
+            Param::Typed(ty) => vec![(0, ty)],
+            Param::Untyped { .. } => Vec::new(),
+        };
+        let pointers = fields.into_iter().filter(|(_, ty)| matches!(ty, Type::Pointer { .. }));
+        let mut words =
+            pointers.filter_map(|(at, _)| Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?)));
+        match words.find(|word| *word != 0).or_else(|| Some(self.find(bytes, 0)?.1)) {
+            Some(address) => Err(Error::input(format!(
+                "it holds {} as a raw pointer, which would mean nothing in another process; pass the buffer itself, in a struct as one of its fields",
+                self.describe(address)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_value(&self, value: &Expr) -> Result<()> {
+        match value {
+            _ if self.follower.is_none() => Ok(()),
+            Expr::Number(Number::Int(whole)) => {
+                let address = u64::try_from(*whole).ok().filter(|word| self.is_address(*word));
+                address.map_or(Ok(()), |address| Err(self.refusal("a number is", address)))
+            }
+            Expr::Number(Number::Real(_)) | Expr::Var(_) => Ok(()),
+            Expr::Binary(_, pair) => self.check_value(&pair.0).and_then(|()| self.check_value(&pair.1)),
+            Expr::Sqrt(inner) | Expr::AtMost(inner, _) => self.check_value(inner),
+        }
+    }
+
+    /// Checks the contents of the buffer `name`, which starts at `start`, from the address `from` on.
+    pub fn check_contents(&self, name: &str, start: u64, from: u64, bytes: &[u8]) -> Result<()> {
+        match self.follower.as_ref().and_then(|_| self.find(bytes, from)) {
+            Some((at, address)) => {
+                Err(self.refusal(&format!("at byte {}, `{name}` holds", at - start), address))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn refusal(&self, holder: &str, address: u64) -> Error {
+        Error::input(format!(
+            "{holder} {}, which would mean nothing in another process, and {}; store offsets instead, or let a kernel of the graph store the pointer and clear it before saving",
+            self.describe(address),
+            self.follower.as_deref().unwrap_or_default()
+        ))
+    }
+}

@@ -1,0 +1,225 @@
+//! From a graph to an archive. The steps come first, and say which code and memory are needed.
+
+mod addresses;
+mod code;
+mod memory;
+mod options;
+mod steps;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use graphlaunch_compiler::check_ranges;
+use graphlaunch_ir::{Expr, Program, Storage, Var};
+
+use self::addresses::Addresses;
+pub use self::options::SaveOptions;
+use super::container::Writer;
+use super::manifest::{self, FORMAT, Manifest, VERSION};
+use super::verify::verify;
+use crate::buffer::Allocation;
+use crate::code::{KernelCode, ModuleCode};
+use crate::executable::Stored;
+use crate::foreign::check_may_wait;
+use crate::plan::Entry;
+use crate::{Error, Graph, LoadedPlan, Result};
+
+impl Graph {
+    /// Saves the graph as an [`Archive`](crate::Archive), with its kernels and what its buffers and their
+    /// modules' variables hold now. Each buffer goes by its [name](crate::Buffer::named).
+    ///
+    /// A file at `path` is replaced whole or not at all. What an archive cannot carry, such as host code or
+    /// a raw address, is an error that names it.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_with(path, &SaveOptions::new())
+    }
+
+    /// The same, with named inputs and outputs.
+    pub fn save_with(&self, path: impl AsRef<Path>, options: &SaveOptions) -> Result<()> {
+        let path = path.as_ref();
+        options.entries(self).and_then(|entries| save(self, &entries, options, path)).map_err(blame(path))
+    }
+}
+
+impl LoadedPlan {
+    /// Saves the graph as [`Graph::save`] does, with the buffers under the names that they have here.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        save(self.graph(), self.entries(), &SaveOptions::new(), path.as_ref()).map_err(blame(path.as_ref()))
+    }
+}
+
+fn blame(path: &Path) -> impl Fn(Error) -> Error {
+    move |error| error.within(format_args!("cannot save {}", path.display()))
+}
+
+fn save(graph: &Graph, entries: &[Entry], options: &SaveOptions, path: &Path) -> Result<()> {
+    check_may_wait("save a graph")?;
+    if graph.lockstep.is_some() {
+        return Err(Error::input(
+            "the graph is marked lockstep, so it needs other processes, which a file cannot hold",
+        ));
+    }
+    let program = graph.finished()?;
+    graphlaunch_ir::verify(&program).map_err(Error::step)?;
+    check_ranges(&program, &program.initial_values()).map_err(Error::step)?;
+
+    let mut draft = graphlaunch_arrays::Draft::new(path).map_err(|error| Error::input(error.to_string()))?;
+    let mut out = std::io::BufWriter::with_capacity(1 << 16, draft.file());
+    Saver::new(graph, &program, options, Writer::new(&mut out)).write(&program, entries)?;
+    drop(out);
+    // The file at `draft.path()` is complete here, and has not replaced anything yet.
+    draft.commit().map_err(Error::other)
+}
+
+/// The things behind a program's tables.
+struct Tables<'a> {
+    program: &'a Program,
+    buffers: &'a [Arc<Allocation>],
+    kernels: &'a [Arc<KernelCode>],
+}
+
+pub(crate) struct Saver<'a> {
+    pub graph: &'a Graph,
+    pub writer: Writer<'a>,
+    pub manifest: Manifest,
+    /// The manifest's buffers, each with whether its contents are saved.
+    pub buffers: Vec<(Arc<Allocation>, bool)>,
+    /// The manifest's modules, each with whether its variables are saved.
+    modules: Vec<(Arc<ModuleCode>, bool)>,
+    /// The position of each buffer, module and kernel, by its address on the host.
+    positions: HashMap<usize, usize>,
+    /// Keeps those addresses from being used again.
+    kernels: Vec<Arc<KernelCode>>,
+    /// The letter and the number of each parameter and loop index.
+    variables: HashMap<Var, (char, usize)>,
+    addresses: Addresses<'a>,
+}
+
+impl<'a> Saver<'a> {
+    fn new(graph: &'a Graph, program: &Program, options: &SaveOptions, writer: Writer<'a>) -> Self {
+        let writer_name = concat!("graphlaunch ", env!("CARGO_PKG_VERSION")).into();
+        let parameters = program.parameters.iter().enumerate();
+        let mut saver = Self {
+            graph,
+            writer,
+            manifest: Manifest {
+                format: FORMAT.into(),
+                version: VERSION,
+                writer: writer_name,
+                ..Default::default()
+            },
+            buffers: Vec::new(),
+            modules: Vec::new(),
+            positions: HashMap::new(),
+            kernels: Vec::new(),
+            variables: parameters.map(|(number, parameter)| (parameter.var, ('p', number))).collect(),
+            addresses: Addresses::new(graph, program),
+        };
+        for buffer in &options.blank {
+            saver.blank_buffer(buffer);
+        }
+        // Each launch has its own buffers for the variables that it reaches, and loading makes those again.
+        let is_own =
+            |buffer: &&Arc<Allocation>| !matches!(buffer.storage, Storage::Variable | Storage::Constant);
+        for buffer in graph.resources.buffers.iter().filter(is_own) {
+            saver.buffer(buffer);
+        }
+        saver
+    }
+
+    fn write(mut self, program: &Program, entries: &[Entry]) -> Result<()> {
+        let resources = &self.graph.resources;
+        for parameter in &program.parameters {
+            let value = self.value(&Expr::Number(parameter.value));
+            let value =
+                value.map_err(|error| error.within(format_args!("the parameter `{}`", parameter.name)))?;
+            self.manifest.parameters.push(manifest::Parameter { name: (&parameter.name).into(), value });
+        }
+        let tables = Tables { program, buffers: &resources.buffers, kernels: &resources.kernels };
+        self.manifest.main = self.graph_of(&tables, &program.main)?;
+        if !resources.formulas.is_empty() {
+            self.manifest.generated = Some(self.generated(program)?);
+        }
+        for Entry { name, buffer, layout, is_input, is_output } in entries {
+            let buffer = self.buffer(&buffer.part.allocation);
+            self.manifest.names.push(manifest::Name {
+                name: name.into(),
+                buffer,
+                shape: layout.shape.clone(),
+                file_axes: layout.file_axes.clone(),
+                input: *is_input,
+                output: *is_output,
+            });
+        }
+        self.write_modules()?;
+        self.write_memory()?;
+        verify(&self.manifest, &|kind, blob| self.writer.size(kind, blob)).map_err(Error::input)?;
+        let json = serde_json::to_vec(&self.manifest).map_err(Error::other)?;
+        self.writer.finish(&json)
+    }
+
+    /// The kernels of the formulas, alone and fused, and the graph again as launches of the former.
+    fn generated(&mut self, program: &Program) -> Result<manifest::Generated> {
+        let (device, resources) = (&self.graph.device, &self.graph.resources);
+        let forms = Stored::generate(device, program, resources)?;
+        let mut modules = Vec::new();
+        for kernel in forms.alone.iter().chain(&forms.fused) {
+            let module = self.module(&kernel.module, false);
+            if !modules.contains(&module) {
+                modules.push(module);
+            }
+        }
+        let mut buffers = resources.buffers.clone();
+        for scratch in &forms.program.buffers[buffers.len()..] {
+            let made =
+                device.allocate::<u8>(&scratch.name, scratch.ty, scratch.shape.clone(), scratch.storage)?;
+            buffers.push(made.part.allocation.clone());
+        }
+        let kernels = [&resources.kernels[..], &forms.alone].concat();
+        let tables = Tables { program: &forms.program, buffers: &buffers, kernels: &kernels };
+        let tiling = |(name, timed): (String, bool)| manifest::Tiling { name: name.into(), timed };
+        Ok(manifest::Generated {
+            main: self.graph_of(&tables, &forms.program.main)?,
+            modules,
+            device: forms.profile.name.into(),
+            multiprocessors: forms.profile.multiprocessors,
+            shared_bytes: forms.profile.max_shared_per_block,
+            tilings: forms.tilings.into_iter().map(tiling).collect(),
+        })
+    }
+
+    /// The position of a buffer whose contents are saved, unless it was added as blank before.
+    pub fn buffer(&mut self, allocation: &Arc<Allocation>) -> usize {
+        self.add_buffer(allocation, true)
+    }
+
+    /// The position of a buffer whose contents are saved only where another buffer overlaps it.
+    pub fn blank_buffer(&mut self, allocation: &Arc<Allocation>) -> usize {
+        self.add_buffer(allocation, false)
+    }
+
+    fn add_buffer(&mut self, allocation: &Arc<Allocation>, has_contents: bool) -> usize {
+        *self.positions.entry(Arc::as_ptr(allocation) as usize).or_insert_with(|| {
+            self.buffers.push((allocation.clone(), has_contents));
+            self.buffers.len() - 1
+        })
+    }
+
+    fn module(&mut self, module: &Arc<ModuleCode>, has_state: bool) -> usize {
+        *self.positions.entry(Arc::as_ptr(module) as usize).or_insert_with(|| {
+            self.modules.push((module.clone(), has_state));
+            self.modules.len() - 1
+        })
+    }
+
+    fn kernel(&mut self, code: &Arc<KernelCode>) -> usize {
+        let module = self.module(&code.module, true);
+        *self.positions.entry(Arc::as_ptr(code) as usize).or_insert_with(|| {
+            self.kernels.push(code.clone());
+            let (name, symbol) = ((&code.name).into(), (&code.symbol).into());
+            self.manifest.kernels.push(manifest::Kernel { name, module, symbol });
+            self.manifest.kernels.len() - 1
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! What an archive holds, in words. It needs no device.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::Archive;
+use super::container::CodeKind;
+use super::manifest::{Image, MemoryKind, Name, Op};
+
+/// The most entries of one kind that are listed.
+const MAX_LISTED: usize = 24;
+
+fn list(f: &mut fmt::Formatter<'_>, heading: &str, lines: impl IntoIterator<Item = String>) -> fmt::Result {
+    let mut lines = lines.into_iter();
+    for (position, line) in lines.by_ref().take(MAX_LISTED).enumerate() {
+        writeln!(f, "{:12}{line}", if position == 0 { heading } else { "" })?;
+    }
+    match lines.count() {
+        0 => Ok(()),
+        more => writeln!(f, "{:12}and {more} more", ""),
+    }
+}
+
+fn describe(image: &Image) -> String {
+    match image.kind {
+        CodeKind::Ptx => format!("PTX for sm_{}", image.architecture),
+        CodeKind::Cubin => format!("a cubin, tied to sm_{}", image.architecture),
+    }
+}
+
+/// The inputs, outputs, parameters and code, and the files that a run would write.
+impl fmt::Display for Archive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let manifest = &*self.manifest;
+        writeln!(f, "{}: format version {}, saved by {}", self.name, manifest.version, manifest.writer)?;
+        let names =
+            |wanted: fn(&Name) -> bool| {
+                manifest.names.iter().filter(move |name| wanted(name)).map(|name| {
+                    format!("{}: {}{:?}", name.name, manifest.buffers[name.buffer].ty.0, name.shape)
+                })
+            };
+        list(f, "inputs", names(|name| name.input))?;
+        list(f, "outputs", names(|name| name.output))?;
+        list(f, "buffers", names(|name| !name.input && !name.output))?;
+        let parameters = manifest.parameters.iter().zip(&self.values);
+        list(f, "parameters", parameters.map(|(parameter, value)| format!("{} = {value}", parameter.name)))?;
+        let modules = manifest.modules.iter().map(|module| {
+            format!("{}: {}", module.name, module.images.iter().map(describe).collect::<Vec<_>>().join(", "))
+        });
+        list(f, "code", modules)?;
+        let tilings = manifest.generated.iter().flat_map(|generated| {
+            generated.tilings.iter().map(|tiling| {
+                let how = if tiling.timed { "timed on" } else { "the model's choice for" };
+                format!("{}; {how} {}", tiling.name, generated.device)
+            })
+        });
+        list(f, "tuning", tilings)?;
+        let saves = manifest.steps().filter_map(|step| match &step.op {
+            Op::Save(save) => Some(save.pattern()),
+            _ => None,
+        });
+        list(f, "writes", saves.collect::<BTreeSet<_>>())?;
+        let lasting = manifest.memory.iter().filter(|memory| memory.kind != MemoryKind::Temporary);
+        list(f, "memory", [format!("{} bytes in buffers", lasting.map(|memory| memory.bytes).sum::<u64>())])
+    }
+}

@@ -1,0 +1,137 @@
+//! Generated kernels that came in an archive, so that formulas run where there is no compiler.
+//!
+//! A kernel is named after its text. So the generator runs as ever, and a stored kernel of the name that it
+//! asks for is that kernel.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use graphlaunch_compiler::{Form, Formula, Generated, Passes, generate};
+use graphlaunch_fusion::Lowered;
+use graphlaunch_ir::{Number, Op, Program, Var};
+use graphlaunch_model::DeviceProfile;
+
+use super::generate::{self, Request};
+use crate::code::KernelCode;
+use crate::resources::Resources;
+use crate::{Device, Error, Graph, Result, Source};
+
+pub(crate) struct Stored {
+    /// The device that they were generated for, and the parameters' values then.
+    pub(super) profile: DeviceProfile,
+    values: BTreeMap<Var, Number>,
+    /// The tilings that were chosen, each with whether it won a timing.
+    tilings: Vec<(String, bool)>,
+    /// Each module with the names of its kernels.
+    modules: Vec<(Source, HashSet<String>)>,
+}
+
+/// What an archive keeps of a graph's formulas.
+pub(crate) struct Forms {
+    /// The graph with launches in place of its formulas. Its kernels end with `alone`.
+    pub program: Program,
+    pub alone: Vec<Arc<KernelCode>>,
+    pub fused: Vec<Arc<KernelCode>>,
+    pub profile: DeviceProfile,
+    pub tilings: Vec<(String, bool)>,
+}
+
+pub(super) fn tiling_name(tiling: &Lowered) -> String {
+    format!("{}: {}", tiling.kernels[0].name, tiling.summary)
+}
+
+/// A request for a kernel for each formula, which leaves the graph's structure as it is.
+const ALONE: Request = Request { passes: Passes { flatten: false, ..Passes::LINE }, ..FUSED };
+const FUSED: Request = Request { passes: Passes::ALL, may_tune: true, may_time: false, always_tune: false };
+
+impl Stored {
+    pub fn new(
+        profile: DeviceProfile,
+        values: BTreeMap<Var, Number>,
+        tilings: Vec<(String, bool)>,
+        sources: Vec<Source>,
+    ) -> Self {
+        let with_names = |source: Source| {
+            let names = source.ptx_text().split(".entry ").skip(1).filter_map(|rest| rest.split('(').next());
+            let names = names.map(String::from).collect();
+            (source, names)
+        };
+        Self { profile, values, tilings, modules: sources.into_iter().map(with_names).collect() }
+    }
+
+    /// Makes the kernels for an archive, with the tuning that has been found so far. Nothing is timed.
+    pub fn generate(device: &Device, program: &Program, resources: &Resources) -> Result<Forms> {
+        let (lowered, alone) = generate::build(device, program.clone(), resources, ALONE)?.load(device)?;
+        let built = generate::build(device, program.clone(), resources, FUSED)?;
+        let names = built.generated.tiled.iter().map(|tiled| tiling_name(&tiled.candidates[0].lowered));
+        let tilings = names.map(|name| (name.clone(), built.winners.contains(&name))).collect();
+        let (profile, (_, fused)) = (built.profile.clone(), built.load(device)?);
+        Ok(Forms { program: lowered, alone: alone.kernels, fused: fused.kernels, profile, tilings })
+    }
+
+    /// Whether there is a kernel for each of the graph's formulas. There is not if another release made them.
+    pub fn covers(self: &Arc<Self>, graph: &Graph) -> Result<bool> {
+        let (generated, _) =
+            self.generate_again(&graph.finished()?, &graph.resources.formulas, ALONE.passes)?;
+        Ok(sources_of(std::slice::from_ref(self), &generated, graph.device.profile()).is_some())
+    }
+
+    fn has(&self, tiling: &Lowered, timed: bool) -> bool {
+        self.tilings.contains(&(tiling_name(tiling), timed))
+    }
+
+    /// Which of a loop's tilings won when they were timed on a GPU like `device`.
+    pub(super) fn winner(&self, device: &Device, tilings: &[Lowered]) -> Option<usize> {
+        tilings.iter().position(|tiling| self.profile.name == device.name() && self.has(tiling, true))
+    }
+
+    /// Generates as was done when saving, so as to ask for the same kernels. It also gives the names of the
+    /// tilings that had won a timing.
+    pub(super) fn generate_again(
+        &self,
+        program: &Program,
+        formulas: &[Arc<Formula>],
+        passes: Passes,
+    ) -> Result<(Generated, Vec<String>)> {
+        let winners = RefCell::new(Vec::new());
+        let keep = |tilings: &[Lowered], _| {
+            let chosen = tilings.iter().position(|tiling| self.has(tiling, true) || self.has(tiling, false));
+            let winner = chosen.map(|chosen| &tilings[chosen]).filter(|tiling| self.has(tiling, true));
+            winners.borrow_mut().extend(winner.map(tiling_name));
+            vec![chosen.unwrap_or(0)]
+        };
+        let mut as_saved = program.clone();
+        for parameter in &mut as_saved.parameters {
+            parameter.value = self.values.get(&parameter.var).copied().unwrap_or(parameter.value);
+        }
+        let form = Form { flatten: passes.flatten, fuse: passes.fuse, tile: passes.tile, keep: &keep };
+        let mut generated = generate(as_saved, formulas, form, &self.profile).map_err(Error::step)?;
+        generated.program.parameters[..program.parameters.len()].clone_from_slice(&program.parameters);
+        Ok((generated, winners.into_inner()))
+    }
+}
+
+/// The stored modules that have the kernels of `generated`, if all are there and `device` can launch them.
+pub(super) fn sources_of<'a>(
+    stored: &'a [Arc<Stored>],
+    generated: &Generated,
+    device: &DeviceProfile,
+) -> Option<Vec<&'a Source>> {
+    let fits = |op: &Op| !matches!(op, Op::Launch(launch) if launch.shared > device.max_shared_per_block);
+    if stored.is_empty() || !generate::steps_of(&generated.program).all(|step| fits(&step.op)) {
+        return None;
+    }
+    let (mut wanted, mut sources) =
+        (generated.kernels.iter().map(|kernel| &kernel.name).collect::<Vec<_>>(), Vec::new());
+    while !wanted.is_empty() {
+        let modules = stored.iter().flat_map(|stored| &stored.modules);
+        let share = |names: &HashSet<String>| wanted.iter().filter(|name| names.contains(**name)).count();
+        // Of those that have the most, the smallest is the quickest to load.
+        let best = modules.max_by_key(|(_, names)| (share(names), std::cmp::Reverse(names.len())));
+        let (source, names) = best.filter(|(_, names)| share(names) > 0)?;
+        wanted.retain(|name| !names.contains(*name));
+        sources.push(source);
+    }
+    Some(sources)
+}
