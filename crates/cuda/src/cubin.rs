@@ -1,5 +1,7 @@
 //! Reads the names in a cubin, and makes sure that the file is whole.
 
+use std::ops::Range;
+
 use graphlaunch_runtime::backend::{BackendError, Failure, Result};
 use object::elf::FileHeader64;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader, Sym};
@@ -16,6 +18,42 @@ pub struct CubinContents {
     pub kernels: Vec<String>,
     /// Its variables, each with whether it is `__constant__`.
     pub variables: Vec<(String, bool)>,
+}
+
+/// A variable of a cubin, and what loading puts in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CubinVariable<'a> {
+    /// Its mangled name.
+    pub symbol: &'a str,
+    /// Its size.
+    pub bytes: u64,
+    /// Its first value, or nothing if that is zeros.
+    pub initial: &'a [u8],
+    /// The parts of it where loading writes addresses instead.
+    pub linked: Vec<Range<u64>>,
+}
+
+/// The variables of a cubin that [`inspect_cubin`] accepts.
+pub fn cubin_variables(bytes: &[u8]) -> Vec<CubinVariable<'_>> {
+    let Ok(file) = ElfFile64::<LittleEndian>::parse(bytes) else { return Vec::new() };
+    let variables = file.symbols().filter(|symbol| symbol.size() > 0).filter_map(|symbol| {
+        let section = file.section_by_index(symbol.section_index()?).ok()?;
+        let name = section.name().ok()?;
+        if symbol.kind() == SymbolKind::Section
+            || !(name.starts_with(".nv.global") || name == ".nv.constant3")
+        {
+            return None;
+        }
+        let place = symbol.address()..symbol.address().checked_add(symbol.size())?;
+        let linked = section.relocations().map(|(at, _)| at).filter(|at| place.contains(at));
+        Some(CubinVariable {
+            symbol: symbol.name().ok()?,
+            bytes: symbol.size(),
+            initial: section.data().ok()?.get(place.start as usize..place.end as usize).unwrap_or_default(),
+            linked: linked.map(|at| at - place.start..(at - place.start).saturating_add(8)).collect(),
+        })
+    });
+    variables.collect()
 }
 
 /// The symbols of the cubin called `name`.

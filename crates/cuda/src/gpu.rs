@@ -22,10 +22,10 @@ use crate::{AdoptedGraph, inspect};
 
 /// A CUDA device.
 pub struct Gpu {
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
     profile: DeviceProfile,
     /// Host copies go here, since the legacy stream would wait for, or ruin, other people's work.
-    transfers: Stream,
+    pub(crate) transfers: Stream,
     chooser: Arc<Chooser>,
 }
 

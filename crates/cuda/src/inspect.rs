@@ -11,27 +11,25 @@ use crate::context::Context;
 use crate::module::params;
 use crate::stream::call_back;
 use crate::sys::{
-    CopyShape, CopySide, FillParams, Handle, HostParams, KernelParams, MEMORY_ARRAY, MEMORY_HOST,
+    CopyShape, CopySide, EdgeData, FillParams, Handle, HostParams, KernelParams, MEMORY_ARRAY, MEMORY_HOST,
     MEMORY_UNIFIED, NULL, PLAIN_EDGE, POINTER_MEMORY_TYPE, function_attribute, node_type,
 };
 
-const DOING: &str = "read a captured graph";
-/// In a launch's `extra` list, the mark before the packed arguments.
-const PACKED_ARGUMENTS: usize = 1;
+pub(crate) const DOING: &str = "read a captured graph";
+/// In a launch's `extra` list, the marks before the packed arguments and before their size.
+pub(crate) const PACKED_ARGUMENTS: usize = 1;
+pub(crate) const PACKED_SIZE: usize = 2;
+
+/// Edges into a node: the earlier node's position, and the edge's data.
+type Edges = Vec<(usize, EdgeData)>;
 
 /// The nodes of `graph` and of its children. A copy that a replay could not repeat is refused.
 pub(crate) fn describe(context: &Context, graph: Handle) -> Result<Recording> {
-    let (mut count, mut recording) = (0, Recording::default());
-    // SAFETY: the graph is alive, and a null list asks for the count alone.
-    context.call(DOING, |api| unsafe { (api.cuGraphGetNodes)(graph, std::ptr::null_mut(), &mut count) })?;
-    let mut nodes = vec![NULL; count];
-    if count > 0 {
-        // SAFETY: the list has room for `count` nodes.
-        context.call(DOING, |api| unsafe { (api.cuGraphGetNodes)(graph, nodes.as_mut_ptr(), &mut count) })?;
-    }
-    let edges = edges(context, graph, &nodes)?;
-    for (position, after) in in_order(edges) {
-        let node = nodes[position];
+    let mut recording = Recording::default();
+    for (node, edges) in sorted_nodes(context, graph)? {
+        // Every other port or type lets the later node start before the earlier has finished.
+        let after =
+            edges.into_iter().map(|(from, data)| Edge { from, relaxed: data != PLAIN_EDGE }).collect();
         let mut kind = 0;
         // SAFETY: the node is alive, and the pointer is to a local.
         context.call(DOING, |api| unsafe { (api.cuGraphNodeGetType)(node, &mut kind) })?;
@@ -77,8 +75,22 @@ fn kind_name(kind: i32) -> &'static str {
     }
 }
 
+/// The nodes of `graph`, each after those that it has edges from.
+pub(crate) fn sorted_nodes(context: &Context, graph: Handle) -> Result<Vec<(Handle, Edges)>> {
+    let mut count = 0;
+    // SAFETY: the graph is alive, and a null list asks for the count alone.
+    context.call(DOING, |api| unsafe { (api.cuGraphGetNodes)(graph, std::ptr::null_mut(), &mut count) })?;
+    let mut nodes = vec![NULL; count];
+    if count > 0 {
+        // SAFETY: the list has room for `count` nodes.
+        context.call(DOING, |api| unsafe { (api.cuGraphGetNodes)(graph, nodes.as_mut_ptr(), &mut count) })?;
+    }
+    let sorted = in_order(edges(context, graph, &nodes)?);
+    Ok(sorted.into_iter().map(|(position, edges)| (nodes[position], edges)).collect())
+}
+
 /// The edges into each of `nodes`.
-fn edges(context: &Context, graph: Handle, nodes: &[Handle]) -> Result<Vec<Vec<Edge>>> {
+fn edges(context: &Context, graph: Handle, nodes: &[Handle]) -> Result<Vec<Edges>> {
     let (mut count, none) = (0, std::ptr::null_mut());
     context
         // SAFETY: the graph is alive, and null lists ask for the count alone.
@@ -94,8 +106,7 @@ fn edges(context: &Context, graph: Handle, nodes: &[Handle]) -> Result<Vec<Vec<E
     let mut edges = vec![Vec::new(); nodes.len()];
     for ((from, to), data) in from.iter().zip(to).zip(data) {
         if let (Some(from), Some(to)) = (positions.get(&from.0), positions.get(&to.0)) {
-            // Every other port or type lets the later node start before the earlier has finished.
-            edges[*to].push(Edge { from: *from, relaxed: data != PLAIN_EDGE });
+            edges[*to].push((*from, data));
         }
     }
     Ok(edges)
@@ -103,18 +114,18 @@ fn edges(context: &Context, graph: Handle, nodes: &[Handle]) -> Result<Vec<Vec<E
 
 /// Sorts nodes so that edges lead forwards, which the driver's list does not promise. Gives each node's
 /// old position, and its edges by the new ones.
-fn in_order(mut edges: Vec<Vec<Edge>>) -> Vec<(usize, Vec<Edge>)> {
+fn in_order<T>(mut edges: Vec<Vec<(usize, T)>>) -> Vec<(usize, Vec<(usize, T)>)> {
     let mut waiting: Vec<usize> = edges.iter().map(Vec::len).collect();
     let mut followers = vec![Vec::new(); edges.len()];
     for (node, after) in edges.iter().enumerate() {
-        after.iter().for_each(|edge| followers[edge.from].push(node));
+        after.iter().for_each(|(from, _)| followers[*from].push(node));
     }
     let mut ready: BTreeSet<usize> = (0..edges.len()).filter(|node| waiting[*node] == 0).collect();
     let (mut sorted, mut places) = (Vec::new(), vec![0; edges.len()]);
     while let Some(node) = ready.pop_first() {
         places[node] = sorted.len();
         let mut after = std::mem::take(&mut edges[node]);
-        after.iter_mut().for_each(|edge| edge.from = places[edge.from]);
+        after.iter_mut().for_each(|(from, _)| *from = places[*from]);
         sorted.push((node, after));
         for follower in &followers[node] {
             waiting[*follower] -= 1;
@@ -160,12 +171,21 @@ fn kernel(context: &Context, node: Handle) -> Result<RecordedKernel> {
 
 /// # Safety
 /// `launch.extra` must be null, or a list of marks and values that ends with null.
-unsafe fn packed(launch: &KernelParams) -> Option<*const u8> {
+pub(crate) unsafe fn packed(launch: &KernelParams) -> Option<*const u8> {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { extra(launch, PACKED_ARGUMENTS) }
+}
+
+/// The value behind `mark`.
+///
+/// # Safety
+/// As for [`packed`].
+pub(crate) unsafe fn extra(launch: &KernelParams, mark: usize) -> Option<*const u8> {
     let mut entry = launch.extra;
     // SAFETY: the walk stops at the list's end.
     unsafe {
         while !entry.is_null() && !(*entry).is_null() {
-            if *entry as usize == PACKED_ARGUMENTS {
+            if *entry as usize == mark {
                 return Some((*entry.add(1)).cast());
             }
             entry = entry.add(2);
@@ -244,7 +264,7 @@ mod tests {
 
     #[test]
     fn nodes_are_sorted_so_that_edges_lead_forwards() {
-        let edge = |from, relaxed| Edge { from, relaxed };
+        let edge = |from, relaxed| (from, relaxed);
         let sorted = in_order(vec![vec![edge(2, true), edge(1, false)], vec![], vec![edge(1, false)]]);
         assert_eq!(
             sorted,

@@ -14,11 +14,12 @@ mod graph;
 mod handles;
 mod inspect;
 mod module;
+pub mod raw;
 mod stream;
 mod sys;
 
 pub use adopted::AdoptedGraph;
-pub use cubin::{CubinContents, inspect_cubin};
+pub use cubin::{CubinContents, CubinVariable, cubin_variables, inspect_cubin};
 pub use driver::{MINIMUM_VERSION, device_count, driver_version};
 pub use gpu::Gpu;
 pub use handles::{is_device_memory, stream_owner};

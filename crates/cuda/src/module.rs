@@ -18,10 +18,11 @@ use crate::{inspect_cubin, ours};
 const DEFAULT_SHARED: u32 = 48 << 10;
 
 pub(crate) struct Module {
-    context: Arc<Context>,
-    handle: Handle,
+    pub context: Arc<Context>,
+    pub handle: Handle,
     /// Lazy loading may read the image again.
-    _image: Vec<u64>,
+    words: Vec<u64>,
+    bytes: usize,
 }
 
 fn c_string(symbol: &str) -> Result<CString> {
@@ -36,10 +37,9 @@ impl Module {
             Image::Cubin(bytes) => inspect_cubin(name, bytes).map(|_| bytes)?,
         };
         // Words give a cubin its alignment, and the spare one gives PTX its end mark.
-        let word = |chunk: &[u8]| {
-            u64::from_le_bytes(std::array::from_fn(|byte| chunk.get(byte).copied().unwrap_or(0)))
-        };
-        let image: Vec<u64> = bytes.chunks(8).map(word).chain([0]).collect();
+        let mut image = vec![0u64; bytes.len().div_ceil(8) + 1];
+        // SAFETY: the words have room for the bytes.
+        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), image.as_mut_ptr().cast(), bytes.len()) };
 
         let (mut handle, mut log) = (NULL, vec![0u8; 4096]);
         let (mut options, mut values) =
@@ -59,7 +59,26 @@ impl Module {
             error.message = format!("{}\n{log}", error.message).trim_end().into();
             error
         })?;
-        Ok(Self { context, handle, _image: image })
+        Ok(Self { context, handle, words: image, bytes: bytes.len() })
+    }
+
+    pub fn image(&self) -> &[u8] {
+        // SAFETY: the words hold at least this many bytes.
+        unsafe { std::slice::from_raw_parts(self.words.as_ptr().cast(), self.bytes) }
+    }
+
+    /// The function `symbol`, loaded completely.
+    pub fn loaded_function(&self, symbol: &str) -> Result<Handle> {
+        let (context, doing, symbol) =
+            (&self.context, &format!("load the kernel {symbol}"), c_string(symbol)?);
+        let mut handle = NULL;
+        // SAFETY: the module is alive, and the pointers are to locals.
+        context.call_aside(doing, |api| unsafe {
+            (api.cuModuleGetFunction)(&mut handle, self.handle, symbol.as_ptr())
+        })?;
+        // SAFETY: the function is alive.
+        context.call_aside(doing, |api| unsafe { (api.cuFuncLoad)(handle) })?;
+        Ok(handle)
     }
 }
 
@@ -92,15 +111,8 @@ pub(crate) fn assemble(context: &Context, ptx: &str) -> Result<Vec<u8>> {
 
 impl backend::Module for Module {
     fn function(self: Arc<Self>, symbol: &str) -> Result<Arc<dyn backend::Function>> {
-        let (context, doing, symbol) =
-            (&self.context, &format!("load the kernel {symbol}"), c_string(symbol)?);
-        let mut handle = NULL;
-        // SAFETY: the module is alive, and the pointers are to locals.
-        context.call_aside(doing, |api| unsafe {
-            (api.cuModuleGetFunction)(&mut handle, self.handle, symbol.as_ptr())
-        })?;
-        // SAFETY: the function is alive.
-        context.call_aside(doing, |api| unsafe { (api.cuFuncLoad)(handle) })?;
+        let (context, doing, handle) =
+            (&self.context, &format!("load the kernel {symbol}"), self.loaded_function(symbol)?);
         let attribute = |attribute| {
             let mut value = 0;
             // SAFETY: the function is alive, and the pointer is to a local.

@@ -36,8 +36,11 @@ pub mod node_type {
     pub const EMPTY: i32 = 5;
     pub const WAIT: i32 = 6;
     pub const RECORD: i32 = 7;
+    pub const SIGNAL: i32 = 8;
+    pub const AWAIT_SIGNAL: i32 = 9;
     pub const ALLOCATE: i32 = 10;
     pub const FREE: i32 = 11;
+    pub const MEMORY_OPERATIONS: i32 = 12;
     pub const CONDITIONAL: i32 = 13;
 }
 
@@ -125,6 +128,37 @@ pub struct ConditionalParams {
     pub bodies: c_uint,
     pub graphs: *const Handle,
     pub context: Handle,
+}
+
+/// `CUDA_MEM_ALLOC_NODE_PARAMS`.
+#[derive(Default)]
+#[repr(C)]
+pub struct AllocationParams {
+    pool_and_access: [u64; 13],
+    pub bytes: usize,
+    pub address: u64,
+}
+
+/// `CUmemAllocationProp`.
+#[repr(C, align(8))]
+pub struct AllocationProperties([c_int; 8]);
+
+impl AllocationProperties {
+    /// Ordinary memory on a device.
+    pub fn on(device: c_int) -> Self {
+        Self([1, 0, 1, device, 0, 0, 0, 0])
+    }
+}
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+pub struct AccessDescription([c_int; 3]);
+
+impl AccessDescription {
+    /// Reading and writing by a device.
+    pub fn by(device: c_int) -> Self {
+        Self([1, device, 3])
+    }
 }
 
 pub type HostFunction = unsafe extern "C" fn(*const c_void);
@@ -242,6 +276,8 @@ functions! {
     cuDeviceTotalMem_v2(*mut usize, c_int);
     cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     cuDevicePrimaryCtxRelease_v2(c_int);
+    cuCtxCreate_v2(*mut Handle, c_uint, c_int);
+    cuCtxDestroy_v2(Handle);
     cuCtxGetCurrent(*mut Handle);
     cuCtxSetCurrent(Handle);
     cuCtxPushCurrent_v2(Handle);
@@ -254,6 +290,14 @@ functions! {
     cuMemFree_v2(u64);
     cuMemHostAlloc(*mut u64, usize, c_uint);
     cuMemFreeHost(u64);
+    cuMemAddressReserve(*mut u64, usize, usize, u64, u64);
+    cuMemAddressFree(u64, usize);
+    cuMemCreate(*mut u64, usize, *const AllocationProperties, u64);
+    cuMemRelease(u64);
+    cuMemMap(u64, usize, usize, u64, u64);
+    cuMemUnmap(u64, usize);
+    cuMemSetAccess(u64, usize, *const AccessDescription, usize);
+    cuMemGetAddressRange_v2(*mut u64, *mut usize, u64);
     cuMemcpyAsync(u64, u64, usize, Handle);
     cuMemsetD8Async(u64, u8, usize, Handle);
     cuMemsetD16Async(u64, u16, usize, Handle);
@@ -303,8 +347,13 @@ functions! {
     cuGraphHostNodeGetParams(Handle, *mut HostParams);
     cuGraphEventRecordNodeGetEvent(Handle, *mut Handle);
     cuGraphEventWaitNodeGetEvent(Handle, *mut Handle);
+    cuGraphKernelNodeGetAttribute(Handle, c_int, *mut [c_uint; 16]);
+    cuGraphMemAllocNodeGetParams(Handle, *mut AllocationParams);
+    cuGraphMemFreeNodeGetParams(Handle, *mut u64);
     cuGraphChildGraphNodeGetGraph(Handle, *mut Handle);
     cuPointerGetAttribute(*mut c_uint, c_int, u64);
+    cuPointerGetAttributes(c_uint, *mut c_int, *mut *mut c_void, u64);
+    cuFuncGetModule(*mut Handle, Handle);
     cuKernelGetFunction(*mut Handle, Handle);
     cuFuncGetName(*mut *const c_char, Handle);
 
