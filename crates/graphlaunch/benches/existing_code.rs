@@ -37,7 +37,6 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-#[derive(Clone)]
 struct Rig {
     device: Device,
     own: Arc<CudaStream>,
@@ -79,7 +78,7 @@ impl Rig {
         Ok(())
     }
 
-    fn capture(&self, graph: &mut Graph, count: usize, len: u32) -> Result<()> {
+    fn capture(self: &Arc<Self>, graph: &mut Graph, count: usize, len: u32) -> Result<()> {
         let rig = self.clone();
         // SAFETY: the launches touch the buffer that is declared.
         unsafe { graph.capture(&self.stream, Uses::new().writes(&self.x), move |_| rig.launches(count, len)) }
@@ -96,7 +95,7 @@ impl Rig {
         self.stream.synchronize().map(|()| time / 200.0)
     }
 
-    fn captured_loop(&self) -> Result<()> {
+    fn captured_loop(self: &Arc<Self>) -> Result<()> {
         self.own.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
         self.launches(400, 1000)?;
         let by_hand = self
@@ -184,7 +183,7 @@ impl Rig {
         Ok(microseconds(|| (0..2000).try_for_each(|_| call(random.random_range(1..=4096))))? / 2000.0)
     }
 
-    fn thrashing(&self, kernels: usize) -> Result<()> {
+    fn thrashing(self: &Arc<Self>, kernels: usize) -> Result<()> {
         let through_cache = |record: &dyn Fn(&mut Graph, u32) -> Result<()>| {
             let mut cache = Cache::new(&self.device, 16, Options::new());
             self.shapes(|len| cache.get(len, |graph| record(graph, len))?.run().map(drop))
@@ -192,7 +191,7 @@ impl Rig {
         let directly =
             || self.shapes(|len| self.launches(kernels, len).and_then(|()| Ok(self.own.synchronize()?)));
         let (plain, cached) =
-            race(3, directly, || through_cache(&|graph, len| self.capture(graph, kernels, len)))?;
+            race(7, directly, || through_cache(&|graph, len| self.capture(graph, kernels, len)))?;
         println!(
             "a new shape on each call of {kernels} captured kernels: {plain:.1} us by direct launches, {cached:.1} us cached, {:+.1}%",
             100.0 * (cached / plain - 1.0)
@@ -204,7 +203,7 @@ impl Rig {
             record(&mut graph, len)
                 .and_then(|()| graph.compile_with(&Options::new().mode(Mode::Plain))?.run().map(drop))
         };
-        let (plain, cached) = race(3, || self.shapes(plainly), || through_cache(&record))?;
+        let (plain, cached) = race(5, || self.shapes(plainly), || through_cache(&record))?;
         println!(
             "the same recorded: {plain:.1} us in mode plain, {cached:.1} us cached, {:+.1}%",
             100.0 * (cached / plain - 1.0)
@@ -221,8 +220,15 @@ fn main() -> Result<()> {
         .load_module(cudarc::nvrtc::compile_ptx(KERNEL).map_err(graphlaunch::Error::other)?)?
         .load_function("add")?;
     let kernel = device.load(Source::cuda("add.cu", KERNEL))?.kernel("add")?;
-    let rig =
-        Rig { stream: device.cudarc_stream(&own)?, address: x.address()?, device, own, function, kernel, x };
+    let rig = Arc::new(Rig {
+        stream: device.cudarc_stream(&own)?,
+        address: x.address()?,
+        device,
+        own,
+        function,
+        kernel,
+        x,
+    });
     rig.captured_loop()?;
     rig.replay()?;
     [1, 10, 100, 1000].into_iter().try_for_each(|users| rig.parameter(users))?;

@@ -14,6 +14,7 @@ use graphlaunch::{Cache, Device, Error, Options, Result, Uses};
 use rand::{Rng, SeedableRng};
 
 const WIDTH: usize = 128;
+const ROWS: u32 = 8;
 const LAYERS: usize = 4;
 const TOKENS: usize = 4096;
 
@@ -79,6 +80,7 @@ impl Model {
             block_dim: (threads as u32, 1, 1),
             shared_mem_bytes: 0,
         };
+        let in_rows = |blocks| LaunchConfig { block_dim: (WIDTH as u32, ROWS, 1), ..shape(blocks, WIDTH) };
         let (one_block, most, launch) =
             (shape(1, WIDTH), TOKENS as u32, |kernel| self.stream.launch_builder(kernel));
         let product = |matrix: &CudaSlice<f32>,
@@ -111,8 +113,8 @@ impl Model {
                     .arg(length)
                     .arg(&most)
                     .arg(&mut *parts)
-                    .launch(shape(bucket.div_ceil(WIDTH), WIDTH))?;
-                launch(combine).arg(&*parts).arg(length).arg(&mut *normal).launch(one_block)?;
+                    .launch(in_rows(bucket.div_ceil(WIDTH)))?;
+                launch(combine).arg(&*parts).arg(length).arg(&mut *normal).launch(in_rows(1))?;
                 product(output, WIDTH, normal, 1.0, x)?;
                 launch(normalize).arg(&*x).arg(&mut *normal).launch(one_block)?;
                 product(up, WIDTH, normal, 0.0, wide)?;

@@ -32,7 +32,7 @@ pub struct Cache<K> {
 }
 
 struct Entry {
-    executable: Executable,
+    executable: Box<Executable>,
     uses: u64,
     last_use: u64,
     has_graphs: bool,
@@ -64,6 +64,10 @@ pub struct CacheStats {
     pub temporary_bytes: usize,
 }
 
+fn inconsistent_key() -> Error {
+    Error::input("the key's hash or equality is not consistent")
+}
+
 impl<K: Clone + Eq + Hash> Cache<K> {
     /// A cache of at most `capacity` executables, and at least one, compiled with `options`.
     pub fn new(device: &Device, capacity: usize, options: Options) -> Self {
@@ -84,10 +88,7 @@ impl<K: Clone + Eq + Hash> Cache<K> {
     pub fn get(&mut self, key: K, record: impl FnOnce(&mut Graph) -> Result<()>) -> Result<&mut Executable> {
         let is_new = !self.entries.contains_key(&key);
         let evicts = is_new && self.entries.len() == self.capacity;
-        let new = if is_new { Some(self.compile(record)?) } else { None };
-        if evicts {
-            self.evict();
-        }
+        let new = if is_new { Some(self.make(record, evicts)?) } else { None };
         self.recent_evictions = self.recent_evictions << 1 | u64::from(evicts);
         let stats = &mut self.stats;
         stats.thrashing = self.recent_evictions.count_ones() >= 24;
@@ -98,7 +99,7 @@ impl<K: Clone + Eq + Hash> Cache<K> {
                 slot.or_insert(Entry { executable, uses: 0, last_use: 0, has_graphs: false })
             }
             (std::collections::hash_map::Entry::Occupied(slot), None) => slot.into_mut(),
-            (_, None) => return Err(Error::input("the key's hash or equality is not consistent")),
+            (_, None) => return Err(inconsistent_key()),
         };
         (entry.uses, entry.last_use) = (entry.uses + 1, stats.hits + stats.misses);
         if !entry.has_graphs
@@ -114,10 +115,15 @@ impl<K: Clone + Eq + Hash> Cache<K> {
     /// The executable for `key`, if it is there. This does not count as a use.
     #[doc(hidden)]
     pub fn peek(&mut self, key: &K) -> Option<&mut Executable> {
-        self.entries.get_mut(key).map(|entry| &mut entry.executable)
+        self.entries.get_mut(key).map(|entry| &mut *entry.executable)
     }
 
-    fn compile(&self, record: impl FnOnce(&mut Graph) -> Result<()>) -> Result<Executable> {
+    /// The executable of a new key. The least recently used makes way, if it must, once nothing can fail.
+    fn make(
+        &mut self,
+        record: impl FnOnce(&mut Graph) -> Result<()>,
+        evicts: bool,
+    ) -> Result<Box<Executable>> {
         let mut graph = Graph::new(&self.device);
         record(&mut graph)?;
         if graph.lockstep.is_some() {
@@ -126,15 +132,21 @@ impl<K: Clone + Eq + Hash> Cache<K> {
             ));
         }
         let recorded = graph.finished()?;
-        Executable::plain(&graph.device, recorded, graph.resources, &self.options, self.pool.clone())
-    }
+        let mut oldest = self.entries.iter_mut().filter(|_| evicts).min_by_key(|(_, entry)| entry.last_use);
+        let is_reused = oldest
+            .as_mut()
+            .is_some_and(|(_, entry)| entry.executable.take_code_of(&recorded, &mut graph.resources));
+        let oldest = oldest.map(|(key, _)| key.clone());
+        let compile =
+            || Executable::plain(&graph.device, recorded, graph.resources, &self.options, self.pool.clone());
+        let compiled = if is_reused { None } else { Some(Box::new(compile()?)) };
 
-    fn evict(&mut self) {
-        let oldest = self.entries.iter().min_by_key(|(_, entry)| entry.last_use).map(|(key, _)| key.clone());
-        if let Some(mut entry) = oldest.and_then(|key| self.entries.remove(&key)) {
+        let evicted = oldest.and_then(|key| self.entries.remove(&key)).map(|mut entry| {
             entry.executable.executor.donate_graphs();
             self.stats.evictions += 1;
-        }
+            entry.executable
+        });
+        compiled.or(evicted).ok_or_else(inconsistent_key)
     }
 
     /// The counts so far.

@@ -155,7 +155,7 @@ pub struct Conditional {
 }
 
 /// Work that only its owner understands, with its declared effects.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Foreign {
     /// Its position in the table that whoever runs the program keeps.
     pub id: usize,

@@ -271,6 +271,21 @@ impl Executor {
         built
     }
 
+    /// Gives the captures other code for the same streams, once the queued runs have ended. It refuses
+    /// unless it launches plainly and has no graph, since a graph holds what the old code queued.
+    pub fn replace_captured_code(&mut self, attachments: &[Attachment]) -> bool {
+        let has_same_stream = |pair| matches!(pair, (&Attachment::Capture(ref old, _), &Attachment::Capture(ref new, _)) if Arc::ptr_eq(old, new));
+        let is_possible = self.policy == Policy::Plain
+            && self.graphs().next().is_none()
+            && self.attachments.table.len() == attachments.len()
+            && self.attachments.table.iter().zip(attachments).all(has_same_stream)
+            && self.wait().is_ok();
+        if is_possible {
+            self.attachments.table.clone_from_slice(attachments);
+        }
+        is_possible
+    }
+
     /// Leaves the graphs in the pool, for another executor to update.
     pub fn donate_graphs(&mut self) {
         let graphs: Vec<_> = self.runners.iter_mut().flat_map(StageRunner::take_graphs).collect();

@@ -1,9 +1,12 @@
 //! Changing an executable between runs.
 
-use graphlaunch_ir::{BufferId, Number, Site};
+use std::sync::Arc;
+
+use graphlaunch_ir::{BufferId, ForeignKind, Number, Op, Program, Site, Step};
 
 use super::Executable;
 use crate::names::suggest;
+use crate::resources::Resources;
 use crate::{Buffer, Error, Graph, Result, Value, View};
 
 /// How many buffers that were bound once are kept for queued runs before those are waited for.
@@ -136,12 +139,30 @@ impl Executable {
         self.replace(graph.finished()?, graph.resources.clone(), false)
     }
 
-    fn replace(
-        &mut self,
-        recorded: graphlaunch_ir::Program,
-        resources: crate::resources::Resources,
-        keeps_bindings: bool,
-    ) -> Result<()> {
+    /// Takes the closures of another graph, if that is all that sets the two apart and this one has only
+    /// ever called its own plainly. A new shape of captured code then costs no compiling.
+    pub(crate) fn take_code_of(&mut self, recorded: &Program, resources: &mut Resources) -> bool {
+        let is_same_capture = |(own, other): (&Step, &Step)| match (&own.op, &other.op) {
+            (Op::Foreign(a), Op::Foreign(b)) => {
+                a == b && a.kind == ForeignKind::Capture && own.site == other.site
+            }
+            _ => false,
+        };
+        let (own, buffers) = (&self.recorded, &self.resources.buffers);
+        let is_alike = self.bound.is_empty()
+            && own.parameters.is_empty()
+            && recorded.parameters.is_empty()
+            && own.main.len() == recorded.main.len()
+            && own.main.iter().zip(recorded.main.iter()).all(is_same_capture)
+            && buffers.iter().map(Arc::as_ptr).eq(resources.buffers.iter().map(Arc::as_ptr));
+        let taken = is_alike && self.executor.replace_captured_code(&resources.attachments);
+        if taken {
+            std::mem::swap(&mut self.resources, resources);
+        }
+        taken
+    }
+
+    fn replace(&mut self, recorded: Program, resources: Resources, keeps_bindings: bool) -> Result<()> {
         let mut next = Self::plain(&self.device, recorded, resources, &self.options, self.pool.clone())?;
         next.use_graphs(false)?;
         self.release_retired()?;

@@ -286,3 +286,28 @@ fn the_check_names_a_frozen_argument() -> Result<()> {
     assert_eq!(x.to_vec()?, [1]);
     Ok(())
 }
+
+#[test]
+fn an_evicted_key_leaves_nothing_of_its_code_or_buffers_to_the_next() -> Result<()> {
+    use rand::{Rng, SeedableRng};
+
+    let (bench, mut random) = (Bench::new()?, rand_chacha::ChaCha8Rng::seed_from_u64(0));
+    let (buffers, _) = bench.start::<2>();
+    let (mut cache, mut amounts) =
+        (crate::Cache::new(&bench.device, 3, Options::new()), [Vec::new(), Vec::new()]);
+    let held = std::sync::Arc::new(());
+    for _ in 0..500 {
+        let key: i32 = random.random_range(0..12);
+        let (which, held) = (usize::from(key > 8), held.clone());
+        let (x, address) = (&buffers[which], buffers[which].address()?);
+        let arguments = move |_: &CaptureScope<'_>| Ok((address, address, key.into()));
+        let executable =
+            cache.get(key, |g| bench.capture_with(g, Uses::new().writes(x).keeps(held), arguments))?;
+        executable.enqueue(&bench.stream)?;
+        amounts[which].push(key);
+    }
+    assert_eq!([buffers[0].to_vec()?, buffers[1].to_vec()?], amounts.map(mixed));
+    drop(cache);
+    assert_eq!(std::sync::Arc::strong_count(&held), 1);
+    Ok(())
+}
