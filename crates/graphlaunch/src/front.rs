@@ -3,6 +3,8 @@
 pub use graphlaunch_ir::Site;
 pub use graphlaunch_nvrtc::search_python_packages;
 
+pub use crate::archive::captured::export::{Export, Port, Usage};
+pub use crate::archive::captured::replayer::{replay_for_proof, replay_through};
 use crate::arguments::Given;
 pub use crate::graph::{Body, OpenBody};
 pub use crate::periodic::{PeriodCheck, PeriodicLoop};

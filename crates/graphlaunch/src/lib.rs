@@ -61,7 +61,7 @@ mod snapshot;
 mod stream;
 mod value;
 
-pub use archive::{Archive, SaveOptions};
+pub use archive::{Archive, KernelCollector, SaveOptions};
 pub use arguments::{Argument, Arguments};
 pub use buffer::{Buffer, Shape, View};
 pub use cache::{Cache, CacheStats};

@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::captured::{Captured, Captures};
 use super::container::{Blob, CodeKind, Piece};
 pub(crate) use super::spellings::{Bytes, Text, Type};
 use super::value::Value;
@@ -28,6 +29,8 @@ pub(crate) struct Manifest {
     pub main: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated: Option<Generated>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub captures: Option<Captures>,
 }
 
 impl Manifest {
@@ -194,6 +197,7 @@ pub(crate) enum Op {
     Formula(Box<Formula>),
     Print { view: View, label: Text },
     Save(Box<Save>),
+    Captured(Box<Captured>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -7,7 +7,9 @@
 //! | `verify`, `reach` | every check that needs no device |
 //! | `summary` | what an archive holds, in words |
 //! | `save`, `load` | from a graph to the stored types, and back by recording its steps again |
+//! | `captured` | all of that for captured steps |
 
+pub(crate) mod captured;
 mod container;
 mod load;
 mod manifest;
@@ -25,6 +27,7 @@ use std::sync::Arc;
 
 use graphlaunch_ir::Number;
 
+pub use self::captured::KernelCollector;
 use self::container::{Container, MAGIC, Medium};
 use self::manifest::{Manifest, MemoryKind};
 pub use self::save::SaveOptions;

@@ -48,6 +48,7 @@ impl fmt::Display for Archive {
             format!("{}: {}", module.name, module.images.iter().map(describe).collect::<Vec<_>>().join(", "))
         });
         list(f, "code", modules)?;
+        list(f, "captured", manifest.captures.iter().flat_map(|captures| captures.summary(manifest)))?;
         let tilings = manifest.generated.iter().flat_map(|generated| {
             generated.tilings.iter().map(|tiling| {
                 let how = if tiling.timed { "timed on" } else { "the model's choice for" };

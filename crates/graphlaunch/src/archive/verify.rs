@@ -43,6 +43,7 @@ pub(crate) fn verify(manifest: &Manifest, sizes: Sizes<'_>) -> Checked {
     verifier.memory()?;
     verifier.buffers()?;
     verifier.names()?;
+    manifest.captures.iter().try_for_each(|captures| captures.verify(&verifier))?;
     verifier.graph(manifest.main, 0)?;
     if let Some(generated) = &manifest.generated {
         verifier.steps = 0;
@@ -117,6 +118,13 @@ impl Verifier<'_> {
         require(stays_within(&start, &length, elements), || {
             format!("a view can reach outside the {elements} elements of `{}`", buffer.label)
         })
+    }
+
+    /// Checks a view, and gives its bytes unless its length varies.
+    pub fn view_bytes(&self, view: &View) -> Checked<Option<u64>> {
+        self.view(view)?;
+        let size = self.manifest.buffers[view.buffer].ty.0.size() as u64;
+        Ok(view.length.decode(&self.variables)?.count().map(|length| length.saturating_mul(size)))
     }
 
     fn modules(&self) -> Checked {
@@ -225,6 +233,7 @@ impl Verifier<'_> {
             }
             Op::Formula(formula) => self.formula(formula),
             Op::Save(save) => self.save(save),
+            Op::Captured(captured) => captured.verify(self),
         }
     }
 

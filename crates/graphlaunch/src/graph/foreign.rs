@@ -162,7 +162,13 @@ impl Graph {
         self.foreign(site, kind, &Uses::unknown(), Attachment::Event(event.inner.clone()))
     }
 
-    fn foreign(&mut self, site: Site, kind: ForeignKind, uses: &Uses, attachment: Attachment) -> Result<()> {
+    pub(crate) fn foreign(
+        &mut self,
+        site: Site,
+        kind: ForeignKind,
+        uses: &Uses,
+        attachment: Attachment,
+    ) -> Result<()> {
         let operands = uses
             .operands
             .iter()

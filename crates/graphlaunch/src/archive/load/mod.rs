@@ -10,6 +10,7 @@ use std::sync::Arc;
 use graphlaunch_arrays::Layout;
 use graphlaunch_ir::{Expr, Parameter};
 
+use super::captured;
 use super::container::{Container, Kind};
 use super::manifest::{Manifest, Op, View};
 use super::value::{Value, Variables};
@@ -31,6 +32,7 @@ pub(crate) struct Loader<'a> {
     variables: Variables,
     output: Output,
     notes: Vec<String>,
+    captures: Option<Arc<captured::Loaded>>,
 }
 
 pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
@@ -47,7 +49,13 @@ pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
         variables: Variables::new(manifest.parameters.len()),
         output: Output::default(),
         notes: Vec::new(),
+        captures: None,
     };
+    if let Some(captures) = &manifest.captures {
+        loader.notes.extend(captures.check_device(device)?);
+        loader.captures =
+            Some(captured::Loaded::new(captures, loader.container, device, archive.skips_contents)?);
+    }
     let blocks = loader.allocate()?;
     let graph = loader.record()?;
     let entries = loader.entries();

@@ -45,6 +45,12 @@ impl Loader<'_> {
             Op::Formula(formula) => self.formula(graph, site, formula),
             Op::Print { view, label } => self.output.print(graph, site, self.part(view)?, label),
             Op::Save(save) => self.save(graph, site, save),
+            Op::Captured(step) => {
+                let captures =
+                    self.captures.as_ref().ok_or_else(|| Manifest::invalid("it has no captures"))?;
+                let parts = step.operands.iter().map(|operand| self.part(&operand.view));
+                captures.record(graph, site, step, parts.collect::<Result<_>>()?)
+            }
         }
     }
 

@@ -15,6 +15,7 @@ use graphlaunch_ir::{Expr, Program, Storage, Var};
 
 use self::addresses::Addresses;
 pub use self::options::SaveOptions;
+use super::captured::{self, is_private};
 use super::container::Writer;
 use super::manifest::{self, FORMAT, Manifest, VERSION};
 use super::verify::verify;
@@ -65,10 +66,14 @@ fn save(graph: &Graph, entries: &[Entry], options: &SaveOptions, path: &Path) ->
     check_ranges(&program, &program.initial_values()).map_err(Error::step)?;
 
     let mut draft = graphlaunch_arrays::Draft::new(path).map_err(|error| Error::input(error.to_string()))?;
+    let captures = captured::Plan::new(graph, &program, options)?;
     let mut out = std::io::BufWriter::with_capacity(1 << 16, draft.file());
-    Saver::new(graph, &program, options, Writer::new(&mut out)).write(&program, entries)?;
+    let saver = Saver::new(graph, &program, options, Writer::new(&mut out));
+    Saver { captures: captures.as_ref(), ..saver }.write(&program, entries)?;
     drop(out);
-    // The file at `draft.path()` is complete here, and has not replaced anything yet.
+    if let Some(captures) = captures.filter(|_| !options.skips_proof) {
+        captures.prove(draft.path(), entries, options)?;
+    }
     draft.commit().map_err(Error::other)
 }
 
@@ -94,6 +99,7 @@ pub(crate) struct Saver<'a> {
     /// The letter and the number of each parameter and loop index.
     variables: HashMap<Var, (char, usize)>,
     addresses: Addresses<'a>,
+    captures: Option<&'a captured::Plan<'a>>,
 }
 
 impl<'a> Saver<'a> {
@@ -115,6 +121,7 @@ impl<'a> Saver<'a> {
             kernels: Vec::new(),
             variables: parameters.map(|(number, parameter)| (parameter.var, ('p', number))).collect(),
             addresses: Addresses::new(graph, program),
+            captures: None,
         };
         for buffer in &options.blank {
             saver.blank_buffer(buffer);
@@ -122,7 +129,7 @@ impl<'a> Saver<'a> {
         // Each launch has its own buffers for the variables that it reaches, and loading makes those again.
         let is_own =
             |buffer: &&Arc<Allocation>| !matches!(buffer.storage, Storage::Variable | Storage::Constant);
-        for buffer in graph.resources.buffers.iter().filter(is_own) {
+        for buffer in graph.resources.buffers.iter().filter(is_own).filter(|buffer| !is_private(buffer)) {
             saver.buffer(buffer);
         }
         saver
@@ -154,6 +161,8 @@ impl<'a> Saver<'a> {
         }
         self.write_modules()?;
         self.write_memory()?;
+        self.manifest.captures =
+            self.captures.map(|captures| captures.write(&mut self.writer)).transpose()?;
         verify(&self.manifest, &|kind, blob| self.writer.size(kind, blob)).map_err(Error::input)?;
         let json = serde_json::to_vec(&self.manifest).map_err(Error::other)?;
         self.writer.finish(&json)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use graphlaunch_arrays::Layout;
 use graphlaunch_ir::Storage;
 
+use crate::archive::captured::{Region, is_private};
 use crate::buffer::{Allocation, Part};
 use crate::plan::Entry;
 use crate::{Buffer, Error, Graph, Result, View};
@@ -17,6 +18,9 @@ pub struct SaveOptions {
     ports: Vec<Port>,
     /// The graph's buffers whose contents are not saved.
     pub(crate) blank: Vec<Arc<Allocation>>,
+    /// What an allocator knows of the memory that captured steps use.
+    pub(crate) regions: Vec<Region>,
+    pub(crate) skips_proof: bool,
 }
 
 #[derive(Clone)]
@@ -44,6 +48,18 @@ impl SaveOptions {
         self
     }
 
+    /// Whether to prove a file that has [captured](Graph::capture) steps, as is the default. The graph is run once
+    /// and its memory put back; then a fresh process runs the file at other addresses, and must get the same bits.
+    pub fn verify(mut self, verify: bool) -> Self {
+        self.skips_proof = !verify;
+        self
+    }
+
+    /// The buffers that the inputs and outputs are in.
+    pub(crate) fn named(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.ports.iter().map(|port| &port.part.allocation)
+    }
+
     /// The inputs and outputs, and then the graph's other buffers under names that differ.
     pub(super) fn entries(&self, graph: &Graph) -> Result<Vec<Entry>> {
         let mut entries: Vec<Entry> = Vec::new();
@@ -62,7 +78,7 @@ impl SaveOptions {
         let ports: HashSet<_> =
             entries.iter().map(|entry| Arc::as_ptr(&entry.buffer.part.allocation)).collect();
         let mut taken: HashSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
-        for buffer in &graph.resources.buffers {
+        for buffer in graph.resources.buffers.iter().filter(|buffer| !is_private(buffer)) {
             if matches!(buffer.storage, Storage::Device | Storage::Pinned)
                 && !ports.contains(&Arc::as_ptr(buffer))
             {

@@ -139,7 +139,14 @@ impl Saver<'_> {
             ForeignKind::Record | ForeignKind::Wait => {
                 "an event belongs to this process, so an archive cannot hold it"
             }
-            ForeignKind::Capture => "captured code is host code, which an archive cannot hold",
+            ForeignKind::Capture => {
+                let captures = self.captures.ok_or_else(|| Error::other(NOT_RECORDED))?;
+                let captured = captures.step(foreign, |part| {
+                    let (start, length) = (self.value(&part.start)?, self.value(&part.len)?);
+                    Ok(View { buffer: self.buffer(&part.allocation), start, length })
+                });
+                return captured.map(|captured| Op::Captured(Box::new(captured)));
+            }
         };
         Err(Error::input(format!(
             "{cause}; save the rest, and `call` the loaded graph from one that has this step"

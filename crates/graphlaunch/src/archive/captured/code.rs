@@ -1,0 +1,99 @@
+//! Finds the cubin and the variables of each module that captured steps use.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use graphlaunch_cuda::raw::{self, Collector};
+use graphlaunch_cuda::{CubinVariable, Gpu, inspect_cubin};
+
+use super::Loaded;
+use super::relocate::title;
+use crate::{Error, Result};
+
+/// Keeps the machine code of the kernels that the process loads or launches, so that
+/// [captured](crate::Graph::capture) steps that use them can be [saved](crate::Graph::save).
+///
+/// It is needed only for modules from `cuModuleLoad` and its like, such as cudarc's, NVRTC's and Triton's.
+/// Start it before they are loaded, or before a plain launch of their kernels, and keep it until the graph
+/// is saved. Kernels built by nvcc, cuBLAS's and cuDNN's among them, are found without one.
+///
+/// It uses CUPTI, so no profiler can work while one lives. Several may live at once.
+#[derive(Debug)]
+#[must_use = "it collects only while it lives"]
+pub struct KernelCollector(Collector);
+
+impl KernelCollector {
+    /// Starts collecting. CUPTI is the one that the process has loaded, else `GRAPHLAUNCH_CUPTI`, else is
+    /// looked for where NVRTC is.
+    pub fn start() -> Result<Self> {
+        let named =
+            || std::env::var_os("GRAPHLAUNCH_CUPTI").filter(|path| !path.is_empty()).map(PathBuf::from);
+        Collector::start(|| named().or_else(|| graphlaunch_nvrtc::find_library("cupti")))
+            .map(Self)
+            .map_err(Error::backend)
+    }
+}
+
+/// A module that captured kernels are in.
+pub struct Module {
+    pub handle: usize,
+    pub cubin: Arc<[u8]>,
+}
+
+/// The modules of `kernels`, in the order of their first use.
+///
+/// # Safety
+/// The kernels must be alive.
+pub unsafe fn modules(gpu: &Gpu, kernels: &[&raw::Kernel], loaded: &[Arc<Loaded>]) -> Result<Vec<Module>> {
+    let mut groups: Vec<Vec<&raw::Kernel>> = Vec::new();
+    for kernel in kernels {
+        match groups.iter_mut().find(|group| group[0].module == kernel.module) {
+            Some(group) => group.push(kernel),
+            None => groups.push(vec![kernel]),
+        }
+    }
+    let ours = |group: &Vec<&raw::Kernel>| {
+        loaded.iter().find_map(|loaded| loaded.cubin(group[0].module)).map(Arc::from)
+    };
+    let mut cubins: Vec<Option<Arc<[u8]>>> = groups.iter().map(ours).collect();
+    if cubins.contains(&None) {
+        let KernelCollector(collector) = KernelCollector::start()?;
+        for (cubin, group) in cubins.iter_mut().zip(&groups).filter(|(cubin, _)| cubin.is_none()) {
+            *cubin = group.iter().find_map(|kernel| collector.heard(gpu, kernel));
+        }
+        let missed = cubins.iter_mut().zip(&groups).filter(|(cubin, _)| cubin.is_none());
+        let (places, kernels): (Vec<_>, Vec<_>) = missed
+            .filter_map(|(cubin, group)| Some((cubin, *group.iter().find(|kernel| kernel.in_library != 0)?)))
+            .unzip();
+        if !kernels.is_empty() {
+            // SAFETY: the caller vouches for the kernels.
+            let reloaded = unsafe { collector.reload(gpu, &kernels) }.map_err(Error::backend)?;
+            places.into_iter().zip(reloaded).for_each(|(place, cubin)| *place = cubin);
+        }
+    }
+    let module = |(cubin, group): (Option<Arc<[u8]>>, &Vec<&raw::Kernel>)| {
+        let name = title(group[0]);
+        let cubin = cubin.ok_or_else(|| {
+            Error::input(format!(
+                "the code of the captured kernel {name} was loaded while nothing collected it; \
+                 start a `KernelCollector` before its module is loaded, and keep that until the graph is saved"
+            ))
+        })?;
+        let held = inspect_cubin(&format!("the code of {name}"), &cubin).map_err(Error::backend)?.kernels;
+        match group.iter().find(|kernel| !held.contains(&kernel.symbol)) {
+            Some(kernel) => {
+                Err(Error::other(format!("the cubin that CUPTI gave for {} does not hold it", title(kernel))))
+            }
+            None => Ok(Module { handle: group[0].module, cubin }),
+        }
+    };
+    cubins.into_iter().zip(&groups).map(module).collect()
+}
+
+/// Whether a variable holds something else `now` than loading its cubin would give it.
+pub fn has_changed(variable: &CubinVariable<'_>, now: &[u8]) -> bool {
+    let is_linked = |offset: usize| variable.linked.iter().any(|range| range.contains(&(offset as u64)));
+    now.iter().enumerate().any(|(offset, byte)| {
+        *byte != variable.initial.get(offset).copied().unwrap_or(0) && !is_linked(offset)
+    })
+}

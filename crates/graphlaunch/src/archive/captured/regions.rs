@@ -1,0 +1,98 @@
+//! What the addresses of a process are, as far as saving needs to know.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use graphlaunch_cuda::raw::{Located, WINDOW};
+
+/// Addresses that are one thing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub range: Range<u64>,
+    pub kind: Kind,
+    /// What messages call it.
+    pub label: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The graph's buffer with this number.
+    Buffer(usize),
+    /// The module variable with this number.
+    Variable(usize),
+    /// Memory with a value to save.
+    Data { may_hold_addresses: bool },
+    /// Memory that each run writes before it reads.
+    Scratch,
+    /// Memory that its allocator has not given to anybody.
+    Free,
+    /// Memory that a file cannot stand for.
+    Foreign,
+}
+
+/// The regions that somebody has described, and behind them the driver.
+pub struct Atlas<'a> {
+    /// The first that holds an address counts.
+    known: Vec<Region>,
+    driver: Box<dyn Fn(u64) -> Option<Located> + 'a>,
+    found: RefCell<HashMap<u64, Option<Region>>>,
+}
+
+/// Whether `word` is in the range that GPUs use for addresses.
+fn may_be_address(word: u64) -> bool {
+    (WINDOW..1 << 57).contains(&word)
+}
+
+impl<'a> Atlas<'a> {
+    pub fn new(known: Vec<Region>, driver: impl Fn(u64) -> Option<Located> + 'a) -> Self {
+        Self { known, driver: Box::new(driver), found: RefCell::default() }
+    }
+
+    pub fn known(&self) -> &[Region] {
+        &self.known
+    }
+
+    pub fn find(&self, address: u64) -> Option<Region> {
+        if !may_be_address(address) {
+            return None;
+        }
+        self.found.borrow_mut().entry(address).or_insert_with(|| self.look_up(address)).clone()
+    }
+
+    fn look_up(&self, address: u64) -> Option<Region> {
+        let known = self.known.iter().find(|region| region.range.contains(&address));
+        known.cloned().or_else(|| {
+            let foreign = |label: &str| Region {
+                range: address..address + 1,
+                kind: Kind::Foreign,
+                label: label.into(),
+            };
+            Some(match (self.driver)(address)? {
+                Located::Device(range) => Region {
+                    label: format!("an allocation of {} bytes that is not a buffer", range.end - range.start)
+                        .into(),
+                    range,
+                    kind: Kind::Data { may_hold_addresses: true },
+                },
+                Located::Pinned => foreign("pinned host memory that is not one of the graph's buffers"),
+                Located::Managed => foreign("managed memory"),
+                Located::OtherDevice => foreign("another GPU's memory"),
+            })
+        })
+    }
+
+    /// The first address among the aligned words of `contents`: its offset, and what it points into.
+    pub fn stored_address(&self, contents: &[u8]) -> Option<(usize, Region)> {
+        // Pairs of small integers are everywhere, and Linux puts GPU memory far above them.
+        let words = contents.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).enumerate();
+        words.filter(|(_, word)| (1 << 44..1 << 48).contains(word)).find_map(|(index, word)| {
+            // Free memory is not here: what points to it is stale.
+            let region = (self.driver)(word)
+                .and_then(|_| self.look_up(word))
+                .filter(|region| region.kind != Kind::Free)?;
+            Some((8 * index, region))
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! The manifest's types for captured steps. `docs/export.md` describes them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::archive::container::{Blob, Piece};
+use crate::archive::manifest::{Bytes, Text, View};
+
+/// `CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW`, whose first two words are an address.
+pub const ACCESS_WINDOW: i32 = 1;
+/// The other launch attributes that a node may have.
+pub const ATTRIBUTES: [i32; 9] = [2, 4, 5, 8, 9, 10, 11, 14, 16];
+/// The function attributes that a kernel may have.
+pub const SETTINGS: [i32; 7] = [8, 9, 11, 12, 13, 14, 15];
+
+/// What all the captured steps of an archive share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Captures {
+    pub architecture: u32,
+    /// Libraries size their grids by this.
+    pub multiprocessors: u32,
+    pub cubins: Vec<Blob>,
+    pub kernels: Vec<Kernel>,
+    pub variables: Vec<Variable>,
+    /// The parts of the private memory that exist.
+    pub areas: Vec<Span>,
+    /// The parts of those that have a value before a run.
+    pub data: Vec<Data>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Kernel {
+    pub cubin: usize,
+    pub symbol: Text,
+    pub settings: BTreeMap<i32, i32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Variable {
+    pub cubin: usize,
+    pub symbol: Text,
+    pub bytes: u64,
+    pub value: Contents,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Contents {
+    /// What loading the cubin gives it.
+    Initial,
+    Pieces(Vec<Piece>),
+    Address(Place),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Span {
+    pub start: u64,
+    pub bytes: u64,
+}
+
+impl Span {
+    pub fn range(self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.bytes)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Data {
+    pub at: Span,
+    pub pieces: Vec<Piece>,
+}
+
+/// One captured step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Captured {
+    pub operands: Vec<Operand>,
+    /// Whether it may touch any memory at all.
+    pub unknown: bool,
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Operand {
+    pub view: View,
+    pub writes: bool,
+    /// Libraries choose kernels by how an address is aligned.
+    pub alignment: u64,
+}
+
+/// An address, as an offset in something that loading gives an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    Operand(usize, u64),
+    Variable(usize, u64),
+    Memory(u64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Node {
+    pub work: Work,
+    /// Each edge's earlier node, port and type.
+    pub after: Vec<(usize, u8, u8)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Work {
+    Launch(Launch),
+    Copy { from: Pitched, to: Pitched, extent: [u64; 3] },
+    Fill { to: Place, pitch: u64, value: u32, width: u32, extent: [u64; 2] },
+    Empty,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pitched {
+    pub at: Place,
+    pub pitch: u64,
+    pub rows: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Launch {
+    pub kernel: usize,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared: u32,
+    /// With zeros where the pointers go.
+    pub arguments: Bytes,
+    pub pointers: Vec<(usize, Place)>,
+    /// The words of each, without the zeros at the end.
+    pub attributes: BTreeMap<i32, Vec<u32>>,
+    /// Where the access policy window starts, and the other words of that attribute.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<(Place, [u32; 5])>,
+}
+
+impl Work {
+    pub fn places_mut(&mut self) -> Vec<&mut Place> {
+        match self {
+            Self::Launch(Launch { pointers, window, .. }) => pointers
+                .iter_mut()
+                .map(|(_, place)| place)
+                .chain(window.as_mut().map(|(place, _)| place))
+                .collect(),
+            Self::Copy { from, to, .. } => vec![&mut from.at, &mut to.at],
+            Self::Fill { to, .. } => vec![to],
+            Self::Empty => Vec::new(),
+        }
+    }
+}
+
+/// The bytes from the first that a copy or a fill touches to the last, unless it is empty or that overflows.
+pub fn reach([bytes, rows, layers]: [u64; 3], pitch: u64, rows_a_layer: u64) -> Option<u64> {
+    let last_row = layers.checked_sub(1)?.checked_mul(rows_a_layer)?.checked_add(rows.checked_sub(1)?)?;
+    last_row.checked_mul(pitch)?.checked_add(bytes).filter(|_| bytes > 0)
+}
