@@ -46,7 +46,8 @@ impl Device {
 
     /// # Safety
     /// As for [`Self::borrow_stream`], except that the stream need only live as long as `owner`.
-    pub(crate) unsafe fn borrow_stream_of(
+    #[doc(hidden)]
+    pub unsafe fn borrow_stream_of(
         &self,
         stream: *mut c_void,
         owner: Option<Box<dyn Any + Send + Sync>>,

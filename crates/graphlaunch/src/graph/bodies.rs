@@ -15,6 +15,13 @@ pub struct OpenBody {
 #[derive(Default)]
 pub struct Body(Vec<Step>);
 
+impl Body {
+    /// The number of its steps.
+    pub fn steps(&self) -> usize {
+        self.0.len()
+    }
+}
+
 #[doc(hidden)]
 impl Graph {
     /// Makes later steps part of a new body.

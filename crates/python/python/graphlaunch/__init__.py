@@ -1,0 +1,80 @@
+"""Record repeated GPU work and run it as tuned CUDA Graphs.
+
+`repeat` batches a PyTorch or CuPy step function that exists already. A `Graph` records kernels and formulas, in
+order, and compiles to an `Executable` that gives the same bits as launching each step alone.
+"""
+
+import os as _os
+import sys as _sys
+
+from . import _native
+from ._arguments import Address
+from ._batching.loop import Loop, repeat
+from ._buffers import Buffer
+from ._cache import Cache
+from ._code import Kernel, Module
+from ._device import Device
+from ._errors import (
+    CodeError,
+    DriverError,
+    Error,
+    FallbackWarning,
+    FaultError,
+    InputError,
+    Interrupted,
+    OutOfMemoryError,
+    UnavailableError,
+)
+from ._executable import Executable
+from ._graph import Graph
+from ._native import RunStats
+from ._plan import LoadedPlan, Plan
+from ._results import CacheStats, Check, Difference, Drawing, LoopStats, Report, Snapshot
+from ._scopes import CaptureScope, HostScope
+from ._streams import Event, Stream
+from ._values import Value
+
+__version__: str = _native.__version__
+
+__all__ = [
+    "Address",
+    "Buffer",
+    "Cache",
+    "CacheStats",
+    "CaptureScope",
+    "Check",
+    "CodeError",
+    "Device",
+    "Difference",
+    "Drawing",
+    "DriverError",
+    "Error",
+    "Event",
+    "Executable",
+    "FallbackWarning",
+    "FaultError",
+    "Graph",
+    "HostScope",
+    "InputError",
+    "Interrupted",
+    "Kernel",
+    "LoadedPlan",
+    "Loop",
+    "LoopStats",
+    "Module",
+    "OutOfMemoryError",
+    "Plan",
+    "Report",
+    "RunStats",
+    "Snapshot",
+    "Stream",
+    "UnavailableError",
+    "Value",
+    "repeat",
+]
+
+# Tracebacks then show the names that can be caught.
+for _exception in (Error, FallbackWarning, *Error.__subclasses__()):
+    _exception.__module__ = __name__
+
+_native.search_python_packages([folder for folder in _sys.path if isinstance(folder, str) and _os.path.isabs(folder)])

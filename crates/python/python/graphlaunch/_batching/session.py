@@ -1,0 +1,194 @@
+"""The GPU's side of batching a step function: its stream, its capture and its replays."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import _frameworks, _native
+from .._device import Device
+from .._errors import Error
+from .._executable import Executable
+from .._frameworks import Array, driver
+from .._graph import Graph
+from .._streams import foreign_stream
+
+# Frameworks keep memory and workspaces by stream, so streams are used again rather than destroyed. Each has one user
+# at a time, since PyTorch frees a stream's workspaces with any graph that was captured on it.
+_spare_streams: dict[int, list[int]] = collections.defaultdict(list)
+
+
+class Ruined(Exception):
+    """The work did something that a capture cannot hold."""
+
+
+class Session:
+    """Holds at most one recording."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal, self._device = ordinal, Device(f"cuda:{ordinal}")
+        self._spare = _spare_streams[ordinal]
+        self._handle = self._spare.pop() if self._spare else driver.blocking_stream(ordinal)
+        self._stream = foreign_stream(self._device, self._handle)
+        self._executable: Executable | None = None
+        self._torch_graph: Any = None
+        self._held: list[object] = []
+
+    def forget(self) -> None:
+        """Drops the recording."""
+        if self._held or self._torch_graph:
+            self._stream.synchronize()
+        self._executable, self._torch_graph, self._held = None, None, []
+
+    def __del__(self) -> None:
+        if hasattr(self, "_held"):
+            with contextlib.suppress(Error):
+                self.forget()
+                self._spare.append(self._handle)
+
+    def is_inside_capture(self) -> bool:
+        streams = (framework.lender(self._device)() for framework in _frameworks.active())
+        return any(driver.capture_status(stream.handle or 0) > driver.NOT_CAPTURING for stream in streams)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Has the frameworks work on our stream, as if that were a stretch of their current ones."""
+        frameworks = _frameworks.active()
+        theirs = {framework.lender(self._device)() for framework in frameworks}
+        with contextlib.ExitStack() as stack:
+            for stream in theirs:
+                self._stream.wait(stream)
+                stack.callback(stream.wait, self._stream)
+            for framework in frameworks:
+                stack.enter_context(framework.on_stream(self._stream))
+            yield
+
+    def _torch(self) -> Any:
+        torch = sys.modules.get("torch")
+        return torch if torch and torch.cuda.is_initialized() else None
+
+    def generators(self, reached: list[Any]) -> list[Any]:
+        """PyTorch's generators on this GPU: its own, and those that a step can reach."""
+        torch = self._torch()
+        own = [torch.cuda.default_generators[self.ordinal]] if torch else []
+        return own + [one for one in reached if one not in own and one.device.index in (None, self.ordinal)]
+
+    def record(self, work: Callable[[], None], generators: list[Any], *, draws: bool) -> bool:
+        """Captures `work`, which `draws` from the generators or does not. Gives whether it queued anything here."""
+        self.forget()
+        torch = self._torch()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_frameworks.without_collection())
+            for framework in _frameworks.active():
+                if not torch or framework.array_type is not torch.Tensor:
+                    self._held += [pool := framework.new_pool(), framework.caches()]
+                    stack.enter_context(framework.allocating_from(pool))
+            graph = self._capture_in_torch(torch, work, generators) if torch else self._capture(work)
+        try:
+            if driver.node_count(graph) == 0:
+                return False
+            # This also refuses what a replay could not repeat, such as a copy from ordinary host memory.
+            executable = self._batched(graph)
+            # Only PyTorch's own replay can advance its generators.
+            self._executable = None if draws else executable
+        except Error as error:
+            raise Ruined(str(error).rpartition("capture: ")[2]) from None
+        finally:
+            if not torch:
+                driver.destroy_graph(graph)
+        return True
+
+    def _capture(self, work: Callable[[], None]) -> int:
+        driver.begin_capture(self._handle)
+        try:
+            work()
+        except BaseException:
+            driver.destroy_graph(driver.end_capture(self._handle))
+            raise
+        if (graph := driver.end_capture(self._handle)) is None:
+            raise Ruined("it waits for the GPU, or uses another stream")
+        return graph
+
+    def _capture_in_torch(self, torch: Any, work: Callable[[], None], generators: list[Any]) -> int:
+        graph = self._torch_graph = torch.cuda.CUDAGraph(keep_graph=True)
+        # Autocast would hand the capture copies that it frees when its block ends.
+        was_caching = torch.is_autocast_cache_enabled()
+        with _other_seeds(generators):
+            for generator in generators[1:]:
+                graph.register_generator_state(generator)
+            graph.capture_begin(capture_error_mode="relaxed")
+            try:
+                torch.set_autocast_cache_enabled(False)
+                work()
+            finally:
+                torch.set_autocast_cache_enabled(was_caching)
+                is_sound = self._end_in_torch(graph)
+        if not is_sound:
+            raise Ruined("it waits for the GPU, or uses another stream")
+        return int(graph.raw_cuda_graph())
+
+    def _end_in_torch(self, graph: Any) -> bool:
+        with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
+            warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+            if driver.capture_status(self._handle) == driver.CAPTURING:
+                with contextlib.suppress(RuntimeError):
+                    graph.capture_end()
+                    return True
+            # PyTorch tidies its allocator and generators only after a capture that ends well, so it is given one.
+            driver.destroy_graph(driver.end_capture(self._handle))
+            driver.begin_capture(self._handle)
+            graph.capture_end()
+        driver.destroy_graph(driver.end_capture(self._handle))
+        return False
+
+    def _batched(self, captured: int) -> Executable:
+        graph = Graph(self._device)
+        with graph.repeat(graph.parameter("count", 1)):
+            graph.adopt(captured)
+        return graph.compile()
+
+    def replay(self, count: int, done: Callable[[int], None]) -> None:
+        """Replays the recording `count` times. It tells `done` how many it made, even if it is interrupted."""
+        # A builtin notes the progress, so that Ctrl-C cannot come between a batch and its note.
+        made: dict[int, int | None] = {0: None}
+        try:
+            if self._executable is None:
+                for number in range(1, count + 1):
+                    made = {number: None}
+                    self._torch_graph.replay()
+            else:
+                self._executable.set(count=count)
+                self._executable._native.run(self._stream._native, made.__setitem__)
+                made[count] = None
+        finally:
+            done(max(made))
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        driver.copy(to, source, size, self._handle)
+
+    def _bytes_of(self, block: Array) -> _native.View:
+        self._stream.synchronize()
+        return _native.View.borrow(self._device._native, "u8", [block.size], block.base, block.owner)
+
+    def read(self, block: Array) -> bytearray:
+        return self._bytes_of(block).read()
+
+    def write(self, block: Array, contents: bytearray) -> None:
+        self._bytes_of(block).write(bytes(contents))
+
+
+@contextlib.contextmanager
+def _other_seeds(generators: list[Any]) -> Iterator[None]:
+    """A capture ignores seeding a generator with the seed that it has, and refuses any other. It must refuse."""
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(generator.initial_seed() ^ 0x5DEECE66D)
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)

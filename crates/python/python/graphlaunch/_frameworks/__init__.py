@@ -1,0 +1,72 @@
+"""PyTorch and CuPy. Neither is ever imported for its own sake: only one that the program has imported counts."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from .._streams import Stream
+from . import driver
+from .base import Array, Framework
+
+__all__ = ["Array", "Framework", "Guest", "active", "imported", "owner_of", "without_collection"]
+
+
+@functools.cache
+def _adapter(name: str) -> Framework:
+    if name == "torch":
+        from .pytorch import PyTorch
+
+        return PyTorch()
+    from .cupy import CuPy
+
+    return CuPy()
+
+
+def imported() -> list[Framework]:
+    return [_adapter(name) for name in ("torch", "cupy") if hasattr(sys.modules.get(name), "cuda")]
+
+
+def active() -> list[Framework]:
+    """Those that may have work on a GPU."""
+    return [framework for framework in imported() if framework.is_active()]
+
+
+def owner_of(array: object) -> Framework | None:
+    return next((framework for framework in imported() if isinstance(array, framework.array_type)), None)
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Garbage may hold a graph or a pool, and freeing one ruins an open capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Guest:
+    """Has the frameworks work on a stream of ours, with memory that is not given to anyone else while this lives."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._pools: dict[Framework, Any] = {}
+
+    @contextlib.contextmanager
+    def queueing(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(without_collection())
+            for framework in active():
+                stack.enter_context(driver.relaxed_capture_rules())
+                stack.enter_context(framework.on_stream(self._stream))
+                if framework not in self._pools:
+                    self._pools[framework] = framework.new_pool()
+                stack.enter_context(framework.allocating_from(self._pools[framework]))
+            yield

@@ -1,0 +1,85 @@
+"""Plans: graphs as TOML files."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from . import _native
+from ._buffers import Buffer
+from ._device import Device, device_of
+from ._graph import Graph
+from ._values import plain_number
+
+Path = str | os.PathLike[str]
+
+
+class Plan:
+    """A graph as a TOML file, with its sources, constants and buffers. Reading one needs no device."""
+
+    def __init__(self, path: Path) -> None:
+        self._native = _native.Plan.open(path)
+
+    @classmethod
+    def parse(cls, text: str, *, name: str = "plan.toml", directory: Path = ".") -> Plan:
+        """Reads a plan's `text`. Messages call it `name`, and its paths are relative to `directory`."""
+        plan = cls.__new__(cls)
+        plan._native = _native.Plan.parse(text, name, directory)
+        return plan
+
+    def set(self, /, **constants: float | str) -> None:
+        """Replaces constants by numbers or expressions, as in ``set(n=64)``. Those that depend on them follow."""
+        for name, value in constants.items():
+            self._native.set(name, value if isinstance(value, str) else repr(plain_number(value)))
+
+    def input(self, /, **files: Path) -> None:
+        """Makes buffers start with the contents of files, as in ``input(temp="start.npy")``."""
+        for name, path in files.items():
+            self._native.input(name, path)
+
+    def check(self) -> None:
+        """Works out the constants and the buffers, which is all that is left to check without a device."""
+        self._native.check()
+
+    def load(self, device: Device | str | Any = "auto", *, contents: bool = True) -> LoadedPlan:
+        """Compiles the sources, makes the buffers, and records the graph. Without `contents` they start as zeros.
+
+        Nothing runs yet, but a plan is a program: load only those that you trust.
+        """
+        chosen = device_of(device)
+        return LoadedPlan(chosen, self._native.load(chosen._native, contents))
+
+
+class LoadedPlan:
+    """A plan with its kernels loaded, its buffers filled and its graph recorded. ``plan[name]`` is a buffer."""
+
+    def __init__(self, device: Device, native: _native.LoadedPlan) -> None:
+        self.device, self._native = device, native
+        #: The graph ``main``.
+        self.graph = Graph(device)
+        self.graph._native = native.graph()
+        #: Every buffer by its name.
+        self.buffers = {name: self[name] for name in native.names()}
+        #: What was skipped or rounded in the input files, and the fallbacks taken to compile the sources.
+        self.notes = native.notes()
+
+    def __getitem__(self, name: str) -> Buffer:
+        return Buffer(self.device, self._native.buffer(name))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.buffers
+
+    def mute(self, muted: bool = True) -> None:
+        """Makes ``print`` and ``save`` steps drop their values, for runs that are only timed or compared."""
+        self._native.mute(muted)
+
+    def check_output(self, name: str, path: Path) -> None:
+        """Fails if `write` would, so that a long run is not wasted. It writes nothing."""
+        self._native.check_output(name, path)
+
+    def write(self, name: str, path: Path) -> None:
+        """Writes a buffer to a file, whole or not at all: as ``.npy`` if `path` ends so, and otherwise as text."""
+        self._native.write(name, path)
+
+    def _repr_svg_(self) -> str:
+        return self.graph._repr_svg_()

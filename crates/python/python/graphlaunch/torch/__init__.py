@@ -1,0 +1,1 @@
+"""What only PyTorch programs need. Tensors work with all of `graphlaunch`, without this."""

@@ -1,0 +1,84 @@
+import importlib
+import os
+from pathlib import Path
+
+import pytest
+
+import graphlaunch as gl
+
+KERNELS = """
+struct Pair { float* to; int value; };
+struct Numbers { int count; double scale; };
+__constant__ float table[4];
+
+__global__ void add(const float* x, float* y, float a) { y[threadIdx.x] = x[threadIdx.x] + a; }
+__global__ void halve(float* x, int* done) { *x /= 2; *done = !(*x >= 1); }
+__global__ void put(Pair pair) { *pair.to = pair.value; }
+__global__ void scaled(Numbers numbers, double* to) { *to = numbers.count * numbers.scale; }
+__global__ void choose(int* to, bool flag, const int* maybe) { *to = maybe ? *maybe : flag; }
+__global__ void look_up(float* to) { to[threadIdx.x] = table[threadIdx.x]; }
+__global__ void count(int* x, const unsigned* length) {
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < *length) x[i]++;
+}
+"""
+
+
+def lacking(what):
+    if os.environ.get("GRAPHLAUNCH_REQUIRE_GPU") == "1":
+        pytest.fail(f"GRAPHLAUNCH_REQUIRE_GPU is set, but {what}", pytrace=False)
+    pytest.skip(what)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.fixturenames:
+            item.add_marker(pytest.mark.gpu)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    try:
+        return gl.Device("cuda")
+    except gl.UnavailableError:
+        lacking("there is no GPU")
+
+
+def framework(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        lacking(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def torch(gpu):
+    return framework("torch")
+
+
+@pytest.fixture(scope="session")
+def cupy(gpu):
+    return framework("cupy")
+
+
+@pytest.fixture
+def cpu():
+    return gl.Device("cpu")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """Makes a simulator test and a GPU test of one body."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def module(device):
+    return device.load(cuda=KERNELS, name="kernels.cu")
+
+
+@pytest.fixture(scope="session")
+def root():
+    """The folder that has `examples` and `docs`."""
+    return Path(__file__).resolve().parents[3]
