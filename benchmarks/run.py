@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import existing
 import fused
+import python_front
 import unchanged
 from common import ROOT, Failure, graphlaunch, json_of, peer, start_building
 
@@ -21,6 +22,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "examples": fused.examples,
     "nested": fused.nested,
     "torch": fused.torch,
+    "python": python_front.python,
 }
 
 

@@ -15,7 +15,7 @@ from .._errors import Error, warn_of_fallback
 from . import pattern
 from .pattern import Mismatch, Move
 from .session import Ruined, Session
-from .state import State
+from .state import State, is_library
 
 #: Learning keeps each state's arrays alive. Steps that leave this much behind are not bound by their launches.
 _MOST_BYTES_HELD = 2 << 30
@@ -273,10 +273,8 @@ def _contents(session: Session, state: State) -> dict[str, bytes]:
 def _describe_failure(error: Exception) -> str:
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("graphlaunch", "torch", "cupy", "contextlib"):
-            place = (
-                f" at {frame.f_code.co_filename}:{line}" if frame.f_code.co_filename.endswith((".py", ">")) else place
-            )
+        if not is_library(frame.f_globals.get("__name__")):
+            place = f" at {frame.f_code.co_filename}:{line}"
     cause = str(error).partition("\n")[0]
     return (
         f"it cannot be captured{place} ({type(error).__name__}: {cause}). "

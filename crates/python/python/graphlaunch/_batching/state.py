@@ -28,7 +28,7 @@ from .._executable import Executable
 from .._frameworks import Array
 
 #: Their functions' globals and their classes are not followed. The objects that they make are.
-_LIBRARIES = sys.stdlib_module_names | {"torch", "triton", "cupy", "cupyx", "cupy_backends", "numpy", "scipy"}
+_LIBRARIES = sys.stdlib_module_names | set("graphlaunch torch triton cupy cupyx cupy_backends numpy scipy".split())
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 #: These change by themselves, and lead to much that a step has nothing to do with.
 _AMBIENT = (logging.Logger, threading.Thread, io.IOBase)
@@ -36,6 +36,10 @@ _MOST_OBJECTS = 200_000
 #: A larger array on the host is sampled.
 _MOST_HASHED = 64 << 20
 _ABSENT = object()
+
+
+def is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 class _Identity:
@@ -171,7 +175,7 @@ class State:
 
     def _follow_names(self, namespace: dict[str, Any], names: list[str]) -> None:
         module = namespace.get("__name__") or ""
-        if module.partition(".")[0] in _LIBRARIES | {"graphlaunch"}:
+        if is_library(module):
             return
         for name in names:
             held = namespace.get(name, _ABSENT)
@@ -183,7 +187,7 @@ class State:
                 self._add_named(name if module in ("", "__main__") else f"{module}.{name}", held, names)
 
     def _open_class(self, kind: type) -> None:
-        if str(kind.__module__).partition(".")[0] in _LIBRARIES | {"graphlaunch"}:
+        if is_library(kind.__module__):
             return
         for name, held in vars(kind).items():
             if name[:2] != "__" or isinstance(held, types.FunctionType):

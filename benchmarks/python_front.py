@@ -1,0 +1,61 @@
+"""The Python package: existing loops, a stencil on a tensor, and the cost of a replay."""
+
+import os
+import statistics
+import sys
+import zipfile
+
+from common import ROOT, SCRATCH, Failure, Json, json_of, table
+
+REPLAY_PLAN = "examples/skeleton/plan.toml"
+REPLAY_PROCESSES = 3
+
+
+def timings(*arguments: str) -> Json:
+    site = f"{SCRATCH.name}/site"
+    if not os.path.isdir(site):
+        wheels = list(ROOT.glob("wheel/graphlaunch-*.whl"))
+        if len(wheels) != 1:
+            raise Failure("there must be one wheel in the folder `wheel`; scripts/build-wheel makes it")
+        zipfile.ZipFile(wheels[0]).extractall(site)
+    return json_of(sys.executable, "benchmarks/python_timings.py", *arguments, env={**os.environ, "PYTHONPATH": site})
+
+
+def loops() -> None:
+    rows = []
+    for framework in ("cupy", "torch"):
+        for name, run in timings(framework).items():
+            times = [run[way] for way in ("eager", "graph", "repeat", "loop")]
+            gains = [run["eager"] / run["repeat"], run["eager"] / run["loop"], run["graph"] / run["loop"]]
+            rows.append([framework, name, *times, *gains])
+    header = ["Framework", "Step", "Eager", "Its own graph", "`repeat`, with its capture", "`Loop`"]
+    header += ["`repeat` over eager", "`Loop` over eager", "`Loop` over the graph"]
+    table("Existing loops on 64 x 64, microseconds a step", header, rows)
+
+
+def stencil() -> None:
+    rows = [
+        [side, run["compiled"], run["stencil"], run["compiled"] / run["stencil"], f"{run['error']:.1e}"]
+        for side, run in timings("stencil").items()
+    ]
+    header = ["Side", "torch.compile, reduce-overhead", "`stencil`", "Gain", "Greatest difference, K"]
+    table("Hotspot on a tensor, microseconds a step", header, rows)
+
+
+def replay() -> None:
+    # Processes differ by a few tenths of a microsecond, so the two sides take turns.
+    pairs = [
+        (json_of(ROOT / "benches/replay", REPLAY_PLAN), timings("replay", REPLAY_PLAN)) for _ in range(REPLAY_PROCESSES)
+    ]
+    rows = []
+    for call in ("run", "enqueue"):
+        rust = statistics.median(ours[call] for ours, _ in pairs)
+        python = [statistics.median(theirs[memory][call] for _, theirs in pairs) for memory in pairs[0][1]]
+        rows.append([f"`{call}`", rust, *python, max(python) - rust])
+    table("One replay, microseconds", ["Call", "Rust", *(f"Python, {on}" for on in pairs[0][1]), "Most added"], rows)
+
+
+def python() -> None:
+    loops()
+    stencil()
+    replay()
