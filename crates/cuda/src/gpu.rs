@@ -182,6 +182,11 @@ impl Backend for Gpu {
         Ok(())
     }
 
+    fn is_allocated(&self, address: u64) -> bool {
+        // SAFETY: the context is this GPU's.
+        unsafe { crate::is_device_memory(self.raw_context(), address) }.unwrap_or(false)
+    }
+
     fn inspect(&self, capture: &Capture) -> Result<Recording> {
         let mut graph = OwnedGraph::new(self.context.clone())?;
         graph.capture(capture, &[])?;

@@ -74,7 +74,7 @@ impl<'a> Compilation<'a> {
         }
 
         let mut nvcc_trouble = None;
-        if let Some(program) = nvcc {
+        if let Some(program) = nvcc.filter(|_| !self.sources.options.assembles) {
             let attempt = Nvcc::new(program, self.sources, *architecture, *driver_version)
                 .map_err(Failure::Broken)
                 .and_then(|nvcc| Ok((nvcc.build("", instances, Goal::Module)?, nvcc)));

@@ -35,6 +35,10 @@ pub use locate::{Installation, cache_dir, find, find_library, find_nvcc, search_
 pub use names::source_name;
 pub use text::decode;
 
+/// An option that refuses a source whose inline PTX is too new for the architecture, which otherwise only loading
+/// shows. nvcc is then not tried.
+pub const MUST_ASSEMBLE: &str = "--must-assemble";
+
 /// A source to compile.
 #[derive(Clone, Debug, Default)]
 pub struct Request {

@@ -10,6 +10,8 @@ pub(crate) struct Options {
     pub defines: Vec<String>,
     /// What follows `compute_`, if the user chose.
     pub architecture: Option<String>,
+    /// Whether the PTX must also assemble for its architecture.
+    pub assembles: bool,
     standard: Option<String>,
     /// Those that mean something to nvcc alone, and nothing to device code.
     pub host: Vec<String>,
@@ -49,6 +51,8 @@ impl Options {
                 options.host.push(format!("-Xcompiler={passed}"));
             } else if let Some(compiler) = value(&["-ccbin", "--compiler-bindir"]) {
                 options.host.push(format!("-ccbin={compiler}"));
+            } else if word == crate::MUST_ASSEMBLE {
+                options.assembles = true;
             } else if !IGNORED.contains(&word) {
                 options.other.push(word.into());
             }
@@ -63,7 +67,8 @@ impl Options {
             Some("c++03" | "c++11" | "c++14") if probe => "c++17",
             chosen => chosen.unwrap_or("c++17"),
         };
-        let mut words = vec![format!("-arch=compute_{architecture}"), format!("-std={standard}")];
+        let kind = if self.assembles && !probe { "sm" } else { "compute" };
+        let mut words = vec![format!("-arch={kind}_{architecture}"), format!("-std={standard}")];
         let has_lines =
             |word: &String| matches!(&**word, "-G" | "--device-debug" | "-lineinfo" | "--generate-line-info");
         if !self.other.iter().any(has_lines) {

@@ -84,11 +84,13 @@ impl ModuleCode {
     fn from_cubin(device: &Device, source: &Source, bytes: &[u8]) -> Result<Self> {
         let loaded = device.backend().load(&source.name, Image::Cubin(bytes)).map_err(Error::backend)?;
         let contents = graphlaunch_cuda::inspect_cubin(&source.name, bytes).map_err(Error::backend)?;
+        let variables = graphlaunch_cuda::cubin_variables(bytes);
+        let linked = variables.iter().filter(|variable| !variable.linked.is_empty());
         let storage = |constant| if constant { Storage::Constant } else { Storage::Variable };
         Ok(Self {
             device: device.clone(),
             source: source.clone(),
-            first_values: HashMap::new(),
+            first_values: first_values(device, &*loaded, linked.map(|variable| variable.symbol))?,
             loaded,
             ptx: Err("it is a cubin".into()),
             loaded_ptx: None,

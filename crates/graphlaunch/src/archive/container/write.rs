@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::ops::Range;
 
+use rawzip::time::UtcDateTime;
 use rawzip::{Crc32Option, ZipArchiveWriter};
 
 use super::{Blob, CodeKind, Kind, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
@@ -11,6 +12,9 @@ use crate::{Error, Result};
 
 /// Small enough to stay in a core's cache between reading, hashing and uploading it.
 const PIECE: u64 = 2 << 20;
+
+/// The second day of 1980, which is a valid date in a zip file in every time zone.
+const DATE: i64 = 315_619_200;
 
 pub(crate) struct Writer<'a> {
     zip: ZipArchiveWriter<&'a mut dyn Write>,
@@ -84,7 +88,11 @@ impl<'a> Writer<'a> {
 
     fn entry(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
         let file = self.zip.new_file(name).crc32(Crc32Option::Custom(crc32fast::hash(bytes)));
-        let (mut entry, config) = file.unix_permissions(0o644).start().map_err(unwritable)?;
+        let (mut entry, config) = file
+            .unix_permissions(0o644)
+            .last_modified(UtcDateTime::from_unix(DATE))
+            .start()
+            .map_err(unwritable)?;
         let mut data = config.wrap(&mut entry);
         data.write_all(bytes).map_err(unwritable)?;
         let (_, descriptor) = data.finish().map_err(unwritable)?;

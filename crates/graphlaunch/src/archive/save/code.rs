@@ -1,5 +1,6 @@
 //! Stores each module so that as many GPUs as possible can load it.
 
+use graphlaunch_nvrtc::MUST_ASSEMBLE;
 use graphlaunch_ptx::Module as Ptx;
 
 use super::Saver;
@@ -9,7 +10,7 @@ use crate::archive::manifest::{Image, Module};
 use crate::code::{Content, ModuleCode, Target};
 
 /// The architectures to try, lowest first. They are those that brought new instructions.
-const ARCHITECTURES: [u32; 9] = [50, 53, 60, 61, 70, 75, 80, 89, 90];
+const ARCHITECTURES: [u32; 11] = [50, 53, 60, 61, 70, 75, 80, 86, 89, 90, 100];
 
 /// Whether a variable is a string or a table of the compiler's, which never changes.
 pub(super) fn is_compilers_own(symbol: &str) -> bool {
@@ -49,25 +50,36 @@ fn texts(module: &ModuleCode) -> Vec<String> {
         return module.source.stored_ptx.to_vec();
     }
     match lowest(module, own) {
-        Some(lowest) if Target::strip(&lowest) == Target::strip(own) => vec![lowest],
-        lowest => lowest.into_iter().chain([own.into()]).collect(),
+        Some((lowest, true)) if Target::strip(&lowest) == Target::strip(own) => vec![lowest],
+        lowest => lowest.into_iter().map(|(lowest, _)| lowest).chain([own.into()]).collect(),
     }
 }
 
-fn lowest(module: &ModuleCode, own: &str) -> Option<String> {
+/// With whether it is known to assemble for that architecture.
+fn lowest(module: &ModuleCode, own: &str) -> Option<(String, bool)> {
     let Content::Cuda(text) = &module.source.content else { return None };
     let (profile, written) = (module.device.profile(), module.ptx.as_ref().ok()?);
-    let compile = |architecture| {
-        let request = module.source.request(text, architecture, profile.driver_version);
+    let compile = |architecture, assembles: bool| {
+        let mut request = module.source.request(text, architecture, profile.driver_version);
+        request.options.extend(assembles.then(|| MUST_ASSEMBLE.into()));
         graphlaunch_nvrtc::compile(&request)
             .ok()
             .map(|compiled| compiled.ptx.trim_end_matches('\0').to_owned())
     };
     // Otherwise a header has changed since the module was loaded.
-    compile(profile.architecture).filter(|again| again == own)?;
+    compile(profile.architecture, false).filter(|again| again == own)?;
     let below = Target::of(own)?.architecture;
-    let lower = ARCHITECTURES.into_iter().take_while(|architecture| *architecture < below);
-    lower.filter_map(compile).find(|ptx| Ptx::parse(ptx).is_ok_and(|ptx| can_stand_in(&ptx, written)))
+    let search = |assembles| {
+        let lower = ARCHITECTURES.into_iter().take_while(|architecture| *architecture < below);
+        let mut found = lower.filter_map(|architecture| compile(architecture, assembles));
+        found.find(|ptx| Ptx::parse(ptx).is_ok_and(|ptx| can_stand_in(&ptx, written)))
+    };
+    match search(true) {
+        Some(lowest) => Some((lowest, true)),
+        None if compile(profile.architecture, true).is_some() => None,
+        // Only nvcc can compile it.
+        None => search(false).map(|lowest| (lowest, false)),
+    }
 }
 
 /// Whether `other` has all the kernels and variables of `own`, in the same sizes.
