@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod archives;
 mod arguments;
 mod bad_input;
 mod cache;

@@ -380,8 +380,8 @@ impl Bench {
         })
     }
 
-    /// The same as [`Program::meaning`], from the device.
-    pub fn run(&self, program: &Program, options: &Options, runs: usize) -> Result<Vec<Vec<u32>>> {
+    /// Resets the state, and gives the program's graph and the buffers that [`Program::meaning`] starts with.
+    pub fn prepare(&self, program: &Program) -> Result<(Graph, Vec<&Buffer<u32>>)> {
         self.flags.write(&[1; FLAGS])?;
         self.read_back.lock().unwrap().clear();
         self.buffers[..BUFFERS]
@@ -392,15 +392,16 @@ impl Bench {
         self.table.write(&[0; 4])?;
         let mut graph = Graph::new(&self.device);
         self.record(&mut graph, &program.steps, &[])?;
+        Ok((graph, self.buffers[..BUFFERS].iter().chain([&self.total]).collect()))
+    }
+
+    /// The same as [`Program::meaning`], from the device.
+    pub fn run(&self, program: &Program, options: &Options, runs: usize) -> Result<Vec<Vec<u32>>> {
+        let (graph, results) = self.prepare(program)?;
         let mut executable = graph.compile_with(options)?;
         (0..runs).try_for_each(|_| executable.run().map(drop))?;
         let read_back = Ok(self.read_back.lock().unwrap().clone());
-        self.buffers[..BUFFERS]
-            .iter()
-            .chain([&self.total])
-            .map(|buffer| buffer.to_vec())
-            .chain([read_back])
-            .collect()
+        results.iter().map(|buffer| buffer.to_vec()).chain([read_back]).collect()
     }
 
     fn view(&self, window: Window, passes: &[Variable]) -> Result<View<u32>> {
