@@ -185,7 +185,7 @@ impl Archive {
 
     /// Compares every checksum, which is all that is left to check without a device. Loading does so too.
     pub fn check(&self) -> Result<()> {
-        self.container.check(|_, _| false).map_err(|error| error.within(&self.name))
+        self.container.check().map_err(|error| error.within(&self.name))
     }
 
     /// Loads the kernels, makes and fills the buffers, and records the graph. Nothing runs. Each load has

@@ -1,10 +1,12 @@
 //! Reads the entries. None is handed on before its checksum has been compared.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use graphlaunch_runtime::lock;
 use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
 
 use super::{Blob, CodeKind, Kind, MAGIC, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
@@ -33,6 +35,8 @@ impl ReaderAt for Medium {
 pub(crate) struct Container {
     zip: ZipArchive<Medium>,
     entries: HashMap<(Kind, Blob), ZipArchiveEntryWayfinder>,
+    /// Those whose checksums have been found right.
+    sound: Mutex<HashSet<(Kind, Blob)>>,
     /// With its CRC-32.
     manifest: (ZipArchiveEntryWayfinder, u32),
 }
@@ -98,7 +102,7 @@ impl Container {
         if total > length {
             return Err(damaged("its entries claim more bytes than it has"));
         }
-        Ok(Self { zip, entries, manifest })
+        Ok(Self { zip, entries, sound: Mutex::default(), manifest })
     }
 
     pub fn manifest(&self) -> Result<Vec<u8>> {
@@ -130,9 +134,9 @@ impl Container {
         })
     }
 
-    /// Compares the checksum of every entry that is not to be skipped.
-    pub fn check(&self, skip: impl Fn(Kind, &Blob) -> bool) -> Result<()> {
-        let keys: Vec<_> = self.entries.keys().filter(|(kind, blob)| !skip(*kind, blob)).collect();
+    /// Compares the checksum of every entry that has not been read yet.
+    pub fn check(&self) -> Result<()> {
+        let keys: Vec<_> = self.entries.keys().filter(|key| !lock(&self.sound).contains(*key)).collect();
         let total = keys.iter().filter_map(|(kind, blob)| self.size(*kind, blob)).sum();
         in_parallel(&keys, total, |(kind, blob), bytes| self.checked(*kind, blob, bytes))
     }
@@ -140,7 +144,11 @@ impl Container {
     fn checked(&self, kind: Kind, blob: &Blob, bytes: &mut Vec<u8>) -> Result<()> {
         let refuse = |fault| damaged(format_args!("{} {fault}", kind.entry_name(blob)));
         self.read(*self.entries.get(&(kind, *blob)).ok_or_else(|| refuse("is missing"))?, bytes)?;
-        if Blob::of(bytes) == *blob { Ok(()) } else { Err(refuse("fails its checksum")) }
+        if Blob::of(bytes) != *blob {
+            return Err(refuse("fails its checksum"));
+        }
+        lock(&self.sound).insert((kind, *blob));
+        Ok(())
     }
 
     fn read(&self, entry: ZipArchiveEntryWayfinder, bytes: &mut Vec<u8>) -> Result<()> {

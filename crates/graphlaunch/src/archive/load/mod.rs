@@ -11,7 +11,7 @@ use graphlaunch_arrays::Layout;
 use graphlaunch_ir::{Expr, Parameter};
 
 use super::captured;
-use super::container::{Container, Kind};
+use super::container::Container;
 use super::manifest::{Manifest, Op, View};
 use super::value::{Value, Variables};
 use super::{Archive, Saves};
@@ -68,7 +68,7 @@ pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
             .container
             .read_pieces(&pieces, |block, piece, bytes| block.write(piece.offset as usize, bytes))?;
         // The code that this device did not need is checked too, so that damage shows wherever a file is tried.
-        loader.container.check(|kind, _| kind == Kind::Data)?;
+        loader.container.check()?;
         for (position, path) in &archive.inputs {
             loader.notes.extend(entries[*position].fill_from(path)?);
         }
