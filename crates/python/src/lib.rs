@@ -1,5 +1,6 @@
 //! The native module `graphlaunch._native`. The Python package around it gives it Python's habits.
 
+mod archive;
 mod call;
 mod code;
 mod device;
@@ -41,6 +42,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(search_python_packages, module)?)?;
     module.add_function(wrap_pyfunction!(is_forced_plain, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::read_dlpack, module)?)?;
+    module.add_function(wrap_pyfunction!(archive::save_graph, module)?)?;
+    module.add_class::<archive::Archive>()?;
     module.add_class::<code::Kernel>()?;
     module.add_class::<code::Module>()?;
     module.add_class::<code::Source>()?;

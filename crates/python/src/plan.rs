@@ -28,6 +28,10 @@ impl Plan {
         self.0.call(py, |plan| plan.set(constant, value))
     }
 
+    fn keep_as_parameter(&self, py: Python<'_>, constant: &str) -> PyResult<()> {
+        self.0.call(py, |plan| plan.keep_as_parameter(constant))
+    }
+
     fn input(&self, py: Python<'_>, buffer: &str, path: PathBuf) -> PyResult<()> {
         self.0.call(py, |plan| plan.input(buffer, path))
     }
@@ -60,6 +64,22 @@ impl LoadedPlan {
 
     fn names(&self) -> Vec<&str> {
         self.0.buffers().map(|(name, _)| name).collect()
+    }
+
+    fn inputs(&self) -> Vec<&str> {
+        self.0.inputs().collect()
+    }
+
+    fn outputs(&self) -> Vec<&str> {
+        self.0.outputs().collect()
+    }
+
+    fn parameters(&self) -> Vec<&str> {
+        self.0.parameters().collect()
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        call(py, || self.0.save(path))
     }
 
     fn buffer(&self, py: Python<'_>, name: &str) -> PyResult<View> {

@@ -8,6 +8,7 @@ import os as _os
 import sys as _sys
 
 from . import _native
+from ._archive import Archive
 from ._arguments import Address
 from ._batching.loop import Loop, repeat
 from ._buffers import Buffer
@@ -38,6 +39,7 @@ __version__: str = _native.__version__
 
 __all__ = [
     "Address",
+    "Archive",
     "Buffer",
     "Cache",
     "CacheStats",

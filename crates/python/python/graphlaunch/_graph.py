@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -343,6 +344,28 @@ class Graph:
         first = found["difference"]
         difference = None if first is None else Difference(first[0], first[1], tuple(first[2]))
         return Check(_VERDICTS.get(found["verdict"], "different"), difference, found["warnings"], found["text"])
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        inputs: Mapping[str, Memory] | None = None,
+        outputs: Mapping[str, Memory] | None = None,
+        verify: bool = True,
+    ) -> None:
+        """Saves the graph as an `Archive`, with its kernels and what its buffers hold now, whole or not at all.
+
+        `inputs` and `outputs` name buffers or views; other buffers go by their own names. With `verify`, a file
+        that has captured steps is replayed in a fresh process, and must give the same bits.
+        """
+        self._check_closed()
+        ports = [
+            [(name, buffer_of(self.device, memory)) for name, memory in (named or {}).items()]
+            for named in (inputs, outputs)
+        ]
+        wait_for((*self._kept.lenders, *(lender for named in ports for _, one in named for lender in one._lenders)))
+        given, wanted = ([(name, buffer._native) for name, buffer in named] for named in ports)
+        _native.save_graph(self._native, path, given, wanted, verify)
 
     def _check_closed(self) -> None:
         if self._blocks:

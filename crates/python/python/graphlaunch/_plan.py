@@ -14,6 +14,11 @@ from ._values import plain_number
 Path = str | os.PathLike[str]
 
 
+def text_of(value: float | str) -> str:
+    """A number or an expression, as a plan would have it."""
+    return value if isinstance(value, str) else repr(plain_number(value))
+
+
 class Plan:
     """A graph as a TOML file, with its sources, constants and buffers. Reading one needs no device."""
 
@@ -30,7 +35,12 @@ class Plan:
     def set(self, /, **constants: float | str) -> None:
         """Replaces constants by numbers or expressions, as in ``set(n=64)``. Those that depend on them follow."""
         for name, value in constants.items():
-            self._native.set(name, value if isinstance(value, str) else repr(plain_number(value)))
+            self._native.set(name, text_of(value))
+
+    def keep_as_parameter(self, *constants: str) -> None:
+        """Makes constants parameters of the graph, which can be set between runs and in an `Archive`."""
+        for name in constants:
+            self._native.keep_as_parameter(name)
 
     def input(self, /, **files: Path) -> None:
         """Makes buffers start with the contents of files, as in ``input(temp="start.npy")``."""
@@ -51,7 +61,7 @@ class Plan:
 
 
 class LoadedPlan:
-    """A plan with its kernels loaded, its buffers filled and its graph recorded. ``plan[name]`` is a buffer."""
+    """A plan or an archive, with its kernels loaded and its graph recorded. ``loaded[name]`` is a buffer."""
 
     def __init__(self, device: Device, native: _native.LoadedPlan) -> None:
         self.device, self._native = device, native
@@ -60,6 +70,10 @@ class LoadedPlan:
         self.graph._native = native.graph()
         #: Every buffer by its name.
         self.buffers = {name: self[name] for name in native.names()}
+        #: The names of the buffers that were saved as inputs, and as outputs. A plan marks none.
+        self.inputs, self.outputs = native.inputs(), native.outputs()
+        #: The names that `Executable.set` takes.
+        self.parameters = native.parameters()
         #: What was skipped or rounded in the input files, and the fallbacks taken to compile the sources.
         self.notes = native.notes()
 
@@ -80,6 +94,10 @@ class LoadedPlan:
     def write(self, name: str, path: Path) -> None:
         """Writes a buffer to a file, whole or not at all: as ``.npy`` if `path` ends so, and otherwise as text."""
         self._native.write(name, path)
+
+    def save(self, path: Path) -> None:
+        """Saves the graph as an `Archive`, with the buffers as they are now, under the names that they have here."""
+        self._native.save(path)
 
     def _repr_svg_(self) -> str:
         return self.graph._repr_svg_()
