@@ -13,4 +13,6 @@ mod pages {
     mod control_flow {}
     #[doc = include_str!("../../../docs/existing-code.md")]
     mod existing_code {}
+    #[doc = include_str!("../../../docs/archives.md")]
+    mod archives {}
 }
