@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 import existing
+import export
 import fused
 import python_front
 import unchanged
@@ -23,6 +24,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "nested": fused.nested,
     "torch": fused.torch,
     "python": python_front.python,
+    "export": export.export,
 }
 
 

@@ -7,6 +7,7 @@ mod device;
 mod dlpack;
 mod error;
 mod executable;
+mod export;
 mod graph;
 mod host_code;
 mod interrupt;
@@ -44,6 +45,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(dlpack::read_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(archive::save_graph, module)?)?;
     module.add_class::<archive::Archive>()?;
+    module.add_function(wrap_pyfunction!(export::export, module)?)?;
+    module.add_function(wrap_pyfunction!(export::replay_for_proof, module)?)?;
+    graphlaunch::front::replay_through(export::replayer);
     module.add_class::<code::Kernel>()?;
     module.add_class::<code::Module>()?;
     module.add_class::<code::Source>()?;
@@ -54,6 +58,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<executable::Executable>()?;
     module.add_class::<executable::Options>()?;
     module.add_class::<executable::RunStats>()?;
+    module.add_class::<export::KernelCollector>()?;
     module.add_class::<graph::Body>()?;
     module.add_class::<graph::Drawing>()?;
     module.add_class::<graph::Graph>()?;

@@ -14,6 +14,7 @@ from ._batching.loop import Loop, repeat
 from ._buffers import Buffer
 from ._cache import Cache
 from ._code import Kernel, Module
+from ._collector import KernelCollector
 from ._device import Device
 from ._errors import (
     CodeError,
@@ -60,6 +61,7 @@ __all__ = [
     "InputError",
     "Interrupted",
     "Kernel",
+    "KernelCollector",
     "LoadedPlan",
     "Loop",
     "LoopStats",
