@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `PK` | the whole file |
 //! | `{` | a manifest, which is packed with the entries of the version 1 archive |
-//! | anything else | edits to that archive's manifest, four bytes each |
+//! | anything else | edits to that archive's manifest, four bytes each. An odd length adds a captured step first |
 
 #![no_main]
 
@@ -21,9 +21,55 @@ const VERSION_1: &[u8] = include_bytes!("../../crates/graphlaunch/tests/api/arch
 /// Loading more is slow, and shows nothing new.
 const MAX_MEMORY: u64 = 1 << 24;
 
-/// The manifest, with the JSON pointer of each value in it.
-static MANIFEST: LazyLock<(Value, Vec<String>)> = LazyLock::new(|| {
-    let (manifest, mut places, mut next) = (editing::manifest(VERSION_1), vec![String::new()], 0);
+const CUBIN: &[u8] = b"only a GPU would load this";
+
+/// The manifest with each of its values' JSON pointers: as it is, and with a captured step.
+static MANIFESTS: LazyLock<[(Value, Vec<String>); 2]> =
+    LazyLock::new(|| [editing::manifest(VERSION_1), with_a_capture()].map(with_places));
+
+fn with_a_capture() -> Value {
+    let mut manifest = editing::manifest(VERSION_1);
+    let (pieces, memory) = (manifest["memory"][0]["contents"].clone(), json!({ "memory": 0 }));
+    manifest["captures"] = json!({
+        "architecture": 90,
+        "multiprocessors": 132,
+        "cubins": [blake3::hash(CUBIN).to_string()],
+        "kernels": [{ "cubin": 0, "symbol": "_Z1kPi", "settings": { "8": 1 } }],
+        "variables": [{ "cubin": 0, "symbol": "v", "bytes": 8, "value": { "address": memory } }],
+        "areas": [{ "start": 0, "bytes": 1 << 21 }],
+        "data": [{ "at": { "start": 0, "bytes": 64 }, "pieces": pieces }],
+    });
+    let launch = json!({
+        "kernel": 0, "grid": [1, 1, 1], "block": [1, 1, 1], "shared": 0, "arguments": "0000000000000000",
+        "pointers": [[0, { "operand": [0, 4] }]], "attributes": { "8": [1] },
+    });
+    let side = json!({ "at": memory, "pitch": 8, "rows": 2 });
+    let fill = json!({ "to": { "variable": [0, 0] }, "pitch": 4, "value": 1, "width": 4, "extent": [1, 2] });
+    let captured = json!({
+        "operands": [{ "view": { "buffer": 0, "start": 0, "length": 2 }, "writes": true, "alignment": 16 }],
+        "unknown": false,
+        "nodes": [
+            { "work": { "launch": launch }, "after": [] },
+            { "work": { "copy": { "from": side, "to": side, "extent": [8, 2, 2] } }, "after": [[0, 0, 0]] },
+            { "work": { "fill": fill }, "after": [[1, 0, 0]] },
+        ],
+    });
+    manifest["graphs"] = json!([[{ "file": "f", "line": 1, "op": { "captured": captured } }]]);
+    (manifest["main"], manifest["generated"]) = (json!(0), Value::Null);
+    Archive::from_bytes(packed(&manifest.to_string())).expect("the edits start from a valid manifest");
+    manifest
+}
+
+fn packed(manifest: &str) -> Vec<u8> {
+    let mut entries = editing::unpack(VERSION_1);
+    entries.retain(|(name, _)| name != editing::MANIFEST);
+    entries.push((format!("code/{}.cubin", blake3::hash(CUBIN)), CUBIN.into()));
+    entries.push((editing::MANIFEST.into(), manifest.into()));
+    editing::pack(&entries)
+}
+
+fn with_places(manifest: Value) -> (Value, Vec<String>) {
+    let (mut places, mut next) = (vec![String::new()], 0);
     while let Some(place) = places.get(next).cloned() {
         match manifest.pointer(&place) {
             Some(Value::Object(fields)) => places.extend(fields.keys().map(|key| format!("{place}/{key}"))),
@@ -33,10 +79,10 @@ static MANIFEST: LazyLock<(Value, Vec<String>)> = LazyLock::new(|| {
         next += 1;
     }
     (manifest, places)
-});
+}
 
 fn edited(edits: &[u8]) -> String {
-    let (original, places) = &*MANIFEST;
+    let (original, places) = &MANIFESTS[edits.len() % 2];
     let mut manifest = original.clone();
     for [low, high, how, operand] in edits.as_chunks().0.iter().copied().take(16) {
         let place = &places[usize::from(u16::from_le_bytes([low, high])) % places.len()];
@@ -83,8 +129,8 @@ libfuzzer_sys::fuzz_target!(
     |input: &[u8]| {
         let bytes = match input {
             [b'P', b'K', ..] => input.to_vec(),
-            [b'{', ..] => editing::with_json(VERSION_1, &String::from_utf8_lossy(input)),
-            edits => editing::with_json(VERSION_1, &edited(edits)),
+            [b'{', ..] => packed(&String::from_utf8_lossy(input)),
+            edits => packed(&edited(edits)),
         };
         let mut archive = match Archive::from_bytes(bytes) {
             Ok(archive) => archive,
