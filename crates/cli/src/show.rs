@@ -1,7 +1,7 @@
 //! `graphlaunch show`.
 
 use clap::{Arg, Args};
-use graphlaunch::{ErrorKind, Format};
+use graphlaunch::{Archive, ErrorKind, Format};
 
 use crate::arguments::JobArguments;
 use crate::failure::{Failure, Result};
@@ -43,38 +43,41 @@ pub fn show(arguments: &ShowArguments) -> Result<Status> {
     }
     let mut subject = Subject::open(job, true)?;
     subject.skip_contents();
-    let summary = match &subject {
-        Subject::Archive(archive) => Some(archive.check().map(|()| archive.to_string())?),
-        Subject::Plan(_) => None,
-    };
+    let archive = if let Subject::Archive(archive) = &subject { Some(archive) } else { None };
+    archive.map(Archive::check).transpose()?;
+    let format = if console::wants_json() { Format::Json } else { format };
     let compiles = job.wait || job.batch.is_some() || job.mode.is_some() || !job.disable.is_empty();
     let compiles = arguments.optimized || compiles || matches!(format, Format::Cuda | Format::Ptx);
-    let is_text = format == Format::Text && !console::wants_json();
-    let plan = match (subject.load(&job::open_device(job)?), &summary) {
-        // What an archive holds can be told anywhere, even if its code is for another GPU.
-        (Err(failure), Some(summary))
-            if is_text && !compiles && IS_FOR_ANOTHER_DEVICE.contains(&failure.kind) =>
-        {
-            console::note(format_args!("the steps are not drawn: {}", failure.message));
-            return console::result(&(), || summary.clone()).map(|()| Status::Done);
-        }
-        (loaded, _) => loaded?,
-    };
+    let summary_will_do = archive.is_some() && !compiles && matches!(format, Format::Text | Format::Json);
 
-    let drawing = if compiles {
-        // Without waiting, formulas would not be fused yet, and batches would have no size.
-        let options = job.options(job.mode.unwrap_or_default()).wait(true);
-        plan.graph().compile_with(&if summary.is_some() { options.untimed() } else { options })?.draw()?
-    } else {
-        plan.graph().draw()?
+    let drawing = match subject.load(&job::open_device(job)?) {
+        // What an archive holds can be told anywhere, even if its code is for another GPU.
+        Err(failure) if summary_will_do && IS_FOR_ANOTHER_DEVICE.contains(&failure.kind) => {
+            console::note(format_args!("the steps are not drawn: {}", failure.message));
+            None
+        }
+        loaded if compiles => {
+            // Without waiting, formulas would not be fused yet, and batches would have no size.
+            let options = job.options(job.mode.unwrap_or_default()).wait(true);
+            let options = if archive.is_some() { options.untimed() } else { options };
+            Some(loaded?.graph().compile_with(&options)?.draw()?.render(format))
+        }
+        loaded => Some(loaded?.graph().draw()?.render(format)),
     };
-    let object: Option<serde_json::Value> = console::wants_json()
-        .then(|| serde_json::from_str(&drawing.render(Format::Json)))
-        .transpose()
-        .map_err(|error| {
+    print(archive, drawing, format).map(|()| Status::Done)
+}
+
+fn print(archive: Option<&Archive>, drawing: Option<String>, format: Format) -> Result<()> {
+    if format != Format::Json {
+        let summary = archive.filter(|_| format == Format::Text).map(ToString::to_string);
+        return console::result(&(), || summary.into_iter().chain(drawing).collect::<Vec<_>>().join("\n"));
+    }
+    let mut object: serde_json::Value =
+        serde_json::from_str(drawing.as_deref().unwrap_or("{}")).map_err(|error| {
             Failure::new(ErrorKind::Other, format!("cannot write the drawing as JSON: {error}"))
         })?;
-    let heading = summary.filter(|_| is_text).map(|summary| summary + "\n").unwrap_or_default();
-    console::result(&object, || heading + &drawing.render(format))?;
-    Ok(Status::Done)
+    if let Some(archive) = archive {
+        object["archive"] = archive.to_json();
+    }
+    console::result(&object, || format!("{object}\n"))
 }

@@ -1,8 +1,10 @@
 """Saving graphs and plans, and loading them again."""
 
+import json
 import re
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -46,6 +48,40 @@ def test_the_command_runs_it_without_a_compiler(saved, device, monkeypatch):
     monkeypatch.setenv("GRAPHLAUNCH_NVRTC", "nowhere")
     words = ["-m", "graphlaunch", "run", saved, f"--device={device}", "--output=last=/dev/stdout"]
     assert subprocess.run([sys.executable, *words], capture_output=True, text=True).stdout == "4.5\n"
+
+
+def edit(path, change):
+    """Changes the manifest, as another release or another GPU might have written it."""
+    with zipfile.ZipFile(path) as file:
+        assert file.testzip() is None
+        entries = {name: file.read(name) for name in file.namelist()}
+    manifest = json.loads(entries["manifest.json"])
+    change(manifest)
+    with zipfile.ZipFile(path, "w") as file:
+        for name, data in {**entries, "manifest.json": json.dumps(manifest)}.items():
+            file.writestr(name, data)
+
+
+def test_formulas_run_without_a_compiler_even_if_no_hint_fits(device, tmp_path, monkeypatch):
+    x, graph = device.upload(np.float32([1, 2])), gl.Graph(device)
+    with graph.repeat(3):
+        graph.map("2 * x", to=x, x=x)
+    graph.save(tmp_path / "a.glaunch", outputs={"x": x})
+    edit(tmp_path / "a.glaunch", lambda manifest: manifest["generated"].update(modules=[]))
+    monkeypatch.setenv("GRAPHLAUNCH_NVRTC", "nowhere")
+    loaded = gl.Archive(tmp_path / "a.glaunch").load(device)
+    assert "plain kernels" in loaded.notes[0]
+    loaded.graph.compile().run()
+    assert loaded["x"].numpy().tolist() == [8, 16]
+
+
+def test_code_for_another_gpu_is_refused_but_shown(saved, device):
+    edit(saved, lambda manifest: manifest["modules"][0]["images"][0].update(architecture=990))
+    with pytest.raises(gl.UnavailableError, match="needs a GPU of sm_990"):
+        gl.Archive(saved).load(device)
+    words = [sys.executable, "-m", "graphlaunch", "show", saved, f"--device={device}"]
+    assert b"PTX for sm_990" in subprocess.check_output(words)
+    assert json.loads(subprocess.check_output([*words, "--json"]))["archive"]["parameters"] == ["steps", "amount"]
 
 
 def test_a_damaged_file_is_refused(saved, device):

@@ -121,7 +121,22 @@ fn show_runs_none_of_the_code() {
         assert!(shown.starts_with("a.glaunch: format version 1") && shown.contains("launch spin"), "{shown}");
         assert!(!shown.contains("hello"));
     }
-    assert_eq!(folder.on_archive("show --json").ends(0, &[]).json()["nodes"][0]["kernel"]["name"], "spin");
+    for words in ["show --json", "show --format json"] {
+        let shown = folder.on_archive(words).ends(0, &[]).json();
+        assert_eq!(shown["nodes"][0]["kernel"]["name"], "spin");
+        assert_eq!(keys(&shown["archive"]), "buffers parameters version writes");
+        assert_eq!(keys(&shown["archive"]["buffers"][0]), "input name output shape type");
+    }
+}
+
+#[test]
+fn version_1_runs_without_a_compiler() {
+    let folder = Folder::new("");
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../graphlaunch/tests/api/archives/version1.glaunch");
+    std::fs::copy(fixture, folder.path("a.glaunch")).unwrap();
+    let printed =
+        folder.on_archive("run --wait --save-into . --output middle=/dev/stdout").ends(0, &[]).stdout;
+    assert_eq!(printed, "totals = 31.0 0.5 10.0\n10\n39\n");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 //!
 //! These types are a stored format. They share none with the IR, and a change to them is a new version.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::captured::{Captured, Captures};
@@ -59,6 +61,13 @@ impl Manifest {
 
     pub fn invalid(cause: impl std::fmt::Display) -> Error {
         Error::input(format!("its manifest is invalid: {cause}"))
+    }
+
+    /// The paths that `save` steps write to, with `{}` for each number.
+    pub fn saved_files(&self) -> BTreeSet<String> {
+        self.steps()
+            .filter_map(|step| if let Op::Save(save) = &step.op { Some(save.pattern()) } else { None })
+            .collect()
     }
 
     /// Every step, in no set order.
@@ -156,6 +165,9 @@ pub(crate) struct Generated {
     pub device: Text,
     pub multiprocessors: u32,
     pub shared_bytes: u32,
+    /// The parameters' values that they were generated for, if those are not the first values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<Value>,
     pub tilings: Vec<Tiling>,
 }
 

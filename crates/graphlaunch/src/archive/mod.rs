@@ -99,8 +99,7 @@ impl Archive {
 
     fn read(medium: Medium, name: String) -> Result<Self> {
         let read = || {
-            let container = Container::open(medium)?;
-            let manifest = Manifest::parse(&container.manifest()?)?;
+            let (container, manifest) = Container::open(medium, Manifest::parse)?;
             verify::verify(&manifest, &|kind, blob| container.size(kind, blob)).map_err(Manifest::invalid)?;
             let values: Result<_, _> =
                 manifest.parameters.iter().map(|known| known.value.constant()).collect();

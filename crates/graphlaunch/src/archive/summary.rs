@@ -1,11 +1,12 @@
 //! What an archive holds, in words. It needs no device.
 
-use std::collections::BTreeSet;
 use std::fmt;
+
+use serde_json::json;
 
 use super::Archive;
 use super::container::CodeKind;
-use super::manifest::{Image, MemoryKind, Name, Op};
+use super::manifest::{Image, MemoryKind, Name};
 
 /// The most entries of one kind that are listed.
 const MAX_LISTED: usize = 24;
@@ -25,6 +26,24 @@ fn describe(image: &Image) -> String {
     match image.kind {
         CodeKind::Ptx => format!("PTX for sm_{}", image.architecture),
         CodeKind::Cubin => format!("a cubin, tied to sm_{}", image.architecture),
+    }
+}
+
+impl Archive {
+    /// The part of the summary that programs can rely on. docs/show.md promises these keys.
+    #[doc(hidden)]
+    pub fn to_json(&self) -> serde_json::Value {
+        let manifest = &*self.manifest;
+        let buffers = manifest.names.iter().map(|Name { name, buffer, shape, input, output, .. }| {
+            let ty = manifest.buffers[*buffer].ty;
+            json!({ "name": name, "type": ty, "shape": shape, "input": input, "output": output })
+        });
+        json!({
+            "version": manifest.version,
+            "buffers": buffers.collect::<Vec<_>>(),
+            "parameters": manifest.parameters.iter().map(|parameter| &parameter.name).collect::<Vec<_>>(),
+            "writes": manifest.saved_files(),
+        })
     }
 }
 
@@ -56,11 +75,7 @@ impl fmt::Display for Archive {
             })
         });
         list(f, "tuning", tilings)?;
-        let saves = manifest.steps().filter_map(|step| match &step.op {
-            Op::Save(save) => Some(save.pattern()),
-            _ => None,
-        });
-        list(f, "writes", saves.collect::<BTreeSet<_>>())?;
+        list(f, "writes", manifest.saved_files())?;
         let lasting = manifest.memory.iter().filter(|memory| memory.kind != MemoryKind::Temporary);
         list(f, "memory", [format!("{} bytes in buffers", lasting.map(|memory| memory.bytes).sum::<u64>())])
     }

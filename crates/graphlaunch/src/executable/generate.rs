@@ -9,10 +9,9 @@ use std::sync::{Arc, Mutex};
 use graphlaunch_compiler::{Form, Generated, Passes, Tiled, generate};
 use graphlaunch_fusion::Lowered;
 use graphlaunch_ir::{Callee, Note, Op, Program, Step};
-use graphlaunch_model::DeviceProfile;
 use graphlaunch_runtime::lock;
 
-use super::stored::{sources_of, tiling_name};
+use super::stored::{Stored, sources_of, tiling_name};
 use super::tuning;
 use crate::code::{KernelCode, Prepared};
 use crate::resources::Resources;
@@ -37,8 +36,8 @@ pub(super) struct Request {
 /// Generated kernels, compiled but not loaded.
 pub(super) struct Built {
     pub generated: Generated,
-    /// The device that they were generated for.
-    pub profile: DeviceProfile,
+    /// The archive that they were generated as for, if not for this device and program.
+    pub basis: Option<Arc<Stored>>,
     /// The names of the tilings that were chosen because they had won a timing.
     pub winners: Vec<String>,
     source: Arc<str>,
@@ -76,7 +75,8 @@ pub(super) fn build(
         for stored in &resources.stored {
             let (generated, winners) = stored.generate_again(&program, &resources.formulas, passes)?;
             if let Some(sources) = sources_of(&resources.stored, &generated, device.profile()) {
-                return Built::new(device, generated, &stored.profile, winners, Some(sources)).map(Some);
+                return Built::new(device, generated, winners, Some(sources))
+                    .map(|built| Some(Built { basis: Some(stored.clone()), ..built }));
             }
         }
         Ok(None)
@@ -104,16 +104,13 @@ pub(super) fn build(
     let generated =
         generate(program.clone(), &resources.formulas, form, device.profile()).map_err(Error::step)?;
     let sources = sources_of(&resources.stored, &generated, device.profile());
-    let error = match Built::new(device, generated, device.profile(), winners.into_inner(), sources) {
+    let error = match Built::new(device, generated, winners.into_inner(), sources) {
         Err(error) if error.kind() == ErrorKind::Unavailable => error,
         result => return result,
     };
     for (passes, what) in [(request.passes, "fused kernels"), (alone, "kernel for each formula")] {
         if let Some(mut built) = from_archive(passes)? {
-            let text = format!(
-                "using the archive's {what}, made for {}, since there is no NVRTC",
-                built.profile.name
-            );
+            let text = format!("using the archive's {what}, since making others needs NVRTC");
             built.generated.notes.extend(["fuse", "tile"].map(|pass| Note { pass, text: text.clone() }));
             return Ok(built);
         }
@@ -126,7 +123,6 @@ impl Built {
     fn new(
         device: &Device,
         generated: Generated,
-        profile: &DeviceProfile,
         winners: Vec<String>,
         stored: Option<Vec<&Source>>,
     ) -> Result<Self> {
@@ -152,7 +148,7 @@ impl Built {
             Some(modules) => modules.into_iter().map(of_stored).collect::<Result<_>>()?,
             None => vec![code_of(source.clone(), &|| Prepared::generated(device, &source, guards))?],
         };
-        Ok(Self { generated, profile: profile.clone(), winners, source, code })
+        Ok(Self { generated, basis: None, winners, source, code })
     }
 
     /// Loads the kernels, and gives the program that uses them.

@@ -19,7 +19,7 @@ use crate::{Device, Error, Graph, Result, Source};
 
 pub(crate) struct Stored {
     /// The device that they were generated for, and the parameters' values then.
-    pub(super) profile: DeviceProfile,
+    profile: DeviceProfile,
     values: BTreeMap<Var, Number>,
     /// The tilings that were chosen, each with whether it won a timing.
     tilings: Vec<(String, bool)>,
@@ -34,6 +34,7 @@ pub(crate) struct Forms {
     pub alone: Vec<Arc<KernelCode>>,
     pub fused: Vec<Arc<KernelCode>>,
     pub profile: DeviceProfile,
+    pub values: BTreeMap<Var, Number>,
     pub tilings: Vec<(String, bool)>,
 }
 
@@ -66,8 +67,15 @@ impl Stored {
         let built = generate::build(device, program.clone(), resources, FUSED)?;
         let names = built.generated.tiled.iter().map(|tiled| tiling_name(&tiled.candidates[0].lowered));
         let tilings = names.map(|name| (name.clone(), built.winners.contains(&name))).collect();
-        let (profile, (_, fused)) = (built.profile.clone(), built.load(device)?);
-        Ok(Forms { program: lowered, alone: alone.kernels, fused: fused.kernels, profile, tilings })
+        let (mut profile, mut values) = (device.profile().clone(), program.initial_values());
+        if let Some(basis) = &built.basis {
+            profile.clone_from(&basis.profile);
+            values
+                .iter_mut()
+                .for_each(|(var, value)| *value = basis.values.get(var).copied().unwrap_or(*value));
+        }
+        let (_, fused) = built.load(device)?;
+        Ok(Forms { program: lowered, alone: alone.kernels, fused: fused.kernels, profile, values, tilings })
     }
 
     /// Whether there is a kernel for each of the graph's formulas. There is not if another release made them.

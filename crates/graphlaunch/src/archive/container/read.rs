@@ -7,7 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use graphlaunch_runtime::lock;
-use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
+use rawzip::{
+    CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHeaderRecord, ZipLocator,
+};
 
 use super::{Blob, CodeKind, Kind, MAGIC, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
 use crate::{Error, Result};
@@ -37,17 +39,41 @@ pub(crate) struct Container {
     entries: HashMap<(Kind, Blob), ZipArchiveEntryWayfinder>,
     /// Those whose checksums have been found right.
     sound: Mutex<HashSet<(Kind, Blob)>>,
-    /// With its CRC-32.
-    manifest: (ZipArchiveEntryWayfinder, u32),
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::input(format!("the archive is damaged: {cause}; copy it or save it again"))
 }
 
+/// Checks an entry, and takes its bytes from the file's `room`. So the work of reading is bounded by the
+/// file's size, even if entries overlap.
+fn admit(
+    name: &str,
+    record: &ZipFileHeaderRecord<'_>,
+    limit: u64,
+    is_repeat: bool,
+    room: &mut u64,
+) -> Result<()> {
+    let size = record.uncompressed_size_hint();
+    if size > limit {
+        return Err(Error::input(format!("{name} is larger than the limit of {} MiB", limit >> 20)));
+    }
+    if record.compression_method() != CompressionMethod::STORE {
+        return Err(Error::input(format!(
+            "{name} is compressed, but an archive's entries are stored as they are; pack it with `zip -0`"
+        )));
+    }
+    if is_repeat {
+        return Err(damaged(format_args!("it has {name} twice")));
+    }
+    *room = room.checked_sub(size).ok_or_else(|| damaged("its entries claim more bytes than it has"))?;
+    Ok(())
+}
+
 impl Container {
-    /// Reads the zip's directory.
-    pub fn open(medium: Medium) -> Result<Self> {
+    /// Reads the zip's directory, and hands the manifest to `parse`. Its errors come before those of the other
+    /// entries, for which a newer version may have other rules.
+    pub fn open<M>(medium: Medium, parse: impl FnOnce(&[u8]) -> Result<M>) -> Result<(Self, M)> {
         let length = match &medium {
             Medium::File(file) => file.metadata().map_err(damaged)?.len(),
             Medium::Memory(bytes) => (**bytes).as_ref().len() as u64,
@@ -62,54 +88,32 @@ impl Container {
         let zip = zip.ok().filter(|zip| zip.end_offset() == length);
         let zip = zip.ok_or_else(|| damaged("it is cut short, or does not end with a zip directory"))?;
 
-        let (mut entries, mut manifest, mut compressed) = (HashMap::new(), None, None);
-        let (mut records, mut count, mut total) = (zip.entries(&mut buffer), 0, 0u64);
+        let (mut entries, mut manifest, mut rest) = (HashMap::new(), None, Ok(()));
+        let (mut records, mut count, mut room) = (zip.entries(&mut buffer), 0, length);
         while let Some(record) = records.next_entry().map_err(damaged)? {
             count += 1;
             if count > MAX_ENTRIES {
                 return Err(Error::input(format!("it has more entries than the limit of {MAX_ENTRIES}")));
             }
             let name = String::from_utf8_lossy(record.file_path().as_bytes());
-            let (key, size) = (Kind::of_entry(&name), record.uncompressed_size_hint());
-            if key.is_none() && name != MANIFEST {
-                continue;
-            }
-            if record.compression_method() != CompressionMethod::STORE {
-                compressed.get_or_insert(name.to_string());
-            }
-            let limit = key.map_or(MAX_MANIFEST, |(kind, _)| kind.max_bytes());
-            if size > limit {
-                return Err(Error::input(format!("{name} is larger than the limit of {} MiB", limit >> 20)));
-            }
-            total += size;
-            let is_repeated = match key {
-                Some(key) => entries.insert(key, record.wayfinder()).is_some(),
-                None => manifest.replace((record.wayfinder(), record.crc32())).is_some(),
-            };
-            if is_repeated {
-                return Err(damaged(format_args!("it has {name} twice")));
+            if name == MANIFEST {
+                let is_repeat = manifest.replace((record.wayfinder(), record.crc32())).is_some();
+                admit(&name, &record, MAX_MANIFEST, is_repeat, &mut room)?;
+            } else if let Some(key) = Kind::of_entry(&name) {
+                let is_repeat = entries.insert(key, record.wayfinder()).is_some();
+                rest = rest.and_then(|()| admit(&name, &record, key.0.max_bytes(), is_repeat, &mut room));
             }
         }
         let not_ours =
             || Error::input(format!("not a graphlaunch archive: it is a zip file without {MANIFEST}"));
-        let manifest = manifest.ok_or_else(not_ours)?;
-        if let Some(name) = compressed {
-            return Err(Error::input(format!(
-                "{name} is compressed, but an archive's entries are stored as they are; pack it with `zip -0`"
-            )));
+        let ((entry, crc), mut bytes) = (manifest.ok_or_else(not_ours)?, Vec::new());
+        let container = Self { zip, entries, sound: Mutex::default() };
+        container.read(entry, &mut bytes)?;
+        if crc32fast::hash(&bytes) != crc {
+            return Err(damaged(format_args!("{MANIFEST} fails its checksum")));
         }
-        // So the work of reading is bounded by the file's size, even if entries overlap.
-        if total > length {
-            return Err(damaged("its entries claim more bytes than it has"));
-        }
-        Ok(Self { zip, entries, sound: Mutex::default(), manifest })
-    }
-
-    pub fn manifest(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.read(self.manifest.0, &mut bytes)?;
-        let is_right = crc32fast::hash(&bytes) == self.manifest.1;
-        if is_right { Ok(bytes) } else { Err(damaged(format_args!("{MANIFEST} fails its checksum"))) }
+        let manifest = parse(&bytes)?;
+        rest.map(|()| (container, manifest))
     }
 
     /// The bytes of an entry, if it is there.

@@ -73,8 +73,10 @@ impl Loader<'_> {
             max_shared_per_block: generated.shared_bytes,
             ..self.device.profile().clone()
         };
-        let values = self.variables.parameters.iter().zip(&self.manifest.parameters);
-        let values = values.filter_map(|(var, parameter)| Some((*var, parameter.value.constant().ok()?)));
+        let first = self.manifest.parameters.iter().map(|parameter| &parameter.value);
+        let values = generated.values.iter().chain(first.skip(generated.values.len()));
+        let values = self.variables.parameters.iter().zip(values);
+        let values = values.filter_map(|(var, value)| Some((*var, value.constant().ok()?)));
         let tilings = generated.tilings.iter().map(|tiling| (tiling.name.to_string(), tiling.timed));
         let mut sources = Vec::new();
         for position in generated.modules.iter().collect::<std::collections::BTreeSet<_>>() {

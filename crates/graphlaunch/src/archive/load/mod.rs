@@ -4,7 +4,6 @@ mod code;
 mod memory;
 mod steps;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use graphlaunch_arrays::Layout;
@@ -12,7 +11,7 @@ use graphlaunch_ir::{Expr, Parameter};
 
 use super::captured;
 use super::container::Container;
-use super::manifest::{Manifest, Op, View};
+use super::manifest::{Manifest, View};
 use super::value::{Value, Variables};
 use super::{Archive, Saves};
 use crate::buffer::{Allocation, Part};
@@ -77,18 +76,15 @@ pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
 }
 
 fn check_saves(archive: &Archive) -> Result<()> {
-    let mut seen = HashSet::new();
-    let patterns = archive.manifest.steps().filter_map(|step| match &step.op {
-        Op::Save(save) if matches!(archive.saves, Saves::Refused) => Some(save.pattern()),
-        _ => None,
-    });
-    match patterns.filter(|pattern| seen.insert(pattern.clone())).take(8).collect::<Vec<_>>()[..] {
-        [] => Ok(()),
-        ref patterns => Err(Error::input(format!(
-            "its steps write files ({}); name a folder for them, with --save-into or `save_into`",
-            patterns.join(", ")
-        ))),
+    let files = archive.manifest.saved_files();
+    if files.is_empty() || !matches!(archive.saves, Saves::Refused) {
+        return Ok(());
     }
+    let more = if files.len() > 8 { ", ..." } else { "" };
+    Err(Error::input(format!(
+        "its steps write files ({}{more}); name a folder for them, with --save-into or `save_into`",
+        files.into_iter().take(8).collect::<Vec<_>>().join(", ")
+    )))
 }
 
 impl Loader<'_> {

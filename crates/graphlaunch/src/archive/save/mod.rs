@@ -188,7 +188,10 @@ impl<'a> Saver<'a> {
         let kernels = [&resources.kernels[..], &forms.alone].concat();
         let tables = Tables { program: &forms.program, buffers: &buffers, kernels: &kernels };
         let tiling = |(name, timed): (String, bool)| manifest::Tiling { name: name.into(), timed };
+        let values = program.parameters.iter().filter(|_| forms.values != program.initial_values());
+        let values = values.map(|parameter| self.value(&Expr::Number(forms.values[&parameter.var])));
         Ok(manifest::Generated {
+            values: values.collect::<Result<_>>()?,
             main: self.graph_of(&tables, &forms.program.main)?,
             modules,
             device: forms.profile.name.into(),

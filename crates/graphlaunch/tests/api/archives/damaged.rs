@@ -66,7 +66,9 @@ fn a_flipped_bit_is_refused_or_changes_nothing() -> Result<()> {
 #[test]
 fn a_newer_version_is_named_whatever_else_it_holds() {
     let newer = r#"{"format": "glaunch", "version": 2, "writer": "graphlaunch 9.0", "shiny": []}"#;
-    assert_not_opened(with_json(&small(), newer), "format version 2 and was saved by graphlaunch 9.0");
+    let mut entries = unpack(&with_json(&small(), newer));
+    entries.push(entries[0].clone());
+    assert_not_opened(pack(&entries), "format version 2 and was saved by graphlaunch 9.0");
 }
 
 #[test]
