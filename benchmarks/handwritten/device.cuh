@@ -48,11 +48,12 @@ class State {
         return add(values);
     }
 
+    // One copy at a time: once two streams have each had launches pile up, every graph node is 0.2 us slower.
     void restore() const {
         for (const Buffer& buffer : buffers) {
             CHECK(cudaMemcpy(buffer.now, buffer.start, buffer.bytes, cudaMemcpyDeviceToDevice));
+            CHECK(cudaDeviceSynchronize());
         }
-        CHECK(cudaDeviceSynchronize());
     }
 
     std::vector<char> contents() const {

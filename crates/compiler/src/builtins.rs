@@ -41,7 +41,7 @@ pub(crate) fn builtin_launch<const N: usize>(
             },
         }
     }
-    Op::Launch(Box::new(launch))
+    Op::Launch(launch.into())
 }
 
 /// Every built-in kernel, with its word size.

@@ -376,6 +376,7 @@ impl FlagLoop<'_> {
     fn with_guard(&self, program: &Program, target: &Target, step: &Step) -> Option<Step> {
         let mut op = as_kernel(program, &step.op).unwrap_or_else(|| step.op.clone());
         let Op::Launch(launch) = &mut op else { return None };
+        let launch = std::sync::Arc::make_mut(launch);
         // The guard is part of the waiting twin.
         let has_twin = matches!(launch.callee, Callee::Builtin(..))
             || target.keeps_plain_edges(program, launch).is_none();

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use graphlaunch_ir::{
     BlockId, Bounds, Expr, Number, Op, Program, ScalarType, Slice, Step, StepError, Storage, Var,
@@ -39,6 +40,13 @@ pub fn affected_by(program: &Program, parameter: Var) -> Program {
         let keep = |step: &Step| {
             let mut step = step.clone();
             if step.op.uses(parameter) {
+                if let Op::Launch(launch) = &mut step.op {
+                    let launch = Arc::make_mut(launch);
+                    launch.pointers.retain(|pointer| {
+                        pointer.slice.start.count().and(pointer.slice.len.count()).is_none()
+                    });
+                    launch.scalars.retain(|scalar| scalar.value.constant().is_none());
+                }
                 return Some(step);
             }
             step.op.blocks_mut().iter_mut().for_each(|block| *block = pruned[block.index()]);

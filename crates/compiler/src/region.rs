@@ -103,7 +103,9 @@ impl Compiled {
             }
         }
         let relaxed = 2 * steps.iter().filter(|step| self.can_relax(&step.op)).count() as u64 > nodes;
-        (nodes > 0).then_some(PassShape { nodes, depth, lanes, indexed, period, relaxed })
+        let mut operands = 0;
+        stage.steps.iter().for_each(|step| step.op.each_slice(|_, _| operands += 1));
+        (nodes > 0).then_some(PassShape { nodes, operands, depth, lanes, indexed, period, relaxed })
     }
 
     pub(crate) fn branch_notes(&self) -> Vec<String> {

@@ -51,7 +51,7 @@ fn launch(program: &mut Program, name: &str, operands: &[&str]) -> Op {
     };
     let (pointers, unknown) =
         (operands.iter().map(pointer).collect(), (name == "unknown").then(|| "it says so".into()));
-    Op::Launch(Box::new(Launch { pointers, unknown, ..Launch::new(callee, [1; 3], [1; 3], vec![0; 8]) }))
+    Op::Launch(Launch { pointers, unknown, ..Launch::new(callee, [1; 3], [1; 3], vec![0; 8]) }.into())
 }
 
 fn steps<'a>(program: &mut Program, lines: &mut impl Iterator<Item = &'a str>) -> Vec<Step> {

@@ -82,6 +82,7 @@ pub fn predict(timeline: &Timeline<'_>) -> Option<Prediction> {
     .clamped();
     let shape = PassShape {
         nodes: period as u64,
+        operands: 0,
         depth: period as u64,
         lanes: 1,
         indexed: 0,

@@ -2,6 +2,7 @@
 //! It needs a GPU: `cargo bench -p graphlaunch --bench existing_code`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -13,6 +14,11 @@ use rand::{Rng, SeedableRng};
 const KERNEL: &str = r#"extern "C" __global__ void add(float* x, int n, float amount) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) x[i] += amount;
+}
+
+extern "C" __global__ void add_up_to(float* x, const unsigned* n, float amount) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < *n) x[i] += amount;
 }"#;
 
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
@@ -144,32 +150,24 @@ impl Rig {
     }
 
     fn parameter(&self, users: u32) -> Result<()> {
-        let compile = || {
-            let mut graph = Graph::new(&self.device);
-            let amount = graph.parameter("amount", 0.0)?;
-            (0..1000).try_for_each(|node| {
-                self.record(
-                    &mut graph,
-                    32,
-                    if node % (1000 / users) == 0 { amount.into() } else { Value::from(1) },
-                )
-            })?;
-            graph.compile_with(&Options::new().wait(true))
+        let mut graph = Graph::new(&self.device);
+        let amount = graph.parameter("amount", 0.0)?;
+        let amount_of = |node| if node % (1000 / users) == 0 { amount.into() } else { Value::from(1) };
+        (0..1000).try_for_each(|node| self.record(&mut graph, 32, amount_of(node)))?;
+        let (executable, mut value) = (RefCell::new(graph.compile_with(&Options::new().wait(true))?), 0);
+        let once = |value: Option<i32>| {
+            let executable = &mut *executable.borrow_mut();
+            let time = microseconds(|| {
+                value.map_or(Ok(()), |value| executable.set("amount", value))?;
+                executable.enqueue(&self.stream).map(drop)
+            });
+            self.stream.synchronize().and(time)
         };
-        let (mut unchanged, mut changed, mut value) = (compile()?, compile()?, 0);
-        let once = |work: &mut dyn FnMut() -> Result<()>| {
-            microseconds(work).and_then(|time| self.stream.synchronize().map(|()| time))
+        let changed = || {
+            value += 1;
+            once(Some(value))
         };
-        let (without, with) = race(
-            101,
-            || once(&mut || unchanged.enqueue(&self.stream).map(drop)),
-            || {
-                value += 1;
-                once(&mut || {
-                    changed.set("amount", value).and_then(|()| changed.enqueue(&self.stream).map(drop))
-                })
-            },
-        )?;
+        let (without, with) = race(201, || once(None), changed)?;
         println!(
             "changing a parameter that {users} of 1,000 nodes use: {:.2} us for each",
             (with - without) / f64::from(users)
@@ -177,37 +175,44 @@ impl Rig {
         Ok(())
     }
 
-    /// 2,000 synchronised calls with lengths from 1 to 4,096.
-    fn shapes(&self, mut call: impl FnMut(u32) -> Result<()>) -> Result<f64> {
-        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
-        Ok(microseconds(|| (0..2000).try_for_each(|_| call(random.random_range(1..=4096))))? / 2000.0)
+    /// Two ways to make 2,000 synchronised calls with lengths from 1 to 4,096, which take turns every 50.
+    fn shapes(one: impl FnMut(u32) -> Result<()>, other: impl FnMut(u32) -> Result<()>) -> Result<String> {
+        fn turns(mut call: impl FnMut(u32) -> Result<()>) -> impl FnMut() -> Result<f64> {
+            let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+            move || Ok(microseconds(|| (0..50).try_for_each(|_| call(random.random_range(1..=4096))))? / 50.0)
+        }
+        let (plain, cached) = race(40, turns(one), turns(other))?;
+        Ok(format!("{plain:.1} us, and {cached:.1} us cached, {:+.1}%", 100.0 * (cached / plain - 1.0)))
     }
 
     fn thrashing(self: &Arc<Self>, kernels: usize) -> Result<()> {
-        let through_cache = |record: &dyn Fn(&mut Graph, u32) -> Result<()>| {
-            let mut cache = Cache::new(&self.device, 16, Options::new());
-            self.shapes(|len| cache.get(len, |graph| record(graph, len))?.run().map(drop))
-        };
-        let directly =
-            || self.shapes(|len| self.launches(kernels, len).and_then(|()| Ok(self.own.synchronize()?)));
-        let (plain, cached) =
-            race(7, directly, || through_cache(&|graph, len| self.capture(graph, kernels, len)))?;
+        let new_cache = || Cache::new(&self.device, 16, Options::new());
+        let mut cache = new_cache();
+        let directly = |len| self.launches(kernels, len).and_then(|()| Ok(self.own.synchronize()?));
+        let cached = |len| cache.get(len, |graph| self.capture(graph, kernels, len))?.run().map(drop);
         println!(
-            "a new shape on each call of {kernels} captured kernels: {plain:.1} us by direct launches, {cached:.1} us cached, {:+.1}%",
-            100.0 * (cached / plain - 1.0)
+            "a new shape on each call of {kernels} captured kernels: directly {}",
+            Self::shapes(directly, cached)?
         );
 
+        let mut cache = new_cache();
         let record = |graph: &mut Graph, len| (0..kernels).try_for_each(|_| self.record(graph, len, 1.0));
         let plainly = |len| {
             let mut graph = Graph::new(&self.device);
-            record(&mut graph, len)
-                .and_then(|()| graph.compile_with(&Options::new().mode(Mode::Plain))?.run().map(drop))
+            record(&mut graph, len)?;
+            graph.compile_with(&Options::new().mode(Mode::Plain))?.run().map(drop)
         };
-        let (plain, cached) = race(5, || self.shapes(plainly), || through_cache(&record))?;
-        println!(
-            "the same recorded: {plain:.1} us in mode plain, {cached:.1} us cached, {:+.1}%",
-            100.0 * (cached / plain - 1.0)
-        );
+        let cached = |len| cache.get(len, |graph| record(graph, len))?.run().map(drop);
+        println!("the same recorded: in mode plain {}", Self::shapes(plainly, cached)?);
+
+        let mut cache = Cache::new(&self.device, 16, Options::new());
+        let add = self.device.load(Source::cuda("add.cu", KERNEL))?.kernel("add_up_to")?;
+        let record = |graph: &mut Graph, bucket, len: &Buffer<u32>| {
+            // SAFETY: the kernel stays below the length, which is at most the buffer's.
+            (0..kernels).try_for_each(|_| unsafe { graph.launch(add.threads(bucket), (&self.x, len, 1.0)) })
+        };
+        let bucketed = |len| cache.get_bucket(len, record)?.run().map(drop);
+        println!("the same in buckets: directly {}", Self::shapes(directly, bucketed)?);
         Ok(())
     }
 }

@@ -67,8 +67,8 @@ impl fmt::Display for Site {
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub enum Op {
-    /// Runs a kernel.
-    Launch(Box<Launch>),
+    /// Runs a kernel. Passes copy steps often and change few, so the copies share it.
+    Launch(Arc<Launch>),
     /// Copies between slices of one type and length that do not overlap.
     Copy { from: Slice, to: Slice },
     /// Sets every element of a slice.

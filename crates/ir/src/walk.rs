@@ -60,6 +60,7 @@ impl Op {
     fn each_own_slice_mut(&mut self, mut visit: impl FnMut(&mut Slice)) {
         match self {
             Self::Launch(launch) => {
+                let launch = Arc::make_mut(launch);
                 launch.pointers.iter_mut().for_each(|pointer| visit(&mut pointer.slice));
                 launch.variables.iter_mut().for_each(|(slice, _)| visit(slice));
                 launch.guard.iter_mut().for_each(visit);
@@ -104,6 +105,9 @@ impl Op {
 
     /// Replaces `var` by `with`.
     pub fn substitute(&mut self, var: Var, with: &Expr) {
+        if matches!(self, Self::Launch(_)) && !self.uses(var) {
+            return;
+        }
         let replace = |expr: &mut Expr| {
             if expr.constant().is_none() {
                 *expr = expr.substitute(var, with);
@@ -114,7 +118,9 @@ impl Op {
             replace(&mut slice.len);
         });
         match self {
-            Self::Launch(launch) => launch.scalars.iter_mut().for_each(|scalar| replace(&mut scalar.value)),
+            Self::Launch(launch) => {
+                Arc::make_mut(launch).scalars.iter_mut().for_each(|scalar| replace(&mut scalar.value))
+            }
             Self::Fill { value, .. } => replace(value),
             Self::Repeat(repeat) => replace(&mut repeat.count),
             Self::Foreign(foreign) => foreign.values.iter_mut().for_each(replace),
@@ -124,6 +130,11 @@ impl Op {
 
     /// Replaces each buffer.
     pub fn rename(&mut self, rename: impl Fn(BufferId) -> BufferId + Copy) {
+        let mut changes = !matches!(self, Self::Launch(_));
+        self.each_slice(|slice, _| changes |= rename(slice.buffer) != slice.buffer);
+        if !changes {
+            return;
+        }
         self.each_own_slice_mut(|slice| slice.buffer = rename(slice.buffer));
         if let Self::Swap(one, other) = self {
             (*one, *other) = (rename(*one), rename(*other));

@@ -119,7 +119,8 @@ fn candidate_sizes(shape: &PassShape, demand: &Demand<'_>) -> Vec<u64> {
 mod tests {
     use super::*;
 
-    const LINE: PassShape = PassShape { nodes: 1, depth: 1, lanes: 1, indexed: 0, period: 1, relaxed: true };
+    const LINE: PassShape =
+        PassShape { nodes: 1, operands: 1, depth: 1, lanes: 1, indexed: 0, period: 1, relaxed: true };
 
     fn choose(shape: &PassShape, passes: u64, times: u64) -> Batching {
         choose_batching(&LaunchCosts::H100, shape, &Demand { passes, times, same_count: true, built: &[] })

@@ -4,6 +4,10 @@
 //! a graph is linear in its nodes, and each replay adds a gap. It also follows the host and the
 //! device apart, since either can be the one that is waited for. All times are microseconds.
 
+/// Our own host time to work out a node's edges and arguments, for each of its operands. Calibration
+/// sees only the driver's share of creation.
+const CREATE_OPERAND: f64 = 0.85;
+
 /// The measured overheads of one device and its host.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct LaunchCosts {
@@ -108,7 +112,7 @@ impl LaunchCosts {
     /// Host time to create a graph of `size` passes.
     pub fn creation(&self, shape: &PassShape, size: u64) -> f64 {
         self.create_graph * (1.0 + 0.5 * (shape.lanes - 1) as f64)
-            + self.create_node * (shape.nodes * size) as f64
+            + (self.create_node * shape.nodes as f64 + CREATE_OPERAND * shape.operands as f64) * size as f64
     }
 
     /// Host and device time for one replay of `size` passes that each take `pass_time`.
@@ -125,6 +129,8 @@ impl LaunchCosts {
 pub struct PassShape {
     /// The number of nodes, at least 1.
     pub nodes: u64,
+    /// The buffers and views that the nodes are given, each counted for every node.
+    pub operands: u64,
     /// The nodes on the longest path.
     pub depth: u64,
     /// The number of branches, at least 1.

@@ -126,6 +126,7 @@ impl StageRunner {
         let more: u64 = captures.iter().map(|(.., recording)| recording.nodes as u64 - 1).sum();
         (shape.nodes, shape.depth, shape.relaxed) =
             (shape.nodes + more, shape.depth + more, shape.relaxed && more < shape.nodes);
+        shape.operands += more;
         let steps = stage.all_steps();
         let changes_each_pass = |position: usize| {
             let mut changes = false;

@@ -397,7 +397,7 @@ impl Lowering<'_> {
             Action::Swap(one, other) => Op::Swap(arrays[one.0].buffer, arrays[other.0].buffer),
             Action::Copy { from, to } => Op::Copy { from: arrays[from.0].clone(), to: arrays[to.0].clone() },
             Action::Launch(launch) => {
-                Op::Launch(Box::new(self.launch(arrays, &lowered.kernels[launch.kernel], launch)))
+                Op::Launch(self.launch(arrays, &lowered.kernels[launch.kernel], launch).into())
             }
         };
         actions.iter().map(|action| Step { op: op(action), site: site.clone() }).collect()

@@ -14,6 +14,20 @@ pub(crate) fn changed(one: &Recording, other: &Recording) -> Option<String> {
         .or_else(|| changed_node(&one.outline, &other.outline))
 }
 
+/// Whether `all` is `one`, `times` over.
+pub(crate) fn repeats(all: &Recording, one: &Recording, times: usize) -> bool {
+    let is_same = |(position, (node, own)): (usize, (&RecordedNode, &RecordedNode))| {
+        let start = position - position % one.outline.len();
+        let within = node.after.iter().filter_map(|edge| Some((edge.from.checked_sub(start)?, edge.relaxed)));
+        (node.kind, &node.operands) == (own.kind, &own.operands)
+            && within.eq(own.after.iter().map(|edge| (edge.from, edge.relaxed)))
+            && changed_node(&node.inner, &own.inner).is_none()
+    };
+    (all.nodes, all.kernels.len()) == (one.nodes * times, one.kernels.len() * times)
+        && all.kernels.iter().zip(one.kernels.iter().cycle()).all(|(kernel, own)| kernel == own)
+        && all.outline.iter().zip(one.outline.iter().cycle()).enumerate().all(is_same)
+}
+
 fn changed_launch(one: &RecordedKernel, other: &RecordedKernel) -> String {
     let name = source_name(&one.symbol);
     if one.symbol != other.symbol {
@@ -67,6 +81,20 @@ mod tests {
         let node =
             RecordedNode { kind, kernel: None, operands: vec![operand], after: after.into(), inner: vec![] };
         Recording { nodes: 1, kernels: Vec::new(), outline: vec![node] }
+    }
+
+    #[test]
+    fn a_repetition_may_follow_the_one_before_but_not_differ_from_it() {
+        let twice = |operand| {
+            let second = one_node("copy", operand, &[Edge { from: 0, relaxed: false }]);
+            Recording {
+                nodes: 2,
+                outline: [one_node("copy", 8, &[]).outline, second.outline].concat(),
+                ..second
+            }
+        };
+        let one = one_node("copy", 8, &[]);
+        assert!(repeats(&twice(8), &one, 2) && !repeats(&twice(16), &one, 2) && !repeats(&twice(8), &one, 3));
     }
 
     #[test]

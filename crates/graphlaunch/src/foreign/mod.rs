@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use graphlaunch_runtime::backend::{BackendError, Failure};
 use graphlaunch_runtime::{Code, lock};
 
-pub(crate) use self::difference::changed;
+pub(crate) use self::difference::{changed, repeats};
 use self::scope::Scope;
 pub use self::scope::{CaptureScope, HostScope};
 pub use self::uses::Uses;

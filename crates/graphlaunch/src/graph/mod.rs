@@ -5,6 +5,8 @@ mod control;
 mod foreign;
 mod formulas;
 
+use std::sync::Arc;
+
 use graphlaunch_ir::{
     self as ir, BlockId, Callee, Expr, Op, Parameter, Pointer, Program, Site, Slice, Step, Var,
 };
@@ -185,7 +187,7 @@ impl Graph {
             .variables
             .iter()
             .map(|(variable, access)| Ok((self.slice(&Part::whole(variable.clone()))?, *access)));
-        Ok(Op::Launch(Box::new(ir::Launch {
+        Ok(Op::Launch(Arc::new(ir::Launch {
             variables: variables.collect::<Result<_>>()?,
             callee: Callee::Kernel(self.resources.kernel(&mut self.program, code)),
             grid,
@@ -234,7 +236,7 @@ impl Graph {
 
     /// Notes what the foreign step that was recorded last was made from.
     pub(crate) fn note_origin(&mut self, origin: impl std::any::Any + Send + Sync) {
-        self.resources.origins.insert(self.resources.attachments.len() - 1, std::sync::Arc::new(origin));
+        self.resources.origins.insert(self.resources.attachments.len() - 1, Arc::new(origin));
     }
 
     /// Records what `body` records as a nested graph.
@@ -302,7 +304,7 @@ impl Graph {
                 foreign.id += if foreign.kind.is_formula() { first_formula } else { first_attachment };
             }
             if let Op::Launch(launch) = &mut step.op
-                && let Callee::Kernel(kernel) = &mut launch.callee
+                && let Callee::Kernel(kernel) = &mut Arc::make_mut(launch).callee
             {
                 *kernel = kernels[kernel.index()];
             }

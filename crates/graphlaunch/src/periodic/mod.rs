@@ -17,9 +17,12 @@ use graphlaunch_ir::MAX_NODES;
 use graphlaunch_model::{Batching, Demand, PassShape, choose_batching};
 use graphlaunch_runtime::backend::{self, BackendError, Capture, Failure, Node, Recording, Task, Work};
 
-use crate::foreign::changed;
+use crate::foreign::{changed, repeats};
 use crate::front::is_forced_plain;
 use crate::{Device, Error, Result};
+
+/// Beginning and ending a capture costs more than a small period does.
+const PERIODS_IN_A_CAPTURE: usize = 16;
 
 /// Which periods are compared with the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -134,7 +137,7 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    fn capture(&self, steps: Range<u64>) -> Capture {
+    fn capture(&self, steps: impl Iterator<Item = u64> + Clone + Send + Sync + 'static) -> Capture {
         let enqueue = self.enqueue.clone();
         let code = move || {
             steps
@@ -167,20 +170,35 @@ impl Runner<'_> {
     fn check_period(&mut self) -> Result<()> {
         let PeriodicLoop { steps, period, check, .. } = *self.of;
         self.first = Some(self.inspect(0)?);
-        let periods: Box<dyn Iterator<Item = u64>> = match check {
+        let mut periods: Box<dyn Iterator<Item = u64>> = match check {
             PeriodCheck::Sample => Box::new(samples::periods(steps, period).into_iter()),
             PeriodCheck::All => Box::new(1..steps / period),
             PeriodCheck::Off => Box::new(0..0),
         };
-        for other in periods {
-            if let Some(difference) = self.difference(other)? {
+        loop {
+            let some: Vec<u64> = periods.by_ref().take(PERIODS_IN_A_CAPTURE).collect();
+            if some.is_empty() {
+                return Ok(());
+            }
+            if self.all_repeat_the_first(&some)? {
+                continue;
+            }
+            if let Some(difference) = some.iter().find_map(|other| self.difference(*other).transpose()) {
                 return Err(Error::input(format!(
-                    "the steps do not repeat with a period of {period}: {difference}. No step has run. \
-                     State the true period, or keep what changes in device memory"
+                    "the steps do not repeat with a period of {period}: {}. No step has run. \
+                     State the true period, or keep what changes in device memory",
+                    difference?
                 )));
             }
         }
-        Ok(())
+    }
+
+    /// A quick look at several periods in one capture. It cannot say what differs.
+    fn all_repeat_the_first(&self, periods: &[u64]) -> Result<bool> {
+        let steps: Vec<Range<u64>> = periods.iter().map(|period| self.steps_of(*period)).collect();
+        let all = self.device.backend().inspect(&self.capture(steps.into_iter().flatten()));
+        let all = all.map_err(|error| Error::backend(error).within("checking the period"))?;
+        Ok(self.first.as_ref().is_some_and(|first| repeats(&all, first, periods.len())))
     }
 
     fn choose(&mut self, periods: u64, times: u64) -> Batching {
@@ -191,7 +209,15 @@ impl Runner<'_> {
             return Batching { batches: vec![(size, periods / size)], plain: periods % size };
         }
         let choose = || {
-            let shape = PassShape { nodes, depth: nodes, lanes: 1, indexed: 0, period: 1, relaxed: false };
+            let shape = PassShape {
+                nodes,
+                operands: nodes,
+                depth: nodes,
+                lanes: 1,
+                indexed: 0,
+                period: 1,
+                relaxed: false,
+            };
             let built: Vec<u64> = self.graphs.keys().copied().collect();
             let demand = Demand { passes: periods, times: times.max(1), same_count: true, built: &built };
             choose_batching(self.device.context.costs(), &shape, &demand)
