@@ -1,21 +1,40 @@
-# Needs Rust, a C compiler and Python's pip. NVRTC is fetched if this machine has none.
+# Needs Rust, C and C++ compilers, and Python 3.10 with pip and venv. NVRTC is fetched if this machine has none.
 # With RODINIA_DIR set to Rodinia's data folder, `make test` also checks against its reference outputs.
 
-.PHONY: demo test lint nvrtc
+.PHONY: demo test test-rust test-c test-python lint header nvrtc
+
+BUILT := $(or $(CARGO_TARGET_DIR),target)/debug
+VENV := target/python-tests
 
 demo: nvrtc
 	cargo run --release --quiet -p graphlaunch-cli -- run examples/hotspot/plan.toml --set n=128 --set steps=1000 --report
 
-test: nvrtc
+test: test-rust test-c test-python
+
+test-rust: nvrtc
 	cargo test --workspace
 ifdef RODINIA_DIR
 	RODINIA_DIR="$(abspath $(RODINIA_DIR))" cargo test --workspace --test api -- --ignored rodinia --skip gpu
 endif
 
+test-c: nvrtc
+	cargo test --workspace --no-run --quiet
+	scripts/install-c target/c $(BUILT)/deps/libgraphlaunch_c.so
+	crates/capi/tests/run target/c $(BUILT)/graphlaunch cpu
+
+test-python: nvrtc
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet pytest numpy
+	wheel=$$(scripts/build-wheel target/wheel --debug) && $(VENV)/bin/pip install --quiet --force-reinstall --no-deps "$$wheel"
+	$(VENV)/bin/python -m pytest -q crates/python/tests
+
 lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --all-features --no-deps
+
+header:
+	GRAPHLAUNCH_WRITE_HEADER=1 cargo test --workspace --test header
 
 nvrtc:
 	@scripts/fetch-nvrtc

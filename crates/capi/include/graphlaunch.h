@@ -46,7 +46,7 @@ typedef enum graphlaunch_status {
 // A compiled plan with its buffers.
 typedef struct graphlaunch_executable graphlaunch_executable;
 
-// A plan that has been read, and needs no device yet.
+// A plan or an archive that has been read, and needs no device yet.
 typedef struct graphlaunch_plan graphlaunch_plan;
 
 // Queues step `i` on the loop's stream, and returns 0, or anything else to fail the loop.
@@ -98,6 +98,11 @@ enum graphlaunch_status graphlaunch_bind(struct graphlaunch_executable *executab
                                          void *device_memory,
                                          size_t bytes);
 
+// Changes one of an archive's parameters for later runs. An integer parameter takes a whole number.
+enum graphlaunch_status graphlaunch_set(struct graphlaunch_executable *executable,
+                                        const char *parameter,
+                                        double value);
+
 // Gives the device address and the size of a buffer. Either result may be NULL.
 enum graphlaunch_status graphlaunch_buffer(struct graphlaunch_executable *executable,
                                            const char *buffer,
@@ -130,10 +135,15 @@ const char *graphlaunch_report(struct graphlaunch_executable *executable);
 // Waits for an executable's runs, and frees it. NULL is allowed.
 void graphlaunch_free(struct graphlaunch_executable *executable);
 
-// Reads the plan at `path`. It is a program: open only what you would run.
+// Reads the plan or the archive at `path`. Either is a program: open only what you would run.
 enum graphlaunch_status graphlaunch_plan_open(const char *path, struct graphlaunch_plan **plan);
 
-// Replaces one of the plan's constants by a number or an expression, such as "64".
+// Reads an archive from host memory, which it copies.
+enum graphlaunch_status graphlaunch_plan_from_archive(const void *archive,
+                                                      size_t bytes,
+                                                      struct graphlaunch_plan **plan);
+
+// Sets a plan's constant, or the first value of an archive's parameter, to a number such as "64".
 enum graphlaunch_status graphlaunch_plan_set(struct graphlaunch_plan *plan,
                                              const char *name,
                                              const char *value);
@@ -143,7 +153,10 @@ enum graphlaunch_status graphlaunch_plan_input(struct graphlaunch_plan *plan,
                                                const char *buffer,
                                                const char *path);
 
-// Makes the plan's buffers on `device` and compiles it. Nothing runs, and the plan may then be freed.
+// Names the folder that an archive's `save` steps may write in. Without one, such an archive does not load.
+enum graphlaunch_status graphlaunch_plan_save_into(struct graphlaunch_plan *plan, const char *folder);
+
+// Makes the buffers on `device` and compiles. Nothing runs, and the plan may then be freed.
 // `device` is "cuda", "cuda:N", "cpu" for the simulator, or "auto" for a GPU if there is one.
 enum graphlaunch_status graphlaunch_plan_load(const struct graphlaunch_plan *plan,
                                               const char *device,

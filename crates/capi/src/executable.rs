@@ -82,6 +82,20 @@ pub unsafe extern "C" fn graphlaunch_bind(
     })
 }
 
+/// Changes one of an archive's parameters for later runs. An integer parameter takes a whole number.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphlaunch_set(
+    executable: *mut Executable,
+    parameter: *const c_char,
+    value: f64,
+) -> Status {
+    guard("graphlaunch_set", || {
+        // SAFETY: the caller vouches for the pointers.
+        let (this, name) = unsafe { (target(executable, "executable")?, text(parameter, "parameter")?) };
+        this.compiled.set(name, value)
+    })
+}
+
 /// Gives the device address and the size of a buffer. Either result may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphlaunch_buffer(

@@ -1,35 +1,70 @@
-//! Plans, before they are on a device.
+//! Plans and archives, before they are on a device.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 
-use graphlaunch::Device;
+use graphlaunch::front::input_error;
+use graphlaunch::{Archive, Device};
 
 use crate::executable::Executable;
-use crate::pointers::{file, hand_out, take_back, target, text};
+use crate::pointers::{file, hand_out, null, take_back, target, text};
 use crate::status::{Status, guard};
 
-/// A plan that has been read, and needs no device yet.
-pub struct Plan(graphlaunch::Plan);
+/// A plan or an archive that has been read, and needs no device yet.
+pub struct Plan(Source);
 
-/// Reads the plan at `path`. It is a program: open only what you would run.
+enum Source {
+    Plan(graphlaunch::Plan),
+    Archive(Archive),
+}
+
+/// Reads the plan or the archive at `path`. Either is a program: open only what you would run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphlaunch_plan_open(path: *const c_char, plan: *mut *mut Plan) -> Status {
     // SAFETY: the caller vouches for the pointers.
     guard("graphlaunch_plan_open", || unsafe {
-        hand_out(plan, "plan", || Ok(Plan(graphlaunch::Plan::open(file(path, "path")?)?)))
+        hand_out(plan, "plan", || {
+            Ok(Plan(match file(path, "path")? {
+                path if Archive::is_at(path) => Source::Archive(Archive::open(path)?),
+                path => Source::Plan(graphlaunch::Plan::open(path)?),
+            }))
+        })
     })
 }
 
-/// Replaces one of the plan's constants by a number or an expression, such as "64".
+/// Reads an archive from host memory, which it copies.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphlaunch_plan_from_archive(
+    archive: *const c_void,
+    bytes: usize,
+    plan: *mut *mut Plan,
+) -> Status {
+    // SAFETY: the caller vouches for the pointers and the length.
+    guard("graphlaunch_plan_from_archive", || unsafe {
+        hand_out(plan, "plan", || {
+            if archive.is_null() {
+                return Err(null("archive"));
+            }
+            let copy = std::slice::from_raw_parts(archive.cast::<u8>(), bytes).to_vec();
+            Ok(Plan(Source::Archive(Archive::from_bytes(copy)?)))
+        })
+    })
+}
+
+/// Sets a plan's constant, or the first value of an archive's parameter, to a number such as "64".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphlaunch_plan_set(
     plan: *mut Plan,
     name: *const c_char,
     value: *const c_char,
 ) -> Status {
-    // SAFETY: the caller vouches for the pointers.
-    guard("graphlaunch_plan_set", || unsafe {
-        target(plan, "plan")?.0.set(text(name, "name")?, text(value, "value")?)
+    guard("graphlaunch_plan_set", || {
+        // SAFETY: the caller vouches for the pointers.
+        let (plan, name, value) =
+            unsafe { (target(plan, "plan")?, text(name, "name")?, text(value, "value")?) };
+        match &mut plan.0 {
+            Source::Plan(plan) => plan.set(name, value),
+            Source::Archive(archive) => archive.set(name, value),
+        }
     })
 }
 
@@ -40,13 +75,32 @@ pub unsafe extern "C" fn graphlaunch_plan_input(
     buffer: *const c_char,
     path: *const c_char,
 ) -> Status {
-    // SAFETY: the caller vouches for the pointers.
-    guard("graphlaunch_plan_input", || unsafe {
-        target(plan, "plan")?.0.input(text(buffer, "buffer")?, file(path, "path")?)
+    guard("graphlaunch_plan_input", || {
+        // SAFETY: the caller vouches for the pointers.
+        let (plan, buffer, path) =
+            unsafe { (target(plan, "plan")?, text(buffer, "buffer")?, file(path, "path")?) };
+        match &mut plan.0 {
+            Source::Plan(plan) => plan.input(buffer, path),
+            Source::Archive(archive) => archive.input(buffer, path),
+        }
     })
 }
 
-/// Makes the plan's buffers on `device` and compiles it. Nothing runs, and the plan may then be freed.
+/// Names the folder that an archive's `save` steps may write in. Without one, such an archive does not load.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphlaunch_plan_save_into(plan: *mut Plan, folder: *const c_char) -> Status {
+    guard("graphlaunch_plan_save_into", || {
+        // SAFETY: the caller vouches for the pointers.
+        let (plan, folder) = unsafe { (target(plan, "plan")?, file(folder, "folder")?) };
+        let Source::Archive(archive) = &mut plan.0 else {
+            return Err(input_error("this is for archives; a plan's `save` steps write beside the plan"));
+        };
+        archive.save_into(folder);
+        Ok(())
+    })
+}
+
+/// Makes the buffers on `device` and compiles. Nothing runs, and the plan may then be freed.
 /// `device` is "cuda", "cuda:N", "cpu" for the simulator, or "auto" for a GPU if there is one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphlaunch_plan_load(
@@ -57,8 +111,12 @@ pub unsafe extern "C" fn graphlaunch_plan_load(
     // SAFETY: the caller vouches for the pointers, and for the plan as for a program.
     guard("graphlaunch_plan_load", || unsafe {
         hand_out(executable, "executable", || {
-            let plan = plan.as_ref().ok_or_else(|| crate::pointers::null("plan"))?;
-            Executable::new(plan.0.load(&Device::open(text(device, "device")?)?)?)
+            let (plan, device) =
+                (plan.as_ref().ok_or_else(|| null("plan"))?, Device::open(text(device, "device")?)?);
+            Executable::new(match &plan.0 {
+                Source::Plan(plan) => plan.load(&device)?,
+                Source::Archive(archive) => archive.load(&device)?,
+            })
         })
     })
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use graphlaunch::front::Site;
 use graphlaunch::{ErrorKind, Result};
 
 /// How a call ended. Later releases may add failures.
@@ -39,11 +40,18 @@ pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
+/// Stands for the caller's line, which C does not tell us. This library's own would only mislead.
+fn no_site() -> Site {
+    Site::new("C", 0)
+}
+
 /// Runs the body of the C function `name`, and turns an error or a panic into a status.
 pub(crate) fn guard(name: &str, body: impl FnOnce() -> Result<()>) -> Status {
-    let (status, message) = match catch_unwind(AssertUnwindSafe(body)) {
+    let (status, message) = match catch_unwind(AssertUnwindSafe(|| Site::with_caller(no_site, body))) {
         Ok(Ok(())) => return Status::GRAPHLAUNCH_OK,
-        Ok(Err(error)) => (status_of(error.kind()), error.to_string()),
+        Ok(Err(error)) => {
+            (status_of(error.kind()), error.to_string().replace(&format!("{}: ", no_site()), ""))
+        }
         Err(panic) => {
             let text =
                 panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));

@@ -1,4 +1,4 @@
-// Plans and bad input from C, on the device that the argument names.
+// Plans and bad input from C, on the device that the first argument names. The second is count.toml as an archive.
 
 #include "expect.h"
 
@@ -57,6 +57,31 @@ static void bound_memory_takes_the_buffers_place(void) {
     graphlaunch_free(lender);
 }
 
+static void an_archive_runs_from_a_file_and_from_memory(const char* path) {
+    static char bytes[1 << 20];
+    FILE* file = fopen(path, "rb");
+    const size_t size = fread(bytes, 1, sizeof bytes, file);
+    graphlaunch_plan *archives[2], *cut;
+    fclose(file);
+    SUCCEEDS(graphlaunch_plan_open(path, &archives[0]));
+    SUCCEEDS(graphlaunch_plan_from_archive(bytes, size, &archives[1]));
+    EXPECT(graphlaunch_plan_from_archive(bytes, size / 2, &cut) == GRAPHLAUNCH_ERROR_INPUT && !cut);
+    memset(bytes, 0, size);
+    for (int i = 0; i < 2; i++) {
+        graphlaunch_executable* count;
+        SUCCEEDS(graphlaunch_plan_set(archives[i], "steps", "7"));
+        SUCCEEDS(graphlaunch_plan_save_into(archives[i], "."));
+        SUCCEEDS(graphlaunch_plan_load(archives[i], device, &count));
+        graphlaunch_plan_free(archives[i]);
+        SUCCEEDS(graphlaunch_run(count));
+        SUCCEEDS(graphlaunch_set(count, "steps", 100));
+        FAILS(graphlaunch_set(count, "steps", 0.5), INPUT, "graphlaunch_set: `steps` is an integer");
+        SUCCEEDS(graphlaunch_run(count));
+        EXPECT(last_of(count) == 108);
+        graphlaunch_free(count);
+    }
+}
+
 static void bad_input_is_a_status_with_a_message(void) {
     graphlaunch_executable *count = load("1"), *none = count;
     graphlaunch_plan* plan;
@@ -106,10 +131,11 @@ static void a_bad_loop_is_refused_before_any_callback(void) {
 }
 
 int main(int argc, char** argv) {
-    EXPECT(argc == 2 && strlen(graphlaunch_version()) >= 5 && !*graphlaunch_last_error());
+    EXPECT(argc == 3 && strlen(graphlaunch_version()) >= 5 && !*graphlaunch_last_error());
     device = argv[1];
     a_plan_runs_as_often_as_asked();
     bound_memory_takes_the_buffers_place();
+    an_archive_runs_from_a_file_and_from_memory(argv[2]);
     bad_input_is_a_status_with_a_message();
     a_bad_loop_is_refused_before_any_callback();
     return 0;
