@@ -48,11 +48,12 @@ def replay() -> None:
         (json_of(ROOT / "benches/replay", REPLAY_PLAN), timings("replay", REPLAY_PLAN)) for _ in range(REPLAY_PROCESSES)
     ]
     rows = []
-    for call in ("run", "enqueue"):
-        rust = statistics.median(ours[call] for ours, _ in pairs)
-        python = [statistics.median(theirs[memory][call] for _, theirs in pairs) for memory in pairs[0][1]]
-        rows.append([f"`{call}`", rust, *python, max(python) - rust])
-    table("One replay, microseconds", ["Call", "Rust", *(f"Python, {on}" for on in pairs[0][1]), "Most added"], rows)
+    for memory, stream in (("buffers", "own"), ("CuPy", "legacy"), ("PyTorch", "legacy")):
+        for call in ("run", "enqueue"):
+            rust = statistics.median(ours[stream][call] for ours, _ in pairs)
+            python = statistics.median(theirs[memory][call] for _, theirs in pairs)
+            rows.append([memory, stream, f"`{call}`", rust, python, python - rust])
+    table("One replay, microseconds", ["Memory", "Stream", "Call", "Rust", "Python", "Added"], rows)
 
 
 def python() -> None:

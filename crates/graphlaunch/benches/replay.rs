@@ -4,7 +4,8 @@
 
 use std::time::Instant;
 
-use graphlaunch::{Device, Error, Options, Plan, Result};
+use graphlaunch::{Device, Error, Executable, Options, Plan, Result, RunStats, Stream};
+use serde_json::json;
 
 const BURSTS: usize = 101;
 /// Few enough for the driver's queue, so that queueing never waits for the GPU.
@@ -17,15 +18,15 @@ fn main() -> Result<()> {
     plan.set("steps", "2")?;
     // SAFETY: whoever runs the benchmark vouches for the plan.
     let plan = unsafe { plan.load(&device) }?;
-    let (mut executable, stream) =
-        (plan.graph().compile_with(&Options::new().batch(2).wait(true))?, device.stream()?);
-    let mut median = |waits: bool| {
+    let mut executable = plan.graph().compile_with(&Options::new().batch(2).wait(true))?;
+    // SAFETY: the legacy default stream, which is the frameworks' own default, is always there.
+    let (own, legacy) = (device.stream()?, unsafe { device.borrow_stream(std::ptr::null_mut()) }?);
+    let mut median = |stream: &Stream, call: fn(&mut Executable, &Stream) -> Result<RunStats>| {
         let mut times = Vec::new();
         for _ in 0..BURSTS {
             let start = Instant::now();
             for _ in 0..CALLS {
-                let stats = if waits { executable.run() } else { executable.enqueue(&stream) }?;
-                assert_eq!(stats.launches(), 1);
+                assert_eq!(call(&mut executable, stream)?.launches(), 1);
             }
             times.push(start.elapsed().as_secs_f64() * 1e6 / CALLS as f64);
             stream.synchronize()?;
@@ -33,6 +34,14 @@ fn main() -> Result<()> {
         times.sort_by(f64::total_cmp);
         Ok::<_, Error>(times[BURSTS / 2])
     };
-    println!(r#"{{"run": {:.3}, "enqueue": {:.3}}}"#, median(true)?, median(false)?);
+    let on_own = json!({
+        "run": median(&own, |executable, _| executable.run())?,
+        "enqueue": median(&own, Executable::enqueue)?,
+    });
+    let on_legacy = json!({
+        "run": median(&legacy, |executable, stream| executable.enqueue(stream).and_then(|stats| stream.synchronize().map(|()| stats)))?,
+        "enqueue": median(&legacy, Executable::enqueue)?,
+    });
+    println!("{}", json!({ "own": on_own, "legacy": on_legacy }));
     Ok(())
 }

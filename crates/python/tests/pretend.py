@@ -79,10 +79,10 @@ class New:
 
 class Session:
     def __init__(self, ordinal):
-        self.ordinal, self.recorded = ordinal, None
+        self.ordinal, self.recorded = ordinal, []
 
     def forget(self):
-        self.recorded = None
+        self.recorded = []
 
     def is_inside_capture(self):
         return MACHINE.capture is not None
@@ -94,15 +94,16 @@ class Session:
         return []
 
     def record(self, work, generators, draws):
-        MACHINE.capture = self.recorded = []
+        MACHINE.capture = []
+        self.recorded.append(MACHINE.capture)
         try:
             work()
         finally:
             MACHINE.capture = None
-        return bool(self.recorded)
+        return bool(self.recorded[-1])
 
-    def replay(self, count, done):
-        for work in self.recorded * count:
+    def replay(self, capture, count, done):
+        for work in self.recorded[capture] * count:
             work()
         done(count)
 

@@ -11,6 +11,7 @@ import itertools
 import random
 import sys
 import types
+import weakref
 
 import numpy as np
 
@@ -91,6 +92,23 @@ def rebinds_in_a_module_that_it_imports(new):
         made_up_solver.u = made_up_solver.u + 1
 
     return step, [], lambda: [module.u]
+
+
+@batched
+def rebinds_in_a_module_named_like_a_standard_one(new):
+    module = sys.modules["wave"] = types.ModuleType("wave")
+    module.__file__, module.u, module.one = "wave.py", new([0]), new([1])
+    exec("def advance(one):\n    global u\n    u = u + one", vars(module))
+    return module.advance, [module.one], lambda: [module.u]
+
+
+@batched
+def rebinds_in_a_class_of_no_module_behind_a_weak_reference(new):
+    scope = {}
+    exec("class Solver: pass", scope)
+    solver, one = scope["Solver"](), new([1])
+    type(solver).u, proxy = new([0]), weakref.proxy(solver)
+    return lambda: setattr(proxy.__class__, "u", proxy.u + one), [], lambda: [solver.u]
 
 
 @batched

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import types
 
 import pretend
 import pytest
@@ -72,10 +73,10 @@ def test_exactly_the_steps_asked_for(new, name, counts):
 @pytest.mark.parametrize("name", steps.BATCHED)
 @pytest.mark.parametrize("check", [False, True])
 def test_nearly_all_steps_are_replayed(new, name, check):
-    case, counts = steps.BATCHED[name], [501, 100]
+    case, counts = steps.BATCHED[name], [3107, 100]
     seen, replayed = batched(case, new, counts, check=check)
     assert seen == eagerly(case, new, counts)
-    assert replayed > 550
+    assert replayed > 3190
 
 
 @pytest.mark.parametrize("name", steps.PLAIN)
@@ -107,6 +108,13 @@ def test_the_check_finds_what_cannot_be_seen(new, tmp_path):
     with pytest.raises(gl.Error, match=r"`state\[0\]` differs"):
         gl.repeat(lambda u: u + os.lseek(counter, 1, os.SEEK_CUR), 30, new([0]), check=True)
     os.close(counter)
+
+
+def test_a_binding_that_cannot_be_undone_runs_plainly(new):
+    holder = types.CellType(new([0]))
+    with pytest.warns(gl.FallbackWarning, match="cannot be undone"):
+        gl.repeat(lambda: setattr(holder, "cell_contents", holder.cell_contents + 1), 30)
+    assert holder.cell_contents.tolist() == [30]
 
 
 def test_the_environment_forces_a_plain_loop(new, monkeypatch):
@@ -153,8 +161,8 @@ def test_torch_draws_the_eager_numbers(torch, own_generator):
         return lambda u: u + draw(), [draw()], lambda: [draw()]
 
     for check in (False, True):
-        seen, replayed = batched(case, None, [300, 40], check=check)
-        assert seen == eagerly(case, None, [300, 40]) and replayed > 300
+        seen, replayed = batched(case, None, [1100, 43], check=check)
+        assert seen == eagerly(case, None, [1100, 43]) and replayed > 1100
 
 
 def test_a_step_that_seeds_runs_plainly(torch):

@@ -30,7 +30,7 @@ class Executable:
     def __init__(self, device: Device, native: _native.Executable, kept: Kept, cache: object = None) -> None:
         self.device, self._native, self._kept, self._cache = device, native, kept, cache
 
-    def run(self, *, progress: Callable[[int, int | None], object] | None = None) -> RunStats:
+    def run(self, progress: Callable[[int, int | None], object] | None = None) -> RunStats:
         """Runs the graph and waits for it. It follows the work on the current streams of its PyTorch and CuPy arrays.
 
         `progress` is called between batches with the steps done and, if known, their total. It must not read the

@@ -41,8 +41,7 @@ _borrowed: weakref.WeakValueDictionary[tuple[object, ...], Buffer] = weakref.Wea
 
 
 def is_array(candidate: object) -> bool:
-    kind = type(candidate)
-    return hasattr(kind, "__dlpack__") or hasattr(candidate, "__cuda_array_interface__")
+    return hasattr(candidate, "__dlpack__") or hasattr(candidate, "__cuda_array_interface__")
 
 
 def buffer_of(device: Device, memory: object) -> Buffer:

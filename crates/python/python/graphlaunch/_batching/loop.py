@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,8 +20,9 @@ from .state import State, is_library
 
 #: Learning keeps each state's arrays alive. Steps that leave this much behind are not bound by their launches.
 _MOST_BYTES_HELD = 2 << 30
-#: A recording that carries arrays or draws random numbers has a cost of its own, so a long run shares that out.
-_PERIODS_TOGETHER, _LONG_RUN = 8, 200
+#: Each replay has a cost of its own, most of all if it carries arrays or draws random numbers. So a run of this many
+#: periods also captures several in one.
+_LONG_RUN, _PERIODS_TOGETHER = 1000, 8
 
 
 def repeat(step: Callable[..., Any], count: int, /, *state: Any, check: bool = False) -> Any:
@@ -49,7 +51,8 @@ class _Recording:
     state: State
     carried: set[str]
     period: int
-    steps: int
+    #: The steps in each of its captures, most first.
+    sizes: list[int]
 
 
 class Loop:
@@ -121,6 +124,8 @@ class Loop:
             self._session, self._recording = Session(ordinals.pop()), None
         if self._session.is_inside_capture():
             return None
+        if self._recording is None:
+            self._session.forget()
         with self._session.entered():
             return self._learn_and_replay(self._session, start, now, end, check, is_reused)
 
@@ -128,14 +133,15 @@ class Loop:
         self, session: Session, start: State, now: State, end: int, check: bool, is_reused: bool
     ) -> str | None:
         history, offsets, reason = [now], [_offsets(session, now)], "it does not settle"
-        while True:
+        while self.steps < end or self._recording is None:
+            left = end - self.steps
             if self._recording and (carried := _way_in(self._recording, now, start)) is not None:
-                count = (end - self.steps) // self._recording.steps
-                if count:
-                    (self._replay_and_check if check else self._replay)(session, self._recording, now, carried, count)
+                if left >= self._recording.period:
+                    replay = functools.partial(self._replay, session, self._recording, set(carried.values()), end)
+                    self._check(session, now, replay) if check else replay()
                 return None
             if self._recording and len(history) > 2 * self._recording.period:
-                # Dropping a recording can free workspaces, so the steps must warm up again.
+                # Dropping the captures can free workspaces, so the steps must warm up again.
                 self._recording, history, offsets = None, [now], offsets[-1:]
                 session.forget()
             if self._recording is None and len(history) > 1:
@@ -144,20 +150,18 @@ class Loop:
                 except Mismatch as mismatch:
                     reason = str(mismatch)
                 else:
-                    left = end - self.steps
+                    # The blocks that a recording carries must be out of the caller's sight before the run ends.
                     if left < 2 * period and (carried or not is_reused):
                         return None
                     if pattern.are_new(carried, start):
-                        draws = offsets[-1 - period] != offsets[-1]
-                        together = _PERIODS_TOGETHER if (carried or draws) and left >= _LONG_RUN * period else 1
-                        recording = _Recording(now, set(carried), period, together * period)
-                        self._refusal = self._record(session, recording, draws)
+                        sizes = [_PERIODS_TOGETHER * period, period] if left >= _LONG_RUN * period else [period]
+                        self._record(session, _Recording(now, set(carried), period, sizes), offsets)
                         if self._refusal:
                             return self._refusal
-                        self._recording, history, offsets = recording, [now], offsets[-1:]
+                        history, offsets = [now], offsets[-1:]
                         continue
-            if self.steps == end:
-                return None
+            if left == 0:
+                break
             if len(history) > 2 * pattern.MOST_STEPS + 1:
                 return reason
             if _bytes_left_behind(history) > _MOST_BYTES_HELD:
@@ -168,12 +172,23 @@ class Loop:
                 return now.obstacle
             history.append(now)
             offsets.append(_offsets(session, now))
+        return None
 
-    def _record(self, session: Session, recording: _Recording, draws: bool) -> str | None:
+    def _record(self, session: Session, recording: _Recording, offsets: list[list[int]]) -> None:
+        """Sets the recording, or else the refusal."""
+        draws = offsets[-1 - recording.period] != offsets[-1]
+        for steps in recording.sizes:
+            self._refusal = self._capture(session, recording, steps, draws)
+            if self._refusal:
+                session.forget()
+                return
+        self._recording = recording
+
+    def _capture(self, session: Session, recording: _Recording, steps: int, draws: bool) -> str | None:
         """Captures steps that never run as such, and undoes what they did in Python. Gives the reason if it cannot."""
 
         def work() -> None:
-            for _ in range(recording.steps):
+            for _ in range(steps):
                 self._call()
             carried = pattern.moves(recording.state, self._look())
             if carried.keys() != recording.carried:
@@ -181,45 +196,52 @@ class Loop:
             for move in set(carried.values()):
                 session.copy(move.old, move.new, move.size)
 
-        has_run = False
+        has_run, reason = False, None
         try:
             has_run = not session.record(work, session.generators(recording.state.generators), draws=draws)
-            reason = "it queues nothing on the current stream" if has_run else None
         except (Mismatch, Ruined) as error:
             reason = str(error)
         except Exception as error:
             reason = _describe_failure(error)
         finally:
-            # Steps that queued nothing here did whatever they do for real.
-            if has_run:
-                self.steps += recording.steps
-            else:
+            if not has_run:
                 recording.state.restore()
+        if has_run:
+            # Steps that queued nothing here did whatever they do for real.
+            self.steps += steps
+            return "it queues nothing on the current stream"
+        blocks = {path: array.base for path, array in self._look().arrays.items()}
+        stuck = [path for path, array in recording.state.arrays.items() if blocks.get(path) != array.base]
+        if not stuck:
+            return reason
+        cause = f"it binds `{stuck[0]}` to a new array where that cannot be undone"
         if reason:
-            session.forget()
-        return reason
+            raise Error(f"the step has failed half-way, and left an array without a value: {cause}, and {reason}")
+        # The new array has its value once the captured steps have run.
+        session.replay(recording.sizes.index(steps), 1, functools.partial(self._count, steps))
+        return f"{cause}; keep it in a variable, an attribute, a list or a dictionary"
 
-    def _replay(self, session: Session, recording: _Recording, _: State, carried: dict[str, Move], count: int) -> None:
-        def done(replays: int) -> None:
-            self.steps += replays * recording.steps
-            self.replayed += replays * recording.steps
+    def _count(self, steps: int, replays: int) -> None:
+        self.steps += replays * steps
+        self.replayed += replays * steps
 
-        moves = set(carried.values())
+    def _replay(self, session: Session, recording: _Recording, moves: set[Move], end: int) -> None:
         for move in moves:
             session.copy(move.old, move.new, move.size)
         try:
-            session.replay(count, done)
+            for capture, steps in enumerate(recording.sizes):
+                if count := (end - self.steps) // steps:
+                    session.replay(capture, count, functools.partial(self._count, steps))
         finally:
             for move in moves:
                 session.copy(move.new, move.old, move.size)
 
-    def _replay_and_check(
-        self, session: Session, recording: _Recording, now: State, carried: dict[str, Move], count: int
-    ) -> None:
+    def _check(self, session: Session, now: State, replay: Callable[[], None]) -> None:
+        """Replays, and then makes the same steps eagerly from the same state."""
         saved = [(block, session.read(block)) for block in now.blocks().values()]
         positions = [(generator, generator.get_state()) for generator in session.generators(now.generators)]
         first = self.steps
-        self._replay(session, recording, now, carried, count)
+        replay()
         replayed = _contents(session, now)
         for block, contents in saved:
             session.write(block, contents)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,6 +21,8 @@ from .._streams import foreign_stream
 # Frameworks keep memory and workspaces by stream, so streams are used again rather than destroyed. Each has one user
 # at a time, since PyTorch frees a stream's workspaces with any graph that was captured on it.
 _spare_streams: dict[int, list[int]] = collections.defaultdict(list)
+# PyTorch allows one capture at a time.
+_capturing = threading.RLock()
 
 
 class Ruined(Exception):
@@ -27,22 +30,22 @@ class Ruined(Exception):
 
 
 class Session:
-    """Holds at most one recording."""
+    """Holds captures, numbered from 0. They share workspaces, so they go together."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal, self._device = ordinal, Device(f"cuda:{ordinal}")
         self._spare = _spare_streams[ordinal]
         self._handle = self._spare.pop() if self._spare else driver.blocking_stream(ordinal)
         self._stream = foreign_stream(self._device, self._handle)
-        self._executable: Executable | None = None
-        self._torch_graph: Any = None
-        self._held: list[object] = []
+        # For each capture, our loop around it, or else PyTorch's graph.
+        self._replayers: list[Any] = []
+        self._held: list[Any] = []
 
     def forget(self) -> None:
-        """Drops the recording."""
-        if self._held or self._torch_graph:
+        """Drops the captures."""
+        if self._held:
             self._stream.synchronize()
-        self._executable, self._torch_graph, self._held = None, None, []
+        self._replayers, self._held = [], []
 
     def __del__(self) -> None:
         if hasattr(self, "_held"):
@@ -79,9 +82,8 @@ class Session:
 
     def record(self, work: Callable[[], None], generators: list[Any], *, draws: bool) -> bool:
         """Captures `work`, which `draws` from the generators or does not. Gives whether it queued anything here."""
-        self.forget()
         torch = self._torch()
-        with contextlib.ExitStack() as stack:
+        with _capturing, contextlib.ExitStack() as stack:
             stack.enter_context(_frameworks.without_collection())
             for framework in _frameworks.active():
                 if not torch or framework.array_type is not torch.Tensor:
@@ -94,7 +96,7 @@ class Session:
             # This also refuses what a replay could not repeat, such as a copy from ordinary host memory.
             executable = self._batched(graph)
             # Only PyTorch's own replay can advance its generators.
-            self._executable = None if draws else executable
+            self._replayers.append(self._held[-1] if draws else executable)
         except Error as error:
             raise Ruined(str(error).rpartition("capture: ")[2]) from None
         finally:
@@ -114,7 +116,8 @@ class Session:
         return graph
 
     def _capture_in_torch(self, torch: Any, work: Callable[[], None], generators: list[Any]) -> int:
-        graph = self._torch_graph = torch.cuda.CUDAGraph(keep_graph=True)
+        graph = torch.cuda.CUDAGraph(keep_graph=True)
+        self._held.append(graph)
         # Autocast would hand the capture copies that it frees when its block ends.
         was_caching = torch.is_autocast_cache_enabled()
         with _other_seeds(generators):
@@ -151,19 +154,20 @@ class Session:
             graph.adopt(captured)
         return graph.compile()
 
-    def replay(self, count: int, done: Callable[[int], None]) -> None:
-        """Replays the recording `count` times. It tells `done` how many it made, even if it is interrupted."""
+    def replay(self, capture: int, count: int, done: Callable[[int], None]) -> None:
+        """Replays a capture `count` times. It tells `done` how many it made, even if it is interrupted."""
+        replayer = self._replayers[capture]
         # A builtin notes the progress, so that Ctrl-C cannot come between a batch and its note.
         made: dict[int, int | None] = {0: None}
         try:
-            if self._executable is None:
+            if isinstance(replayer, Executable):
+                replayer.set(count=count)
+                replayer._native.run(self._stream._native, made.__setitem__)
+                made[count] = None
+            else:
                 for number in range(1, count + 1):
                     made = {number: None}
-                    self._torch_graph.replay()
-            else:
-                self._executable.set(count=count)
-                self._executable._native.run(self._stream._native, made.__setitem__)
-                made[count] = None
+                    replayer.replay()
         finally:
             done(max(made))
 

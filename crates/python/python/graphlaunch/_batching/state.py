@@ -9,14 +9,17 @@ from __future__ import annotations
 import collections
 import dis
 import functools
+import gc
 import io
 import itertools
 import logging
 import operator
 import random
 import sys
+import sysconfig
 import threading
 import types
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,8 +30,10 @@ from .. import _frameworks
 from .._executable import Executable
 from .._frameworks import Array
 
-#: Their functions' globals and their classes are not followed. The objects that they make are.
-_LIBRARIES = sys.stdlib_module_names | set("graphlaunch torch triton cupy cupyx cupy_backends numpy scipy".split())
+#: The globals and classes of these and of the standard library are not followed. The objects that they make are.
+_LIBRARIES = {"graphlaunch", "torch", "triton", "cupy", "cupyx", "cupy_backends", "numpy", "scipy"}
+_STANDARD_FOLDER = sysconfig.get_path("stdlib")
+_MADE_AT_RUN_TIME = 1 << 9
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 #: These change by themselves, and lead to much that a step has nothing to do with.
 _AMBIENT = (logging.Logger, threading.Thread, io.IOBase)
@@ -39,7 +44,15 @@ _ABSENT = object()
 
 
 def is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names or package not in sys.modules:
+        return package in _LIBRARIES
+    # The user's own `wave.py` is not the standard library's.
+    return (getattr(sys.modules[package], "__file__", None) or _STANDARD_FOLDER).startswith(_STANDARD_FOLDER)
+
+
+class _Plain:
+    """A class with no fields but its attributes."""
 
 
 class _Identity:
@@ -123,6 +136,9 @@ class State:
 
     def _open(self, path: str, thing: Any) -> object:
         """Adds what `thing` holds, and gives what else there is to compare of it."""
+        if type(thing) in weakref.ProxyTypes or type(thing) is weakref.ref:
+            self._add(path, thing() if type(thing) is weakref.ref else thing.__repr__.__self__)
+            return None
         if isinstance(thing, Executable):
             self.obstacle = f"`{path}` is a compiled graph; record the loop around its steps with `Graph.repeat`"
         elif any(framework.stream_handle(thing) for framework in self._frameworks):
@@ -187,7 +203,8 @@ class State:
                 self._add_named(name if module in ("", "__main__") else f"{module}.{name}", held, names)
 
     def _open_class(self, kind: type) -> None:
-        if is_library(kind.__module__):
+        # A class from `exec` says that it is built in.
+        if is_library(kind.__module__) and not (kind.__module__ == "builtins" and kind.__flags__ & _MADE_AT_RUN_TIME):
             return
         for name, held in vars(kind).items():
             if name[:2] != "__" or isinstance(held, types.FunctionType):
@@ -254,9 +271,12 @@ class State:
         try:
             return zlib.crc32(memoryview(thing))
         except (TypeError, ValueError, BufferError):
-            # An object of a class written in Python is all in its attributes. Of any other, nothing more can be seen.
-            is_plain = isinstance(thing, types.SimpleNamespace) or all(map(_is_written_in_python, type(thing).__mro__))
-            return None if is_plain else _Identity(thing)
+            pass
+        if isinstance(thing, types.SimpleNamespace) or all(map(_is_written_in_python, type(thing).__mro__)):
+            return None
+        # Of an extension's object, only what it shows the cycle collector can be seen.
+        self._add(f"{path}'s contents", tuple(gc.get_referents(thing)))
+        return _Identity(thing)
 
     def _open_collection(self, path: str, collection: Any) -> object:
         items = list(collection)
@@ -302,7 +322,9 @@ def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
 
 
 def _is_written_in_python(kind: type) -> bool:
-    return kind is object or "__dict__" in vars(kind) or "__slots__" in vars(kind) or kind.__base__ is not object
+    if kind is object or "__slots__" in vars(kind):
+        return True
+    return bool(kind.__flags__ & _MADE_AT_RUN_TIME) and kind.__basicsize__ <= _Plain.__basicsize__
 
 
 def _digest(array: np.ndarray[Any, Any]) -> object:
