@@ -12,19 +12,20 @@ WITHOUT_NVRTC = {**os.environ, "GRAPHLAUNCH_NVRTC": "none"}
 
 
 def of_weights(buffers: int, elements: int) -> Path:
-    """An archive that sums each of its buffers of random weights."""
+    """An archive with a launch for each of its buffers of random weights."""
     plan = Path(SCRATCH.name) / f"weights-{elements}.toml"
+    plan.with_name("last.cu").write_text("__global__ void last(const float* w, int n, float* to) { *to = w[n - 1]; }")
     lines = [f'buffers.w{n} = {{ type = "f32", shape = [{elements}], random = [0, 1] }}' for n in range(buffers)]
-    steps = [f'{{ reduce = "w", op = "sum", with = {{ w = "w{n}" }}, to = "sums[{n}]" }}' for n in range(buffers)]
-    lines += [f'buffers.sums = {{ type = "f32", shape = [{buffers}] }}', f"graphs.main = [{', '.join(steps)}]"]
-    plan.write_text("\n".join(lines))
+    steps = [f'{{ launch = "last", grid = 1, block = 1, args = ["w{n}", {elements}, "y[{n}]"] }}' for n in range(buffers)]
+    lines += [f'buffers.y = {{ type = "f32", shape = [{buffers}] }}', f"graphs.main = [{', '.join(steps)}]"]
+    plan.write_text("\n".join(['sources = ["last.cu"]', *lines]))
     graphlaunch("save", plan, "-o", plan.with_suffix(".glaunch"))
     return plan.with_suffix(".glaunch")
 
 
 def whole_process(archive: Path) -> float:
     started = time.perf_counter()
-    words = ["run", archive, "--device", "cuda", "--json", "--output", "sums=/dev/null"]
+    words = ["run", archive, "--device", "cuda", "--json", "--output", "y=/dev/null"]
     json_of(ROOT / "graphlaunch", *words, env=WITHOUT_NVRTC)
     return time.perf_counter() - started
 

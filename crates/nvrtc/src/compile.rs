@@ -1,5 +1,6 @@
 //! From a request to PTX and signatures: the cache, then each route in turn.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use crate::cache::{self, Cache};
@@ -153,11 +154,18 @@ impl<'a> Compilation<'a> {
 
     /// Undoes the compilers' habit of putting the working directory before a relative name in `.file`.
     fn restore_label(&self, ptx: &str) -> String {
-        let label = &self.sources.main().label;
         let Ok(directory) = std::env::current_dir() else { return ptx.into() };
-        let absolute = format!("\"{}\"", escaped(&directory.join(label).to_string_lossy()));
+        let named =
+            self.request.text.lines().filter_map(|line| line.strip_prefix("#line ")?.split('"').nth(1));
+        let quoted = |name: &str| format!("\"{}\"", escaped(name));
+        let labels: HashMap<String, String> = named
+            .chain([self.sources.main().label.as_str()])
+            .map(|label| (quoted(&directory.join(label).to_string_lossy()), quoted(label)))
+            .collect();
         let restore = |line: &str| match line.trim_start().starts_with(".file") {
-            true => line.replace(&absolute, &format!("\"{}\"", escaped(label))),
+            true => {
+                labels.iter().fold(line.to_owned(), |line, (absolute, label)| line.replace(absolute, label))
+            }
             false => line.into(),
         };
         ptx.split_inclusive('\n').map(restore).collect()

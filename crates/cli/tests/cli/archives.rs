@@ -54,6 +54,8 @@ fn an_archive_needs_neither_its_sources_nor_a_compiler() {
 fn formulas_stay_fused_and_tiled_without_a_compiler() {
     let folder = Folder::new(HEAT);
     folder.save("--parameters steps,rate");
+    let text = String::from_utf8_lossy(&std::fs::read(folder.path("a.glaunch")).unwrap()).into_owned();
+    assert!(!text.contains("\"/"), "the working directory is in the archive");
     for options in
         ["", "--wait", "--mode plain", "--wait --disable tile", "--wait --set steps=7 --set rate=0.25"]
     {
