@@ -16,7 +16,9 @@ def of_weights(buffers: int, elements: int) -> Path:
     plan = Path(SCRATCH.name) / f"weights-{elements}.toml"
     plan.with_name("last.cu").write_text("__global__ void last(const float* w, int n, float* to) { *to = w[n - 1]; }")
     lines = [f'buffers.w{n} = {{ type = "f32", shape = [{elements}], random = [0, 1] }}' for n in range(buffers)]
-    steps = [f'{{ launch = "last", grid = 1, block = 1, args = ["w{n}", {elements}, "y[{n}]"] }}' for n in range(buffers)]
+    steps = [
+        f'{{ launch = "last", grid = 1, block = 1, args = ["w{n}", {elements}, "y[{n}]"] }}' for n in range(buffers)
+    ]
     lines += [f'buffers.y = {{ type = "f32", shape = [{buffers}] }}', f"graphs.main = [{', '.join(steps)}]"]
     plan.write_text("\n".join(['sources = ["last.cu"]', *lines]))
     graphlaunch("save", plan, "-o", plan.with_suffix(".glaunch"))

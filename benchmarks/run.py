@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 
+import archives
 import existing
 import export
 import fused
@@ -24,6 +25,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "nested": fused.nested,
     "torch": fused.torch,
     "python": python_front.python,
+    "archives": archives.archives,
     "export": export.export,
 }
 
