@@ -15,4 +15,6 @@ mod pages {
     mod existing_code {}
     #[doc = include_str!("../../../docs/archives.md")]
     mod archives {}
+    #[doc = include_str!("../../../docs/export.md")]
+    mod export {}
 }

@@ -187,3 +187,36 @@ def test_what_cannot_be_exported_is_named_and_harms_nothing(torch, path):
     assert torch.rand(1, device="cuda").item() < 1
     export(lambda x: x + 1, x, path, verify=False)
     assert run(path, "output", x=x)[0].tolist() == [2] * 64
+
+
+def test_a_training_step_goes_on_learning_from_the_weights_before_the_export(torch, path):
+    model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.Tanh(), torch.nn.Linear(64, 1)).cuda()
+
+    def step(x):
+        with torch.enable_grad():
+            loss = (model(x) - 1).square().mean()
+            gradients = torch.autograd.grad(loss, list(model.parameters()))
+        for parameter, gradient in zip(model.parameters(), gradients, strict=True):
+            parameter.data -= 0.1 * gradient
+        return loss.detach()
+
+    x = torch.randn(16, 32, device="cuda")
+    export(step, x, path)
+    loaded = gl.Archive(path).load("cuda")
+    loaded["x"].write(x.cpu().numpy())
+    executable = loaded.graph.compile()
+    for _ in range(3):
+        executable.run()
+        assert_same_bits([loaded["output"].numpy()], [step(x)])
+
+
+def test_a_file_for_another_architecture_is_refused(torch, path):
+    export(lambda x: x + 1, torch.ones(4, device="cuda"), path)
+    other = path.with_name("other.glaunch")
+    with zipfile.ZipFile(path) as saved, zipfile.ZipFile(other, "w") as changed:
+        manifest = json.loads(saved.read("manifest.json"))
+        manifest["captures"]["architecture"] = 61
+        for name in saved.namelist():
+            changed.writestr(name, json.dumps(manifest) if name == "manifest.json" else saved.read(name))
+    with pytest.raises(gl.CodeError, match=r"machine code for sm_61, but .* is sm_\d+"):
+        gl.Archive(other).load("cuda")

@@ -29,6 +29,10 @@ impl Gpu {
         graph.capture(capture, &[])?;
         let mut reader = Reader { context: &self.context, nodes: Vec::new(), kernels: HashMap::new() };
         reader.graph(graph.handle, &[])?;
+        // The join behind a last child orders nothing, and the driver launches a plain line fastest.
+        while let [_, .., Node { work: Work::Empty, .. }] = reader.nodes[..] {
+            reader.nodes.pop();
+        }
         Ok(reader.nodes)
     }
 }

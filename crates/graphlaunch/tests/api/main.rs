@@ -21,6 +21,7 @@ mod loops;
 mod pitfalls;
 mod random;
 mod random_programs;
+mod saved_captures;
 mod simulator_matches_gpu;
 mod streams;
 mod workloads;

@@ -22,9 +22,9 @@ class State:
         self.tensors: dict[int, tuple[str, str]] = {}
         # `isinstance` would ask each object for its class, which lazy proxies answer by loading something.
         everything = gc.get_objects()
-        self._modules = [
-            one for one in everything if issubclass(type(one), torch.nn.Module) and "_buffers" in vars(one)
-        ]
+        modules = (one for one in everything if issubclass(type(one), torch.nn.Module))
+        # A TorchScript module keeps its buffers in C++, and one that is half made has none.
+        self._modules = [module for module in modules if isinstance(vars(module).get("_buffers"), dict)]
         self._buffers = self.module_buffers()
         torch.cuda.synchronize(device)
         for tensor in (one for one in everything if issubclass(type(one), torch.Tensor)):
