@@ -13,7 +13,7 @@ use super::relocate::{resolve, title};
 use super::stored::{Captured, Captures, Contents, Place, Span, Work};
 use crate::archive::container::{CodeKind, Container};
 use crate::archive::manifest::Manifest;
-use crate::buffer::{Allocation, Owner, Part};
+use crate::buffer::{Allocation, Owner, Part, Room};
 use crate::foreign::{self, wrap};
 use crate::{Device, Error, ErrorKind, Graph, Result, Stream, Uses};
 
@@ -107,6 +107,8 @@ impl Loaded {
         skips_contents: bool,
     ) -> Result<Arc<Self>> {
         let gpu = device.gpu("captured kernels")?;
+        let bytes = captures.areas.iter().map(|area| area.bytes).sum();
+        Room::of(device).take("captured memory", Storage::Device, bytes)?;
         let mapping = gpu
             .map(&captures.areas.iter().map(|area| area.range()).collect::<Vec<_>>())
             .map_err(Error::backend)?;
