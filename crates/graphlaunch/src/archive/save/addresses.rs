@@ -1,5 +1,7 @@
 //! Finds device addresses among what is saved. They would mean nothing in another process.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use graphlaunch_ir::{Expr, Number, Op, Program, Storage};
@@ -8,7 +10,7 @@ use graphlaunch_nvrtc::Type;
 use crate::code::Param;
 use crate::{Error, Graph, Result};
 
-/// A process's allocations lie near each other, so the driver need not be asked about other words.
+/// A GPU's allocations lie this near each other, or, if they come from a pool, this near to 0.
 const NEAR: u64 = 1 << 40;
 /// No device memory lies this low.
 const LOWEST: u64 = 1 << 32;
@@ -16,6 +18,8 @@ const LOWEST: u64 = 1 << 32;
 pub(super) struct Addresses<'a> {
     graph: &'a Graph,
     plausible: RangeInclusive<u64>,
+    /// The pages of 2 MiB near 0 that are not a pool's. Pairs of small integers look like addresses there.
+    empty_pages: RefCell<HashSet<u64>>,
     /// A launch that may follow an address that it finds, and why. Without one, memory holds only numbers.
     follower: Option<String>,
 }
@@ -44,11 +48,22 @@ impl<'a> Addresses<'a> {
             }
             _ => None,
         });
-        Self { graph, plausible, follower }
+        Self { graph, plausible, empty_pages: RefCell::default(), follower }
     }
 
     fn is_address(&self, word: u64) -> bool {
-        self.plausible.contains(&word) && self.graph.device.backend().is_allocated(word)
+        word >= LOWEST && self.graph.device.backend().is_allocated(word)
+    }
+
+    /// The same for the words of a buffer, which are too many to ask the driver about each.
+    fn is_stored_address(&self, word: u64) -> bool {
+        if self.plausible.contains(&word) {
+            return self.is_address(word);
+        }
+        // A page stays in the set only if this finds nothing, since an address ends the search.
+        (LOWEST..NEAR).contains(&word)
+            && self.empty_pages.borrow_mut().insert(word >> 21)
+            && self.is_address(word)
     }
 
     fn describe(&self, address: u64) -> String {
@@ -62,11 +77,11 @@ impl<'a> Addresses<'a> {
     }
 
     /// The first aligned word of `bytes` that is an address, with its offset. The bytes start at `offset`.
-    fn find(&self, bytes: &[u8], offset: u64) -> Option<(u64, u64)> {
+    fn find(bytes: &[u8], offset: u64, is_address: impl Fn(u64) -> bool) -> Option<(u64, u64)> {
         let first = offset.next_multiple_of(8);
         let (words, _) = bytes.get((first - offset) as usize..)?.as_chunks();
         let words = words.iter().map(|word| u64::from_le_bytes(*word));
-        (first..).step_by(8).zip(words).find(|(_, word)| self.is_address(*word))
+        (first..).step_by(8).zip(words).find(|(_, word)| is_address(*word))
     }
 
     /// Checks the fixed bytes of an argument, in which buffers are still zeros.
@@ -81,7 +96,10 @@ impl<'a> Addresses<'a> {
         let pointers = fields.into_iter().filter(|(_, ty)| matches!(ty, Type::Pointer { .. }));
         let mut words =
             pointers.filter_map(|(at, _)| Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?)));
-        match words.find(|word| *word != 0).or_else(|| Some(self.find(bytes, 0)?.1)) {
+        match words
+            .find(|word| *word != 0)
+            .or_else(|| Some(Self::find(bytes, 0, |word| self.is_address(word))?.1))
+        {
             Some(address) => Err(Error::input(format!(
                 "it holds {} as a raw pointer, which would mean nothing in another process; pass the buffer itself, in a struct as one of its fields",
                 self.describe(address)
@@ -105,7 +123,11 @@ impl<'a> Addresses<'a> {
 
     /// Checks the contents of the buffer `name`, which starts at `start`, from the address `from` on.
     pub fn check_contents(&self, name: &str, start: u64, from: u64, bytes: &[u8]) -> Result<()> {
-        match self.follower.as_ref().and_then(|_| self.find(bytes, from)) {
+        match self
+            .follower
+            .as_ref()
+            .and_then(|_| Self::find(bytes, from, |word| self.is_stored_address(word)))
+        {
             Some((at, address)) => {
                 Err(self.refusal(&format!("at byte {}, `{name}` holds", at - start), address))
             }
