@@ -1,7 +1,6 @@
 """The Python package: existing loops, a stencil on a tensor, and the cost of a replay."""
 
 import os
-import statistics
 import sys
 import zipfile
 
@@ -43,17 +42,17 @@ def stencil() -> None:
 
 
 def replay() -> None:
-    # Processes differ by a few tenths of a microsecond, so the two sides take turns.
+    # A host's speed drifts by more than Python adds, so the two sides take turns, and each gives its best.
     pairs = [
         (json_of(ROOT / "benches/replay", REPLAY_PLAN), timings("replay", REPLAY_PLAN)) for _ in range(REPLAY_PROCESSES)
     ]
     rows = []
     for memory, stream in (("buffers", "own"), ("CuPy", "legacy"), ("PyTorch", "legacy")):
         for call in ("run", "enqueue"):
-            rust = statistics.median(ours[stream][call] for ours, _ in pairs)
-            python = statistics.median(theirs[memory][call] for _, theirs in pairs)
+            rust = min(ours[stream][call] for ours, _ in pairs)
+            python = min(theirs[memory][call] for _, theirs in pairs)
             rows.append([memory, stream, f"`{call}`", rust, python, python - rust])
-    table("One replay, microseconds", ["Memory", "Stream", "Call", "Rust", "Python", "Added"], rows)
+    table("One replay, microseconds, in the quickest burst of 100", ["Memory", "Stream", "Call", "Rust", "Python", "Added"], rows)
 
 
 def python() -> None:

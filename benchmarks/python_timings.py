@@ -20,7 +20,7 @@ import graphlaunch as gl
 Times = dict[str, float]
 
 SIDE, STEPS, EAGER_STEPS, RUNS = 64, 10_000, 1000, 5
-BURSTS, CALLS = 101, 100
+BURSTS, CALLS = 500, 100
 HOTSPOT = """
 float around = (t(0, -1) - t) + (t(0, 1) - t) + (t(-1, 0) - t) + (t(1, 0) - t);
 return t + (heating * power + lateral * around + cooling * (ambient - t));"""
@@ -151,7 +151,7 @@ def time_replay(path: str, make: Callable[[Any], Any] | None) -> Times:
     if make:
         executable.rebind(values, make(values.numpy()))
 
-    def median(call: Callable[[], gl.RunStats]) -> float:
+    def quickest(call: Callable[[], gl.RunStats]) -> float:
         times = []
         for _ in range(BURSTS):
             start = time.perf_counter()
@@ -160,9 +160,9 @@ def time_replay(path: str, make: Callable[[Any], Any] | None) -> Times:
             times.append((time.perf_counter() - start) * 1e6 / CALLS)
             if executable.run().launches != 1:
                 raise SystemExit("a run is not one replay")
-        return statistics.median(times)
+        return min(times)
 
-    return {"run": median(executable.run), "enqueue": median(executable.enqueue)}
+    return {"run": quickest(executable.run), "enqueue": quickest(executable.enqueue)}
 
 
 def measure(what: str, *arguments: str) -> dict[str, Times]:

@@ -7,7 +7,8 @@ use std::time::Instant;
 use graphlaunch::{Device, Error, Executable, Options, Plan, Result, RunStats, Stream};
 use serde_json::json;
 
-const BURSTS: usize = 101;
+/// The quickest burst counts: a host's speed drifts by more than Python adds.
+const BURSTS: usize = 500;
 /// Few enough for the driver's queue, so that queueing never waits for the GPU.
 const CALLS: usize = 100;
 
@@ -21,26 +22,25 @@ fn main() -> Result<()> {
     let mut executable = plan.graph().compile_with(&Options::new().batch(2).wait(true))?;
     // SAFETY: the legacy default stream, which is the frameworks' own default, is always there.
     let (own, legacy) = (device.stream()?, unsafe { device.borrow_stream(std::ptr::null_mut()) }?);
-    let mut median = |stream: &Stream, call: fn(&mut Executable, &Stream) -> Result<RunStats>| {
-        let mut times = Vec::new();
+    let mut quickest = |stream: &Stream, call: fn(&mut Executable, &Stream) -> Result<RunStats>| {
+        let mut least = f64::INFINITY;
         for _ in 0..BURSTS {
             let start = Instant::now();
             for _ in 0..CALLS {
                 assert_eq!(call(&mut executable, stream)?.launches(), 1);
             }
-            times.push(start.elapsed().as_secs_f64() * 1e6 / CALLS as f64);
+            least = least.min(start.elapsed().as_secs_f64() * 1e6 / CALLS as f64);
             stream.synchronize()?;
         }
-        times.sort_by(f64::total_cmp);
-        Ok::<_, Error>(times[BURSTS / 2])
+        Ok::<_, Error>(least)
     };
     let on_own = json!({
-        "run": median(&own, |executable, _| executable.run())?,
-        "enqueue": median(&own, Executable::enqueue)?,
+        "run": quickest(&own, |executable, _| executable.run())?,
+        "enqueue": quickest(&own, Executable::enqueue)?,
     });
     let on_legacy = json!({
-        "run": median(&legacy, |executable, stream| executable.enqueue(stream).and_then(|stats| stream.synchronize().map(|()| stats)))?,
-        "enqueue": median(&legacy, Executable::enqueue)?,
+        "run": quickest(&legacy, |executable, stream| executable.enqueue(stream).and_then(|stats| stream.synchronize().map(|()| stats)))?,
+        "enqueue": quickest(&legacy, Executable::enqueue)?,
     });
     println!("{}", json!({ "own": on_own, "legacy": on_legacy }));
     Ok(())

@@ -1,14 +1,14 @@
 //! Compiled graphs, and caches of them.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use graphlaunch::{Error, Progress, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
 
-use crate::call::{Shared, call};
+use crate::call::{Shared, call, lock};
 use crate::device::{Device, Stream};
 use crate::error::noted;
 use crate::graph::{Drawing, Graph};
@@ -44,7 +44,8 @@ impl Options {
 }
 
 /// What one run did.
-#[pyclass(frozen, get_all, module = "graphlaunch")]
+#[pyclass(frozen, eq, get_all, module = "graphlaunch")]
+#[derive(PartialEq)]
 pub(crate) struct RunStats {
     /// Graph replays plus plain kernel launches.
     launches: u64,
@@ -76,11 +77,27 @@ enum Holder {
 pub(crate) struct Executable {
     holder: Holder,
     device: graphlaunch::Device,
+    /// Most runs repeat the last one's counts, and making an object would show in the time of a replay.
+    last_stats: Mutex<Option<Py<RunStats>>>,
 }
 
 impl Executable {
     pub(crate) fn own(executable: graphlaunch::Executable, device: &graphlaunch::Device) -> Self {
-        Self { holder: Holder::Own(Box::new(Some(executable).into())), device: device.clone() }
+        Self::new(Holder::Own(Box::new(Some(executable).into())), device)
+    }
+
+    fn new(holder: Holder, device: &graphlaunch::Device) -> Self {
+        Self { holder, device: device.clone(), last_stats: Mutex::default() }
+    }
+
+    fn stats(&self, py: Python<'_>, stats: graphlaunch::RunStats) -> PyResult<Py<RunStats>> {
+        let stats = RunStats::from(stats);
+        if let Some(last) = lock(&self.last_stats).as_ref().filter(|last| *last.get() == stats) {
+            return Ok(last.clone_ref(py));
+        }
+        let made = Py::new(py, stats)?;
+        let _older = lock(&self.last_stats).replace(made.clone_ref(py));
+        Ok(made)
     }
 
     fn call<T: Send>(
@@ -112,7 +129,12 @@ fn look(py: Python<'_>, report: Option<&Py<PyAny>>, progress: Progress) -> PyRes
 
 #[pymethods]
 impl Executable {
-    fn run(&self, py: Python<'_>, stream: Option<&Stream>, report: Option<Py<PyAny>>) -> PyResult<RunStats> {
+    fn run(
+        &self,
+        py: Python<'_>,
+        stream: Option<&Stream>,
+        report: Option<Py<PyAny>>,
+    ) -> PyResult<Py<RunStats>> {
         let (mut looked, mut raised, mut stopped_at) = (None, None, None);
         let observer = |progress| {
             if report.is_none() && looked.get_or_insert_with(Instant::now).elapsed() < BETWEEN_LOOKS {
@@ -135,12 +157,12 @@ impl Executable {
         });
         match raised {
             Some(exception) => Err(noted(py, exception, &stopped_at.unwrap_or_default())),
-            None => ran.map(Into::into),
+            None => self.stats(py, ran?),
         }
     }
 
-    fn enqueue(&self, py: Python<'_>, stream: &Stream) -> PyResult<RunStats> {
-        self.call(py, |executable| watching(&self.device, || executable.enqueue(&stream.0))).map(Into::into)
+    fn enqueue(&self, py: Python<'_>, stream: &Stream) -> PyResult<Py<RunStats>> {
+        self.stats(py, self.call(py, |executable| watching(&self.device, || executable.enqueue(&stream.0)))?)
     }
 
     fn add_to_capture(&self, py: Python<'_>, stream: &Stream) -> PyResult<()> {
@@ -251,7 +273,7 @@ impl Cache {
     }
 
     fn executable(&self, key: u64) -> Executable {
-        Executable { holder: Holder::Cached(self.cache.clone(), key), device: self.device.clone() }
+        Executable::new(Holder::Cached(self.cache.clone(), key), &self.device)
     }
 
     fn missing(&self, py: Python<'_>, keys: Vec<u64>) -> PyResult<Vec<u64>> {

@@ -40,10 +40,13 @@ class Executable:
         kept = self._kept
         if not kept.lenders:
             return self._native.run(None, progress)
+        if only := kept.only:
+            name, stream = only.last
+            if only.probe() == name:
+                return self._native.run(stream._native, progress)
         stream = kept.lenders[0]()
-        if len(kept.lenders) > 1 or kept.capture_streams:
-            for other in self._others(stream):
-                stream.wait(other)
+        for other in self._others(stream):
+            stream.wait(other)
         return self._native.run(stream._native, progress)
 
     def _others(self, stream: Stream) -> list[Stream]:
@@ -59,13 +62,17 @@ class Executable:
         """
         kept = self._kept
         if stream is not None:
-            queue = self.device.borrow_stream(stream)
-        elif kept.lenders:
-            queue = kept.lenders[0]()
-        else:
+            queue = stream if isinstance(stream, Stream) else self.device.borrow_stream(stream)
+            if not kept.lenders or kept.only and kept.only() is queue:
+                return self._native.enqueue(queue._native)
+        elif not kept.lenders:
             return self._native.enqueue(self.device._own_stream)
-        if not kept.lenders or stream is None and len(kept.lenders) == 1 and not kept.capture_streams:
-            return self._native.enqueue(queue._native)
+        else:
+            if only := kept.only:
+                name, queue = only.last
+                if only.probe() == name:
+                    return self._native.enqueue(queue._native)
+            queue = kept.lenders[0]()
         others = self._others(queue)
         for other in others:
             queue.wait(other)

@@ -71,7 +71,7 @@ def buffer_of(device: Device, memory: object) -> Buffer:
 
 @functools.cache
 def _fixed_lender(device: Device, handle: int) -> Lender:
-    return lambda: foreign_stream(device, handle)
+    return Lender(lambda: handle, functools.partial(foreign_stream, device))
 
 
 def _on_the_host() -> InputError:

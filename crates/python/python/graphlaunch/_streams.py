@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import InputError
@@ -66,8 +66,26 @@ class Stream:
         return f"<graphlaunch.Stream on {self.device}>"
 
 
-#: Gives the stream on which the owner of some memory works at this moment.
-Lender = Callable[[], Stream]
+class Lender:
+    """Gives the stream on which the owner of some memory works at this moment.
+
+    `probe` gives the owner's own name for that, and `wrap` the stream of such a name. A replay cannot afford a call
+    of Python code, so it compares `probe()` with `last` itself.
+    """
+
+    __slots__ = ("probe", "last", "_wrap")
+
+    def __init__(self, probe: Callable[[], Any], wrap: Callable[[Any], Stream]) -> None:
+        self.probe, self._wrap = probe, wrap
+        name = probe()
+        self.last = (name, wrap(name))
+
+    def __call__(self) -> Stream:
+        name, last = self.probe(), self.last
+        if not name == last[0]:
+            last = self.last = (name, self._wrap(name))
+        return last[1]
+
 
 _LEGACY, _PER_THREAD = 1, 2
 _MOST_OWNED = 64

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -32,17 +33,8 @@ class CuPy(Framework):
             raise InputError("the array's bytes are in the other order; give a plain copy")
 
     def _new_lender(self, device: Device) -> Lender:
-        ordinal, current_on = device._ordinal, cupy.cuda.get_current_stream
-        last: tuple[object, Stream] | None = None
-
-        def current() -> Stream:
-            nonlocal last
-            stream, known = current_on(ordinal), last
-            if known is None or known[0] is not stream:
-                known = last = (stream, foreign_stream(device, stream.ptr, self.stream_owner(stream)))
-            return known[1]
-
-        return current
+        current = functools.partial(cupy.cuda.get_current_stream, device._ordinal)
+        return Lender(current, lambda stream: foreign_stream(device, stream.ptr, self.stream_owner(stream)))
 
     def stream_handle(self, stream: Any) -> int | None:
         return int(stream.ptr) if isinstance(stream, (cupy.cuda.Stream, cupy.cuda.ExternalStream)) else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -44,16 +45,9 @@ class PyTorch(Framework):
             )
 
     def _new_lender(self, device: Device) -> Lender:
-        ordinal = device._ordinal
         # The public way makes a stream object, which takes as long as a replay.
         handle_on = getattr(torch._C, "_cuda_getCurrentRawStream", lambda on: torch.cuda.current_stream(on).cuda_stream)
-        streams: dict[int, Stream] = {}
-
-        def current() -> Stream:
-            handle = handle_on(ordinal)
-            return streams.get(handle) or streams.setdefault(handle, foreign_stream(device, handle))
-
-        return current
+        return Lender(functools.partial(handle_on, device._ordinal), functools.partial(foreign_stream, device))
 
     def stream_handle(self, stream: object) -> int | None:
         return stream.cuda_stream if isinstance(stream, torch.cuda.Stream) else None
