@@ -147,7 +147,7 @@ template <int LAYERS> class Heat {
 
     std::vector<char> result() const {
         std::vector<char> bytes(size_t(n) * n * LAYERS * sizeof(float));
-        CHECK(cudaMemcpy(bytes.data(), fields[0], bytes.size(), cudaMemcpyDeviceToHost));
+        copy(bytes.data(), fields[0], bytes.size());
         return bytes;
     }
 
@@ -195,7 +195,7 @@ int main(int count, char** words) {
         fprintf(stderr, "usage: peers [heat|nested]\n");
         return 2;
     }
-    CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    stream = the_stream();
     if (only != "nested") {
         for (int n : {64, 256, 512, 1024, 2048}) {
             Heat<1> heat(n);

@@ -42,10 +42,9 @@ int main(int argc, char** argv) {
     double *b = field(), *x = field(), *r = field(), *p = field(), *q = field();
     double *pq_parts = field(), *rr_parts = field(), *rr = field();
     int *device_done = state.zeros<int>(1), *host_done, passes = 0;
-    CHECK(cudaMemcpy(b, right_side.data(), 8 * cells, cudaMemcpyHostToDevice));
+    copy(b, right_side.data(), 8 * cells);
     CHECK(cudaMallocHost(&host_done, sizeof(int)));
-    cudaStream_t stream;
-    CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    const cudaStream_t stream = the_stream();
 
     const auto start = [&] { unchanged::start<<<blocks, 256, 0, stream>>>(b, x, r, p, rr_parts, cells); };
     const auto most_of_pass = [&](Queue queue) {
@@ -72,7 +71,7 @@ int main(int argc, char** argv) {
             times.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count());
         }
         results.emplace_back(cells);
-        CHECK(cudaMemcpy(results.back().data(), x, 8 * cells, cudaMemcpyDeviceToHost));
+        copy(results.back().data(), x, 8 * cells);
         std::sort(times.begin(), times.end());
         return times[RUNS / 2];
     };

@@ -22,8 +22,7 @@ int main(int argc, char** argv) {
     if (n < 1 || steps < 1 || steps % 200) return fputs("usage: converted N STEPS, a multiple of 200\n", stderr), 2;
     State state;
     const Solver solver = hotspot(state, n).solvers[0];
-    cudaStream_t stream;
-    CHECK(cudaStreamCreate(&stream));
+    const cudaStream_t stream = the_stream();
     const auto step = [&](int i) { solver({stream, Edges::plain}, i); };
 
     const auto capture = [&](int batch) {

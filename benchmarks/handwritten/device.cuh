@@ -14,6 +14,18 @@ inline void check(cudaError_t status, const char* call) {
     exit(1);
 }
 
+// Everything goes to this stream: once work has piled up on two, each node of a graph is 0.2 us slower.
+inline cudaStream_t the_stream() {
+    static cudaStream_t stream = nullptr;
+    if (!stream) CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return stream;
+}
+
+inline void copy(void* to, const void* from, size_t bytes) {
+    CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, the_stream()));
+    CHECK(cudaStreamSynchronize(the_stream()));
+}
+
 // How a kernel depends on the one before it in its stream.
 enum class Edges { plain, programmatic };
 
@@ -48,12 +60,8 @@ class State {
         return add(values);
     }
 
-    // One copy at a time: once two streams have each had launches pile up, every graph node is 0.2 us slower.
     void restore() const {
-        for (const Buffer& buffer : buffers) {
-            CHECK(cudaMemcpy(buffer.now, buffer.start, buffer.bytes, cudaMemcpyDeviceToDevice));
-            CHECK(cudaDeviceSynchronize());
-        }
+        for (const Buffer& buffer : buffers) copy(buffer.now, buffer.start, buffer.bytes);
     }
 
     std::vector<char> contents() const {
@@ -61,7 +69,7 @@ class State {
         for (const Buffer& buffer : buffers) {
             const size_t offset = all.size();
             all.resize(offset + buffer.bytes);
-            CHECK(cudaMemcpy(&all[offset], buffer.now, buffer.bytes, cudaMemcpyDeviceToHost));
+            copy(&all[offset], buffer.now, buffer.bytes);
         }
         return all;
     }
@@ -76,7 +84,7 @@ class State {
         Buffer buffer{nullptr, nullptr, values.size() * sizeof(T)};
         CHECK(cudaMalloc(&buffer.now, buffer.bytes));
         CHECK(cudaMalloc(&buffer.start, buffer.bytes));
-        CHECK(cudaMemcpy(buffer.start, values.data(), buffer.bytes, cudaMemcpyHostToDevice));
+        copy(buffer.start, values.data(), buffer.bytes);
         buffers.push_back(buffer);
         return static_cast<T*>(buffer.now);
     }

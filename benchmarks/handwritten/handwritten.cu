@@ -91,7 +91,6 @@ struct Bench {
         queue_steps(count);
         CHECK(cudaStreamEndCapture(stream, &graph));
         CHECK(cudaGraphInstantiate(&executable, graph, 0));
-        CHECK(cudaGraphUpload(executable, stream));
         CHECK(cudaGraphDestroy(graph));
         return executable;
     }
@@ -143,7 +142,7 @@ int main(int argc, char** argv) {
     CHECK(cudaGetDeviceProperties(&device, 0));
     State state;
     const Workload workload = workloads.at(argv[1])(state, n);
-    const cudaStream_t stream = new_stream();
+    const cudaStream_t stream = the_stream();
     Bench bench{state, workload, stream, steps, runs};
 
     std::vector<std::pair<const char*, double>> columns = {

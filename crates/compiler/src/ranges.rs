@@ -64,8 +64,7 @@ pub fn affected_by(program: &Program, parameter: Var) -> Program {
 
 /// Checks every slice, count and number of `program` under these values of its parameters.
 pub fn check_ranges(program: &Program, parameters: &BTreeMap<Var, Number>) -> Result<(), StepError> {
-    let scope = parameters.iter().map(|(var, value)| (*var, (*value, *value))).collect();
-    let mut search = Search { program, scope, effort: EFFORT };
+    let mut search = Search { program, parameters, scope: Vec::new(), effort: EFFORT };
     search.steps(&program.main).map(drop)
 }
 
@@ -73,19 +72,25 @@ pub fn check_ranges(program: &Program, parameters: &BTreeMap<Var, Number>) -> Re
 pub fn check_constant(program: &Program, op: &Op) -> Result<(), String> {
     let mut varies = false;
     op.each_expr(|expr| expr.each_var(&mut |_| varies = true));
-    if varies { Ok(()) } else { Search { program, scope: Vec::new(), effort: 1 }.evaluate(op) }
+    if varies {
+        Ok(())
+    } else {
+        Search { program, parameters: &BTreeMap::new(), scope: Vec::new(), effort: 1 }.evaluate(op)
+    }
 }
 
 struct Search<'a> {
     program: &'a Program,
-    /// The parameters, then the indices of the enclosing loops.
+    parameters: &'a BTreeMap<Var, Number>,
+    /// The indices of the enclosing loops.
     scope: Vec<(Var, Bounds)>,
     effort: u64,
 }
 
 impl Search<'_> {
     fn bounds_of(&self, var: Var) -> Option<Bounds> {
-        self.scope.iter().rfind(|(known, _)| *known == var).map(|(_, bounds)| *bounds)
+        let index = self.scope.iter().rfind(|(known, _)| *known == var).map(|(_, bounds)| *bounds);
+        index.or_else(|| self.parameters.get(&var).map(|value| (*value, *value)))
     }
 
     fn bounds(&self, expr: &Expr) -> Option<Bounds> {
@@ -104,7 +109,7 @@ impl Search<'_> {
     fn steps(&mut self, steps: &[Step]) -> Result<bool, StepError> {
         for step in steps {
             self.effort = self.effort.saturating_sub(1);
-            if self.is_settled(&step.op) {
+            if self.scope.is_empty() || self.is_settled(&step.op) {
                 self.evaluate(&step.op)
                     .map_err(|cause| StepError::new(self.program, step, self.with_passes(&step.op, cause)))?;
             } else if !self.prove(&step.op) {
@@ -157,8 +162,7 @@ impl Search<'_> {
     fn with_passes(&self, op: &Op, cause: String) -> String {
         let mut used = Vec::new();
         op.each_expr(|expr| expr.each_var(&mut |var| used.push(var)));
-        let indices =
-            self.scope[self.program.parameters.len()..].iter().filter(|(var, _)| used.contains(var));
+        let indices = self.scope.iter().filter(|(var, _)| used.contains(var));
         let passes: Vec<String> = indices.map(|(_, (pass, _))| pass.to_string()).collect();
         if passes.is_empty() { cause } else { format!("on pass {}: {cause}", passes.join(", ")) }
     }

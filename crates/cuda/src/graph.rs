@@ -99,13 +99,6 @@ impl Graph {
 }
 
 impl backend::Graph for Graph {
-    fn upload(&mut self, stream: &dyn backend::Stream) -> Result<()> {
-        let stream = ours::<Stream>(stream)?;
-        // SAFETY: both handles are alive, and an upload runs nothing.
-        self.context
-            .call("upload a graph", |api| unsafe { (api.cuGraphUpload)(self.executable, stream.handle) })
-    }
-
     fn patch(&mut self, node: usize, task: &Task) -> Result<()> {
         let patched = match &self.added[node] {
             Added::Node(node) => self.set(*node, &task.work),

@@ -332,7 +332,6 @@ functions! {
     cuGraphExecDestroy(Handle);
     cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const KernelParams);
     cuGraphExecNodeSetParams(Handle, Handle, *mut NodeParams);
-    cuGraphUpload(Handle, Handle);
     cuGraphLaunch(Handle, Handle);
     cuGraphExecUpdate_v2(Handle, Handle, *mut UpdateInfo);
     cuGraphKernelNodeSetAttribute(Handle, c_int, *const [c_uint; 16]);

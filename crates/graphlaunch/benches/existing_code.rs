@@ -3,6 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
+use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -168,11 +169,47 @@ impl Rig {
             once(Some(value))
         };
         let (without, with) = race(201, || once(None), changed)?;
+        let raw = self.raw_patches(executable.borrow().raw_graphs()[0], users)?;
         println!(
-            "changing a parameter that {users} of 1,000 nodes use: {:.2} us for each",
-            (with - without) / f64::from(users)
+            "changing a parameter that {users} of 1,000 nodes use: {:.2} us for each; the driver alone {:.2}",
+            (with - without) / f64::from(users),
+            raw / f64::from(users)
         );
         Ok(())
+    }
+
+    /// What patching `count` nodes by hand adds to a replay. Their last argument is the amount.
+    fn raw_patches(&self, (graph, executable): (*mut c_void, *mut c_void), count: u32) -> Result<f64> {
+        let (mut nodes, mut total) = (vec![std::ptr::null_mut(); 1000], 1000);
+        // SAFETY: the caller's executable keeps the graph, which has that many nodes.
+        unsafe { sys::cuGraphGetNodes(graph.cast(), nodes.as_mut_ptr(), &mut total) }.result()?;
+        // SAFETY: zeros are valid for every field.
+        let mut params = unsafe { std::mem::zeroed::<sys::CUDA_KERNEL_NODE_PARAMS>() };
+        // SAFETY: every node is a launch, and the last has the waiting twin, which suits any of them.
+        unsafe { sys::cuGraphKernelNodeGetParams_v2(nodes[999], &mut params) }.result()?;
+        let once = |count: u32, amount: f32| {
+            let mut arguments = [
+                (&raw const self.address).cast(),
+                (&32 as *const i32).cast(),
+                (&raw const amount).cast::<c_void>(),
+            ];
+            let params =
+                sys::CUDA_KERNEL_NODE_PARAMS { kernelParams: arguments.as_mut_ptr().cast(), ..params };
+            // SAFETY: the arguments are the kernel's, and the caller's executable keeps the graph and the memory.
+            let time = microseconds(|| unsafe {
+                for node in nodes.iter().step_by(1000 / count.max(1) as usize).take(count as usize) {
+                    sys::cuGraphExecKernelNodeSetParams_v2(executable.cast(), *node, &params).result()?;
+                }
+                Ok(sys::cuGraphLaunch(executable.cast(), self.own.cu_stream()).result()?)
+            });
+            self.own.synchronize().map_err(Into::into).and(time)
+        };
+        let mut amount = 0.0;
+        let changed = || {
+            amount += 1.0;
+            once(count, amount)
+        };
+        race(201, || once(0, 0.0), changed).map(|(without, with)| with - without)
     }
 
     /// Two ways to make 2,000 synchronised calls with lengths from 1 to 4,096, which take turns every 50.

@@ -93,8 +93,8 @@ impl Options {
         Self { batch: Some(passes), ..self }
     }
 
-    /// Builds, while compiling, the form that many runs would settle on. The first run is then as fast
-    /// as any.
+    /// Builds, while compiling, the form that many runs would settle on. The first run then has only
+    /// to upload its graphs.
     pub fn wait(self, wait: bool) -> Self {
         Self { wait, ..self }
     }

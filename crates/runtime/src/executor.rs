@@ -274,7 +274,7 @@ impl Executor {
     /// Gives the captures other code for the same streams, once the queued runs have ended. It refuses
     /// unless it launches plainly and has no graph, since a graph holds what the old code queued.
     pub fn replace_captured_code(&mut self, attachments: &[Attachment]) -> bool {
-        let has_same_stream = |pair| matches!(pair, (&Attachment::Capture(ref old, _), &Attachment::Capture(ref new, _)) if Arc::ptr_eq(old, new));
+        let has_same_stream = |pair: (&Attachment, &Attachment)| matches!(pair, (Attachment::Capture(old, _), Attachment::Capture(new, _)) if Arc::ptr_eq(old, new));
         let is_possible = self.policy == Policy::Plain
             && self.graphs().next().is_none()
             && self.attachments.table.len() == attachments.len()

@@ -228,16 +228,13 @@ impl StageRunner {
         Ok(())
     }
 
-    /// Builds and uploads graphs of these sizes.
+    /// Builds graphs of these sizes. Their first replays upload them: on Hopper, two uploads in a row left
+    /// every later node 0.2 µs slower.
     pub fn build(&mut self, run: &mut Run<'_, '_>, sizes: &[u64]) -> Result<()> {
         if self.stage(run.compiled).steps.is_empty() {
             return Ok(());
         }
-        for size in sizes {
-            let batch = self.batch(run, *size)?;
-            self.batches[batch].graph.upload(run.stream)?;
-        }
-        Ok(())
+        sizes.iter().try_for_each(|size| self.batch(run, *size).map(drop))
     }
 
     /// The position of the graph of `size` passes, built if need be.

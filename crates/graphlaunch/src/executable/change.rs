@@ -37,13 +37,15 @@ impl Executable {
                 suggest(name, parameters.iter().map(|known| &*known.name))
             )));
         }
-        if given.as_whole().is_none() && named().any(|parameter| matches!(parameter.value, Number::Int(_))) {
+        let is_integer = named().any(|parameter| matches!(parameter.value, Number::Int(_)));
+        let whole = if is_integer { given.as_whole() } else { None };
+        if is_integer && whole.is_none() {
             return Err(refuse(format!(
                 "`{name}` is an integer, so it cannot be {given}; give it a real number to start with"
             )));
         }
         for parameter in named() {
-            let value = match (parameter.value, given.as_whole()) {
+            let value = match (parameter.value, whole) {
                 (Number::Int(_), Some(whole)) => Number::Int(whole),
                 _ => Number::Real(given.as_real()),
             };

@@ -245,11 +245,6 @@ pub trait Event: Any + Send + Sync {
 
 /// An executable graph. Dropping it while it runs is allowed.
 pub trait Graph: Any + Send {
-    /// Prepares the graph on `stream`, so that its first replay is as quick as the others.
-    fn upload(&mut self, _stream: &dyn Stream) -> Result<()> {
-        Ok(())
-    }
-
     /// Replaces a node's task by one of the same kind, for later replays only.
     fn patch(&mut self, node: usize, task: &Task) -> Result<()>;
 
