@@ -52,7 +52,7 @@ typedef struct graphlaunch_plan graphlaunch_plan;
 // Queues step `i` on the loop's stream, and returns 0, or anything else to fail the loop.
 //
 // IT MAY RUN FEWER TIMES THAN THERE ARE STEPS, more than once for one step, and out of order. So it must
-// only queue work, and that work must depend on `i` alone: no counter, no waiting, no output.
+// only queue work, and that work must depend on `i % period` alone: no counter, no waiting, no output.
 typedef int (*graphlaunch_step_callback)(uint64_t i, void *data);
 
 // Does host work when `done` steps have finished, and returns 0, or anything else to fail the loop.
@@ -82,7 +82,8 @@ extern "C" {
 //
 // Step `i + period` must queue the same work as step `i`, which is checked before any step runs. Like the
 // loop that it replaces, it returns when the work is queued. `stream` must not be the legacy default
-// stream. `options` may be NULL. With GRAPHLAUNCH_PLAIN=1 in the environment it is just that loop.
+// stream. `options` may be NULL. With GRAPHLAUNCH_PLAIN=1 in the environment it makes no graph, and calls
+// `step` once for each step, in order.
 enum graphlaunch_status graphlaunch_loop(void *stream,
                                          uint64_t steps,
                                          uint64_t period,

@@ -10,7 +10,7 @@
 namespace graphlaunch {
 
 struct error : std::runtime_error {
-    explicit error(graphlaunch_status status) : std::runtime_error(graphlaunch_last_error()), status(status) {}
+    explicit error(graphlaunch_status failure) : std::runtime_error(graphlaunch_last_error()), status(failure) {}
     graphlaunch_status status;
 };
 
@@ -18,6 +18,12 @@ struct error : std::runtime_error {
 inline void check(graphlaunch_status status) {
     if (status != GRAPHLAUNCH_OK) throw error(status);
 }
+
+// The fields of graphlaunch_loop_options that are not arguments of `loop`.
+struct options {
+    uint64_t batch = 0;
+    uint32_t check = GRAPHLAUNCH_CHECK_SAMPLE;
+};
 
 namespace detail {
 
@@ -62,32 +68,37 @@ template <class Step, class Host> struct callbacks {
 };
 
 template <class Step, class Host>
-void loop(void* stream, uint64_t steps, uint64_t period, Step& step, Host& host, bool has_host, uint64_t every) {
+void loop(void* stream, uint64_t steps, uint64_t period, Step& step, Host& host, bool has_host, uint64_t every,
+          const options& chosen) {
     callbacks<Step, Host> data = {step, host, nullptr};
-    graphlaunch_loop_options options = graphlaunch_loop_options();
-    options.size = sizeof options;
-    options.host = has_host ? &callbacks<Step, Host>::on_host : nullptr;
-    options.host_every = every;
+    graphlaunch_loop_options all = graphlaunch_loop_options();
+    all.size = sizeof all;
+    all.check = chosen.check;
+    all.batch = chosen.batch;
+    all.host = has_host ? &callbacks<Step, Host>::on_host : nullptr;
+    all.host_every = every;
     const graphlaunch_status status =
-        graphlaunch_loop(stream, steps, period, &callbacks<Step, Host>::on_step, &data, &options);
+        graphlaunch_loop(stream, steps, period, &callbacks<Step, Host>::on_step, &data, &all);
     if (data.thrown) std::rethrow_exception(data.thrown);
     check(status);
 }
 
 }  // namespace detail
 
-// Runs `for (i = 0; i < steps; i++) step(i)` as CUDA Graphs. `step` returns nothing, or a status that is 0
-// for success. IT MAY RUN FEWER TIMES THAN THERE ARE STEPS: it must only queue work that depends on i alone.
-template <class Step> void loop(void* stream, uint64_t steps, uint64_t period, Step step) {
+// Runs `for (i = 0; i < steps; i++) step(i)` as CUDA Graphs. `step` returns nothing, or a status that is 0 for
+// success. IT MAY RUN FEWER TIMES THAN THERE ARE STEPS: it must only queue work that depends on i % period alone.
+template <class Step>
+void loop(void* stream, uint64_t steps, uint64_t period, Step step, const options& chosen = options()) {
     auto nothing = [](uint64_t) {};
-    detail::loop(stream, steps, period, step, nothing, false, 0);
+    detail::loop(stream, steps, period, step, nothing, false, 0, chosen);
 }
 
 // The same, with `host(done)` called whenever another `every` steps have finished. It returns nothing, or
 // true to end the loop.
 template <class Step, class Host>
-void loop(void* stream, uint64_t steps, uint64_t period, Step step, uint64_t every, Host host) {
-    detail::loop(stream, steps, period, step, host, true, every);
+void loop(void* stream, uint64_t steps, uint64_t period, Step step, uint64_t every, Host host,
+          const options& chosen = options()) {
+    detail::loop(stream, steps, period, step, host, true, every, chosen);
 }
 
 }  // namespace graphlaunch

@@ -13,7 +13,7 @@ use crate::status::{Status, guard};
 /// Queues step `i` on the loop's stream, and returns 0, or anything else to fail the loop.
 ///
 /// IT MAY RUN FEWER TIMES THAN THERE ARE STEPS, more than once for one step, and out of order. So it must
-/// only queue work, and that work must depend on `i` alone: no counter, no waiting, no output.
+/// only queue work, and that work must depend on `i % period` alone: no counter, no waiting, no output.
 pub type StepCallback = Option<unsafe extern "C" fn(i: u64, data: *mut c_void) -> c_int>;
 
 /// Does host work when `done` steps have finished, and returns 0, or anything else to fail the loop.
@@ -106,7 +106,8 @@ impl LoopOptions {
 ///
 /// Step `i + period` must queue the same work as step `i`, which is checked before any step runs. Like the
 /// loop that it replaces, it returns when the work is queued. `stream` must not be the legacy default
-/// stream. `options` may be NULL. With GRAPHLAUNCH_PLAIN=1 in the environment it is just that loop.
+/// stream. `options` may be NULL. With GRAPHLAUNCH_PLAIN=1 in the environment it makes no graph, and calls
+/// `step` once for each step, in order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphlaunch_loop(
     stream: *mut c_void,

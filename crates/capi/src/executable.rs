@@ -92,6 +92,11 @@ pub unsafe extern "C" fn graphlaunch_set(
     guard("graphlaunch_set", || {
         // SAFETY: the caller vouches for the pointers.
         let (this, name) = unsafe { (target(executable, "executable")?, text(parameter, "parameter")?) };
+        if this.plan.parameters().next().is_none() {
+            return Err(input_error(format!(
+                "there is no parameter `{name}`, nor any other; set a plan's constant with graphlaunch_plan_set before loading"
+            )));
+        }
         this.compiled.set(name, value)
     })
 }

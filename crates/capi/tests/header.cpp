@@ -17,4 +17,5 @@ int main() {
     EXPECT(refuses_the_legacy_stream([] { graphlaunch::loop(nullptr, 10, 1, [](uint64_t) {}); }));
     EXPECT(refuses_the_legacy_stream([] { graphlaunch::loop(nullptr, 10, 1, [](int) { return 0; }, 5, [](int) {}); }));
     EXPECT(refuses_the_legacy_stream([] { graphlaunch::loop(nullptr, 10, 1, [](int) {}, 5, [](int) { return true; }); }));
+    EXPECT(refuses_the_legacy_stream([] { graphlaunch::loop(nullptr, 10, 1, [](int) {}, graphlaunch::options()); }));
 }

@@ -73,6 +73,9 @@ static void mistakes_are_refused_with_nothing_run() {
     });
     refused("`fill` node", [&] { loop([](uint64_t i) { cudaMemsetAsync(cells, i + 1, 4, stream); }); });
     refused("nodes, and then", [&] { loop([](uint64_t i) { tick(i); if (i % 100 == 99) tick(i); }); });
+    graphlaunch::options thorough;
+    thorough.check = GRAPHLAUNCH_CHECK_ALL;
+    refused("to steps 330-335", [&] { graphlaunch::loop(stream, 1000, 6, [](uint64_t i) { tick(i == 333 ? 0 : i); }, thorough); });
     refused("waited for the GPU", [&] { loop([](uint64_t i) { tick(i), cudaStreamSynchronize(stream); }); });
     refused("default stream", [&] { loop([](uint64_t i) { tick(i), mix<<<1, 1>>>(cells, cells, 1); }); });
     refused("ordinary host memory", [&] {

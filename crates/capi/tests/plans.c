@@ -47,7 +47,8 @@ static void bound_memory_takes_the_buffers_place(void) {
     EXPECT(seen == memory);
 
     FAILS(graphlaunch_bind(count, "x", memory, 12), INPUT, "i32[4], which is 16 bytes");
-    FAILS(graphlaunch_bind(count, "x", NULL, bytes), INPUT, "cudaMalloc");
+    FAILS(graphlaunch_bind(count, "x", NULL, bytes), INPUT, "that the device can reach");
+    FAILS(graphlaunch_bind(count, "x", &bytes, bytes), INPUT, "that the device can reach");
     FAILS(graphlaunch_bind(count, "x", (char*)memory + 1, bytes), INPUT, "not aligned");
     FAILS(graphlaunch_bind(count, "scratch", memory, bytes), INPUT, "temporary");
     FAILS(graphlaunch_bind(count, "nxet", memory, bytes), INPUT, "`next`");
@@ -100,6 +101,7 @@ static void bad_input_is_a_status_with_a_message(void) {
     SUCCEEDS(graphlaunch_plan_input(plan, "x", "missing.npy"));
     FAILS(graphlaunch_plan_load(plan, device, &none), INPUT, "missing.npy");
 
+    FAILS(graphlaunch_set(count, "steps", 4), INPUT, "graphlaunch_plan_set");
     FAILS(graphlaunch_run(NULL), INPUT, "`executable` is NULL");
     FAILS(graphlaunch_read(count, "x", x, sizeof x - 1), INPUT, "`bytes` is 15");
     FAILS(graphlaunch_read(count, "x", NULL, sizeof x), INPUT, "`to` is NULL");

@@ -64,6 +64,12 @@ impl<'a> Job<'a> {
         for Assignment { name, value } in &arguments.output {
             plan.check_output(name, value)?;
             let path = Path::new(value);
+            if is_replaced(path) && is_program(path, &arguments.plan) {
+                return Err(Failure::input(format!(
+                    "{} is a plan, an archive or device code, which an array must not replace; name another file",
+                    path.display()
+                )));
+            }
             if is_replaced(path) && !files.insert(std::path::absolute(path).unwrap_or_else(|_| path.into())) {
                 return Err(Failure::input(format!(
                     "two outputs go to {}; give each its own file",
@@ -100,6 +106,15 @@ impl<'a> Job<'a> {
             .iter()
             .try_for_each(|output| self.plan.write(&output.name, &output.value))?)
     }
+}
+
+/// Whether `path` is `subject`, or by its ending some other file that cannot be an earlier output.
+fn is_program(path: &Path, subject: &Path) -> bool {
+    let endings = ["toml", "glaunch", "cu", "cuh", "h", "hpp", "ptx", "cubin"];
+    path.canonicalize().is_ok_and(|path| {
+        path.extension().is_some_and(|ending| endings.iter().any(|known| ending == *known))
+            || subject.canonicalize().is_ok_and(|subject| subject == path)
+    })
 }
 
 /// Whether writing to `path` replaces a file, as it does not for a pipe or a device.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use graphlaunch::Options;
+use graphlaunch::{Archive, Options};
 use serde::Serialize;
 
 use crate::arguments::{Assignment, JobArguments, assignments};
@@ -56,14 +56,6 @@ pub fn save(arguments: &SaveArguments) -> Result<Status> {
     };
     let mut subject = Subject::open(&job, true)?;
     match &mut subject {
-        Subject::Plan(_)
-            if output.canonicalize().is_ok_and(|path| plan.canonicalize().ok() == Some(path)) =>
-        {
-            return Err(Failure::input(format!(
-                "{} is the plan itself; name another file",
-                output.display()
-            )));
-        }
         Subject::Plan(plan) => {
             arguments.parameters.iter().try_for_each(|name| plan.keep_as_parameter(name))?
         }
@@ -71,6 +63,12 @@ pub fn save(arguments: &SaveArguments) -> Result<Status> {
         Subject::Archive(_) => {
             return Err(Failure::input("--parameters is for plans; an archive has no constants"));
         }
+    }
+    if output.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) && !Archive::is_at(output) {
+        return Err(Failure::input(format!(
+            "{} exists and is not an archive; name another file",
+            output.display()
+        )));
     }
     graphlaunch_arrays::check_writable(output).map_err(|error| Failure::input(error.to_string()))?;
     let device = job::open_device(&job)?;

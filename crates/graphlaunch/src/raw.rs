@@ -77,17 +77,18 @@ impl<T> Buffer<T> {
             // SAFETY: the device keeps its context alive.
             Some((_, gpu)) => unsafe { graphlaunch_cuda::is_device_memory(gpu.raw_context(), address) }
                 .map_err(Error::backend),
-            // The simulator checks each access itself.
-            None => Ok(address != 0),
+            None => Ok(own.device.backend().is_allocated(address)),
         };
         let Some(last) = address.checked_add(bytes.saturating_sub(1)) else {
             return refuse("wraps around".into());
         };
         if bytes > 0 && !(is_reachable(address)? && is_reachable(last)?) {
-            return refuse(format!(
-                "is not {bytes} bytes that {} can reach; allocate them with cudaMalloc",
-                own.device
-            ));
+            let remedy = if own.device.is_simulator() {
+                "the simulator has only its own buffers"
+            } else {
+                "allocate them with cudaMalloc"
+            };
+            return refuse(format!("is not {bytes} bytes that the device can reach; {remedy}"));
         }
         Ok(Self::over(Allocation {
             device: own.device.clone(),

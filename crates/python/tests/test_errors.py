@@ -80,3 +80,24 @@ def test_bad_input_gets_a_clear_error(cpu, misuse, kind, message):
     with pytest.raises(kind, match=message) as caught:
         misuse(gl.Graph(cpu), cpu.zeros(4))
     assert ".rs:" not in str(caught.value)
+
+
+@pytest.mark.parametrize("block", ["repeat", "when", "switch"])
+def test_a_forgotten_with_is_refused_and_not_run_as_a_straight_line(cpu, block):
+    graph, flag = gl.Graph(cpu), cpu.zeros(1, "int32")
+    getattr(graph, block)(10 if block == "repeat" else flag)
+    line = line_above()
+    graph.fill(1, flag)
+    for use in (graph.compile, lambda: gl.Graph(cpu).call(graph)):
+        with pytest.raises(gl.InputError, match=f"with graph.{block}") as caught:
+            use()
+        assert str(caught.value).startswith(line)
+
+
+def test_python_control_flow_on_a_loop_says_what_to_write(cpu):
+    graph = gl.Graph(cpu)
+    with pytest.raises(TypeError, match="with graph.repeat"):
+        iter(graph.repeat(10))
+    with graph.repeat(2) as step, pytest.raises(TypeError, match="no value while the graph is recorded"):
+        ["a", "b"][step % 2]
+    graph.compile().run()

@@ -128,7 +128,7 @@ def test_a_loop_inside_a_step_is_part_of_it(new):
 
 
 def test_arrays_on_the_host_run_plainly():
-    with pytest.warns(gl.FallbackWarning, match="on no GPU"):
+    with pytest.warns(gl.FallbackWarning, match="no PyTorch or CuPy array"):
         assert gl.repeat(lambda a, b: (b, a + b), 10, 0, 1) == (55, 89)
 
 

@@ -159,7 +159,6 @@ fn a_damaged_archive_is_bad_input_for_every_command() {
 #[test]
 fn save_refuses_a_bad_destination() {
     let folder = Folder::new(COUNTER);
-    folder.call("save -o ./plan.toml").ends(2, &["is the plan itself"]);
     folder.call("save -o nowhere/a.glaunch").ends(2, &["does not exist"]);
     folder.call("save -o /dev/stdout").ends(2, &["not a regular file"]);
     assert_eq!(folder.read("plan.toml"), COUNTER);
@@ -186,4 +185,19 @@ fn killing_a_save_leaves_the_old_file_whole() {
     let shown = folder.on_archive("show").ends(0, &[]).stdout;
     assert_eq!(shown.contains("launch add"), is_old);
     assert_eq!(shown.contains("u64[8000000]"), !is_old);
+}
+
+#[test]
+fn no_output_replaces_a_plan_its_sources_or_an_archive() {
+    let folder = Folder::new(COUNTER);
+    folder.save("");
+    let contents =
+        || ["plan.toml", "kernels.cu", "a.glaunch"].map(|name| std::fs::read(folder.path(name)).unwrap());
+    let before = contents();
+    for file in ["./plan.toml", "kernels.cu"] {
+        folder.call(&format!("save -o {file}")).ends(2, &["is not an archive"]);
+        folder.call(&format!("run --output x={file}")).ends(2, &["must not replace"]);
+    }
+    folder.on_archive("run --output x=a.glaunch").ends(2, &["must not replace"]);
+    assert!(contents() == before);
 }

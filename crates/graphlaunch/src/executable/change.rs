@@ -41,7 +41,7 @@ impl Executable {
         let whole = if is_integer { given.as_whole() } else { None };
         if is_integer && whole.is_none() {
             return Err(refuse(format!(
-                "`{name}` is an integer, so it cannot be {given}; give it a real number to start with"
+                "`{name}` is an integer, so it cannot be {given}; only one that was recorded as a real number can"
             )));
         }
         for parameter in named() {

@@ -56,6 +56,7 @@ class Cache:
     def _add(self, key: Hashable, record: Callable[[Graph], object]) -> None:
         graph, number = Graph(self.device), next(self._numbers)
         record(graph)
+        graph._check_closed()
         self._native.get(number, graph._native)
         gone = self._native.missing([entry[0] for entry in self._entries.values()])
         self._entries = {known: entry for known, entry in self._entries.items() if entry[0] not in gone}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _frameworks, _native
 from ._arguments import argument_of
+from ._blocks import with_block
 from ._buffers import Buffer, Memory
 from ._code import Kernel
 from ._device import Device, device_of
@@ -45,6 +46,7 @@ class Graph:
         self._kept = Kept()
         # For each open block, its cases if it is a switch.
         self._blocks: list[dict[int, _native.Body] | None] = []
+        self._unentered: dict[object, str] = {}
 
     def _view(self, memory: object) -> _native.View:
         buffer = buffer_of(self.device, memory)
@@ -131,6 +133,7 @@ class Graph:
 
     def call(self, other: Graph) -> None:
         """Runs the steps that `other` has now. Its parameters become this graph's too."""
+        other._check_closed()
         self._native.call(other._native)
         self._kept.include(other._kept)
 
@@ -163,7 +166,7 @@ class Graph:
         if cases is not None and steps:
             raise InputError("each step of a `switch` must be inside a `case`")
 
-    @contextlib.contextmanager
+    @with_block
     def repeat(
         self, count: Number, *, until: Memory | None = None, while_: Memory | None = None, every: int = 1
     ) -> Iterator[Value]:
@@ -183,7 +186,7 @@ class Graph:
             yield Value(body.index(), False, True)
         self._native.push_loop(body, passes._native, test)
 
-    @contextlib.contextmanager
+    @with_block
     def when(self, flag: Memory) -> Iterator[None]:
         """Runs the steps of a ``with`` block if `flag`, one ``int32`` or ``uint32``, is not zero."""
         view = self._view(flag)
@@ -191,14 +194,14 @@ class Graph:
             yield
         self._native.push_when(body, view)
 
-    @contextlib.contextmanager
+    @with_block
     def otherwise(self) -> Iterator[None]:
         """Runs the steps of a ``with`` block if those of the `when` straight before it did not run."""
         with self._block() as body:
             yield
         self._native.push_otherwise(body)
 
-    @contextlib.contextmanager
+    @with_block
     def switch(self, selector: Memory) -> Iterator[None]:
         """Runs the `case` in a ``with`` block whose number `selector` holds, or none."""
         view = self._view(selector)
@@ -207,7 +210,7 @@ class Graph:
             yield
         self._native.push_switch(body, view, [cases.get(number) for number in range(max(cases, default=-1) + 1)])
 
-    @contextlib.contextmanager
+    @with_block
     def case(self, number: int) -> Iterator[None]:
         """One ``with`` block of a `switch`."""
         cases = self._blocks[-1] if self._blocks else None
@@ -370,6 +373,8 @@ class Graph:
     def _check_closed(self) -> None:
         if self._blocks:
             raise InputError("the graph is still recording a `with` block; do this after the block")
+        for remedy in self._unentered.values():
+            raise InputError(remedy)
 
     def snapshot(self) -> Snapshot:
         """Copies every buffer that the graph names to the host, temporaries apart."""

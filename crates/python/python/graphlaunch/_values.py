@@ -99,7 +99,8 @@ class Value:
             "pass it to a step, or `fill` a flag with it and use `when` or `switch`"
         )
 
-    __bool__ = __int__ = __float__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __bool__ = __int__ = __index__ = __float__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
     def __hash__(self) -> int:
         return id(self)

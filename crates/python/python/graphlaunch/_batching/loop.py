@@ -119,7 +119,8 @@ class Loop:
             now = self._look()
         ordinals = {array.ordinal for array in now.arrays.values()}
         if now.obstacle or len(ordinals) != 1:
-            return now.obstacle or f"it reaches PyTorch or CuPy arrays on {len(ordinals) or 'no'} GPUs, not on one"
+            arrays = f"arrays on {len(ordinals)} GPUs" if ordinals else "no PyTorch or CuPy array on a GPU"
+            return now.obstacle or f"it uses {arrays}"
         if self._session is None or {self._session.ordinal} != ordinals:
             self._session, self._recording = Session(ordinals.pop()), None
         if self._session.is_inside_capture():
