@@ -32,6 +32,18 @@ struct History {
     streak: u64,
 }
 
+impl History {
+    fn add(&mut self, count: u64) {
+        let streak = if self.last_count == Some(count) { self.streak + 1 } else { 1 };
+        *self = Self { passes: self.passes.saturating_add(count), last_count: Some(count), streak };
+    }
+
+    /// A longer history can justify a larger graph, but only once it has doubled.
+    fn is_due_for_a_choice(&self) -> bool {
+        self.streak.is_power_of_two() && self.streak <= MANY_RUNS
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct StageRunner {
     position: usize,
@@ -266,16 +278,11 @@ impl StageRunner {
             return self.append(run, passes);
         }
         let same_count = self.history.last_count == Some(count);
-        // A longer history can justify a larger graph, but only once it has doubled.
-        if !(self.settled_choice && same_count)
-            || self.history.streak.is_power_of_two() && self.history.streak <= MANY_RUNS
-        {
+        if !(self.settled_choice && same_count) || self.history.is_due_for_a_choice() {
             self.batching = self.choose(run.policy, run.resolver.context.costs(), count, times);
             self.settled_choice = true;
         }
-        let streak = if same_count { self.history.streak + 1 } else { 1 };
-        self.history =
-            History { passes: self.history.passes.saturating_add(count), last_count: Some(count), streak };
+        self.history.add(count);
 
         let mut pass = passes.start;
         for position in 0..self.batching.batches.len() {
@@ -288,6 +295,15 @@ impl StageRunner {
             }
         }
         (pass..passes.end).try_for_each(|pass| self.launch_plainly(run, pass))
+    }
+
+    /// The one graph that ran all passes last time, if another run of as many would choose just that again.
+    pub fn again(&mut self) -> Option<&mut dyn Graph> {
+        let (&[(size, 1)], 0) = (&self.batching.batches[..], self.batching.plain) else { return None };
+        let stands = self.settled_choice && !self.history.is_due_for_a_choice();
+        let batch = self.batches.last_mut().filter(|batch| stands && batch.size == size)?;
+        self.history.add(size);
+        Some(&mut *batch.graph)
     }
 
     fn replay(&mut self, run: &mut Run<'_, '_>, size: u64) -> Result<()> {

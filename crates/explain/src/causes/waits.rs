@@ -71,7 +71,14 @@ pub fn find(timeline: &Timeline<'_>, idle: &Idle) -> Vec<Finding> {
         let previous = latest.insert(work.stream, work);
         let free = previous.map_or(f64::MIN, |previous| previous.span.end);
         let launch = timeline.launch(work);
-        let loaded = timeline.first_use[at] && timeline.loads.within(launch) > 0.0;
+        // A later launch of the kernel, on another stream, may be the first to start.
+        let is_overtaker = |other: usize| {
+            timeline.first_use[other]
+                && works[other].name == work.name
+                && timeline.launch(&works[other]).start > launch.start
+        };
+        let loaded = timeline.loads.within(launch) > 0.0
+            && (timeline.first_use[at] || (0..at).rev().take(NEIGHBOURS).any(is_overtaker));
         // Loading may block the call itself.
         let span = Span::new(free.max(if loaded { launch.start } else { launch.end }), work.span.start);
         if span.length() < NOTICEABLE || !(loaded || timeline.steady.contains(&at)) {
@@ -82,6 +89,7 @@ pub fn find(timeline: &Timeline<'_>, idle: &Idle) -> Vec<Finding> {
         let started = || (0..at).rev().take(NEIGHBOURS).filter(|&other| in_the_way(other));
         let ended = &by_end[..by_end.partition_point(|&other| works[other].span.end <= span.end)];
         let ended = || ended.iter().copied().rev().take(NEIGHBOURS).filter(|&other| in_the_way(other));
+        let is_released_too = |other: usize| works[other].span.start + NOTICEABLE > span.end;
         let wait = |behind| Wait { at, behind, span };
 
         let unasked = |other: &usize| !orders.explains(work, previous, &works[*other]);
@@ -103,7 +111,9 @@ pub fn find(timeline: &Timeline<'_>, idle: &Idle) -> Vec<Finding> {
             if let Some(filler) = started().find(|&other| is_full(&works[other])) {
                 full.extend(Some(filler).filter(unasked).map(wait));
             } else if loaded
-                && started().all(|other| !works[other].is_kernel() || works[other].span.end <= span.end)
+                && started().all(|other| {
+                    !works[other].is_kernel() || works[other].span.end <= span.end || is_released_too(other)
+                })
             {
                 lazy.extend(ended().find(|&other| works[other].is_kernel()).filter(unasked).map(wait));
             }

@@ -30,6 +30,12 @@ fn each_program_gets_its_cause_first_and_its_repair_gets_no_fault() {
     }
 }
 
+/// This trace is from an H200.
+#[test]
+fn a_lazy_load_is_found_when_a_later_launch_of_the_kernel_starts_first() {
+    assert_eq!(causes(&report("lazy-loading-overtaken")), ["lazy-loading"]);
+}
+
 #[test]
 fn findings_give_their_evidence() {
     for (cause, words) in [

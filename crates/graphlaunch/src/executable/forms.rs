@@ -182,7 +182,7 @@ impl Executable {
     }
 
     /// Switches to the fused form if it has been compiled, and gives the executor that was in use.
-    pub(super) fn switch_if_ready(&mut self) -> Result<Option<Executor>> {
+    pub(super) fn switch_if_ready(&mut self) -> Result<Option<Box<Executor>>> {
         let Fusion::Compiling(background) = &mut self.fusion else { return Ok(None) };
         let Some(thread) = background.thread.take_if(|_| background.resumable.get().is_some()) else {
             return Ok(None);
@@ -207,7 +207,7 @@ impl Executable {
         match fused {
             Ok((executor, loaded)) => {
                 (self.fusion, self.generated) = (Fusion::Final, loaded);
-                Ok(Some(std::mem::replace(&mut self.executor, executor)))
+                Ok(Some(Box::new(std::mem::replace(&mut self.executor, executor))))
             }
             Err(error) => {
                 self.stay_unfused(error);

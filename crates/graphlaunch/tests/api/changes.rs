@@ -18,6 +18,33 @@ on_both_devices! {
         assert_eq!(x.to_vec()?, [84.0]);
     }
 
+    fn repeated_runs_follow_each_change_between_them(device) {
+        let (add, x, other) = (common(device, "add"), device.zeros::<f32>(1)?, device.zeros::<f32>(1)?);
+        let mut graph = Graph::new(device);
+        let (steps, amount) = (graph.parameter("steps", 4)?, graph.parameter("amount", 1.0)?);
+        graph.repeat(steps, |g, step| launch!(g, add.threads(1), (&x, 1, amount * step)))?;
+        for options in [Options::new(), Options::new().wait(true), Options::new().batch(3)] {
+            let (mut executable, mut now, mut expected) = (graph.compile_with(&options)?, (4, 1, 0), [0, 0]);
+            x.write(&[0.0]).and(other.write(&[0.0]))?;
+            for run in 1..=200 {
+                match run % 40 {
+                    10 => now.0 = 3 + run % 3,
+                    20 => now.1 += 1,
+                    30 => now.2 = 1 - now.2,
+                    _ => {}
+                }
+                if run % 10 == 0 {
+                    executable.set("steps", now.0).and(executable.set("amount", now.1))?;
+                    // SAFETY: the kernel touches one element of either.
+                    unsafe { executable.rebind(&x, [&x, &other][now.2]) }?;
+                }
+                assert_eq!((executable.run()?.kernels(), executable.loops()?[0].passes()), (now.0, now.0));
+                expected[now.2] += now.1 * now.0 * (now.0 - 1) / 2;
+            }
+            assert_eq!([x.to_vec()?[0], other.to_vec()?[0]], expected.map(|sum| sum as f32));
+        }
+    }
+
     fn a_rebound_buffer_is_patched_in_unless_it_overlaps(device) {
         let (kernel, count) = (common(device, "triple_plus"), common(device, "count"));
         let (input, output, pair) = (device.upload(&[1])?, device.zeros::<i32>(1)?, device.zeros::<i32>(2)?);

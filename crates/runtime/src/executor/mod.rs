@@ -1,24 +1,24 @@
 //! A schedule with all that its runs need.
 
+mod accounts;
+mod runs;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use graphlaunch_compiler::{Compiled, affected_by, check_ranges};
-use graphlaunch_ir::{BufferId, Counted, Item, Loop, Note, Number, Op, Program, Stage, Storage, Var};
-use graphlaunch_model::{Batching, Timeline};
+use graphlaunch_compiler::{Compiled, affected_by};
+use graphlaunch_ir::{BufferId, Number, Op, Program, Storage, Var};
 
 use crate::arena::Arena;
 use crate::attachments::Attachments;
-use crate::backend::{BackendError, Failure, Memory, Recording, Space, Stream};
+use crate::backend::{Memory, Recording, Space, Stream};
 use crate::bindings::Bindings;
 use crate::error::{Result, RunError};
 use crate::ordering::{Footprint, uses};
 use crate::run::Run;
 use crate::stage::StageRunner;
 use crate::tasks::{LoadedKernel, Resolver};
-use crate::watch::{Observer, Watch};
-use crate::{Attachment, Context, Counts, LoopCounts, Pool, lock};
+use crate::{Attachment, Context, Counts, LoopCounts, Pool};
 
 /// How many passes go into a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,13 +49,6 @@ pub struct Setup {
     pub pool: Arc<Pool>,
 }
 
-/// Where a run begins: at which item, and at which pass of that.
-#[derive(Clone, Copy, Default)]
-struct Start {
-    item: usize,
-    pass: u64,
-}
-
 /// A schedule with its graphs and temporaries. Dropping it waits for its runs.
 pub struct Executor {
     context: Arc<Context>,
@@ -77,6 +70,8 @@ pub struct Executor {
     affected: BTreeMap<Var, Program>,
     loops: BTreeMap<Var, LoopCounts>,
     notes: Vec<String>,
+    /// The counts of the last run, and the version of the bindings, if it left those as it found them.
+    repeatable: Option<(Counts, u64)>,
 }
 
 impl Executor {
@@ -125,6 +120,7 @@ impl Executor {
             affected: BTreeMap::new(),
             loops: BTreeMap::new(),
             notes: Vec::new(),
+            repeatable: None,
         };
         executor.move_into_arena();
         Ok(executor)
@@ -212,6 +208,7 @@ impl Executor {
     /// The state of a run on `stream`, and the runners that it drives.
     fn begin<'a, 'o>(&'a mut self, stream: &'a dyn Stream) -> (Run<'a, 'o>, &'a mut [StageRunner]) {
         self.bindings.indices.clear();
+        self.repeatable = None;
         let run = Run {
             compiled: &self.compiled,
             resolver: Resolver {
@@ -308,219 +305,6 @@ impl Executor {
             Ok(())
         })?;
         Ok(found)
-    }
-
-    fn check_parameters(&mut self) -> Result<()> {
-        while let Some(parameter) = self.unchecked.last() {
-            check_ranges(&self.affected[parameter], self.bindings.parameters())?;
-            self.unchecked.pop();
-        }
-        Ok(())
-    }
-
-    /// Queues one run on `stream`, behind any run elsewhere that it conflicts with.
-    pub fn enqueue(&mut self, stream: &Arc<dyn Stream>, observer: Option<Observer<'_>>) -> Result<Counts> {
-        self.loops.values_mut().for_each(|counts| *counts = LoopCounts::default());
-        self.enqueue_from(stream, observer, Start::default())
-    }
-
-    /// Queues the rest of a run that an observer stopped before `pass` of the outermost loop `index`. That
-    /// run was `earlier`'s, or else this executor's.
-    pub fn resume(
-        &mut self,
-        stream: &Arc<dyn Stream>,
-        observer: Option<Observer<'_>>,
-        index: Var,
-        pass: u64,
-        earlier: Option<&Self>,
-    ) -> Result<Counts> {
-        earlier.into_iter().for_each(|earlier| self.loops.clone_from(&earlier.loops));
-        let schedule = &self.compiled.schedule;
-        let is_loop = |item: &Item| match item {
-            Item::Stage(stage) => {
-                schedule.stages[*stage].repeat.as_ref().is_some_and(|repeat| repeat.index == index)
-            }
-            item => matches!(item, Item::Loop(repeat, _) if repeat.index == index),
-        };
-        let lost = || {
-            BackendError::new(Failure::Driver, "internal error: the loop to resume is not in the schedule")
-        };
-        self.enqueue_from(
-            stream,
-            observer,
-            Start { item: schedule.items.iter().position(is_loop).ok_or_else(lost)?, pass },
-        )
-    }
-
-    fn enqueue_from(
-        &mut self,
-        stream: &Arc<dyn Stream>,
-        observer: Option<Observer<'_>>,
-        start: Start,
-    ) -> Result<Counts> {
-        self.check_parameters()?;
-        if !self.compiled.schedule.slots.is_empty() && !self.pool.has_arena(&self.arena) {
-            self.wait()?;
-            self.arena = self.pool.arena(&self.context, &self.compiled.schedule.slots)?;
-            self.move_into_arena();
-        }
-        if !self.attachments.table.is_empty()
-            && let Some((error, false)) = lock(&self.footprint.failure).take()
-        {
-            return Err(error.into());
-        }
-        let total_steps =
-            observer.as_ref().and_then(|_| self.steps_in(&self.compiled.schedule.items[start.item..]));
-        let checked_arena = self.context.profile().simulated.then(|| self.arena.clone());
-
-        let (mut run, runners) = self.begin(&**stream);
-        let (context, footprint) = (run.resolver.context, run.footprint);
-        let _turn = context.ordering.begin_run(&**context.backend(), footprint, stream)?;
-        checked_arena.into_iter().for_each(|arena| arena.forget());
-        run.watch = observer.map(|observer| Watch::new(&**context.backend(), observer, total_steps));
-        run.first_pass = start.pass;
-        run.walk(start.item, runners).map_err(|error| match error {
-            RunError::Backend { error, position } => {
-                RunError::Backend { error: footprint.blame(error), position }
-            }
-            other => other,
-        })
-    }
-
-    /// Adds one run to the capture that someone else has open on `stream`.
-    pub fn append(&mut self, stream: &dyn Stream) -> Result<()> {
-        fn needs_host(items: &[Item], stages: &[Stage]) -> bool {
-            items.iter().any(|item| match item {
-                Item::Stage(stage) => {
-                    stages[*stage].pacing.is_some()
-                        || stages[*stage].repeat.as_ref().is_some_and(|repeat| repeat.stop.is_some())
-                }
-                Item::Loop(repeat, body) => repeat.stop.is_some() || needs_host(body, stages),
-                Item::Switch(..) | Item::Break(_) => true,
-            })
-        }
-        if needs_host(&self.compiled.schedule.items, &self.compiled.schedule.stages) {
-            let cause =
-                "the graph needs the host while it runs, so a capture cannot hold it; its report says where";
-            return Err(BackendError::new(Failure::Foreign, cause).into());
-        }
-        self.check_parameters()?;
-        let (mut run, runners) = self.begin(stream);
-        run.appending = true;
-        run.walk(0, runners).map(drop)
-    }
-
-    /// Waits for the queued runs.
-    pub fn wait(&self) -> Result<()> {
-        let waited = self.context.ordering.wait_for_runs(&self.footprint);
-        let failure =
-            if self.attachments.table.is_empty() { None } else { lock(&self.footprint.failure).take() };
-        Ok(waited.and(failure.map_or(Ok(()), |(error, _)| Err(error)))?)
-    }
-
-    /// Calls `visit` on each count that the device kept in the last run, which must have finished.
-    fn device_counts(&self, mut visit: impl FnMut(Counted, u64)) -> Result<()> {
-        let Some((buffer, tallies)) = &self.compiled.schedule.tallies else { return Ok(()) };
-        for tally in tallies {
-            let mut word = [0; 8];
-            // SAFETY: the word is inside the executor's own buffer, and no run is writing it.
-            unsafe {
-                self.context
-                    .backend()
-                    .read_pinned(self.bindings.address(*buffer) + 8 * tally.word as u64, &mut word)
-            }?;
-            tally.means.iter().for_each(|counted| visit(*counted, u64::from_le_bytes(word)));
-        }
-        Ok(())
-    }
-
-    /// Adds the kernels that the device chose to run to the counts of the last run, which has finished.
-    pub fn complete(&self, mut counts: Counts) -> Result<Counts> {
-        self.device_counts(|counted, times| {
-            counts.kernels += if let Counted::Kernels(each) = counted { each * times } else { 0 }
-        })?;
-        Ok(counts)
-    }
-
-    /// What each loop did in the last run, by its index. Waits for that run if the device counted.
-    pub fn loops(&self) -> Result<BTreeMap<Var, LoopCounts>> {
-        let mut loops = self.loops.clone();
-        if self.compiled.schedule.tallies.is_some() {
-            self.wait()?;
-        }
-        self.device_counts(|counted, times| match counted {
-            Counted::Passes(index, each) => loops.entry(index).or_default().passes += each * times,
-            Counted::Stopped(index) => loops.entry(index).or_default().stopped += times,
-            Counted::Exhausted(index) => loops.entry(index).or_default().exhausted += times,
-            Counted::Kernels(_) => {}
-        })?;
-        Ok(loops)
-    }
-
-    /// The passes of a loop, if they are known ahead.
-    fn passes(&self, repeat: Option<&Loop>) -> Option<u64> {
-        repeat.map_or(Some(1), |repeat| {
-            self.bindings.count(&repeat.count).ok().filter(|_| repeat.stop.is_none())
-        })
-    }
-
-    /// The steps of the next run, if they are known ahead.
-    pub fn steps(&self) -> Option<u64> {
-        self.steps_in(&self.compiled.schedule.items)
-    }
-
-    fn steps_in(&self, items: &[Item]) -> Option<u64> {
-        items.iter().try_fold(0, |sum: u64, item| {
-            let (repeat, each) = match item {
-                Item::Stage(stage) => {
-                    let stage = Some(&self.compiled.schedule.stages[*stage])
-                        .filter(|stage| stage.pacing.as_ref().is_none_or(|pacing| pacing.report.is_none()))?;
-                    (stage.repeat.as_ref(), stage.steps.len() as u64)
-                }
-                Item::Loop(repeat, body) => (Some(repeat), self.steps_in(body)?),
-                Item::Break(_) => (None, 0),
-                Item::Switch(..) => return None,
-            };
-            sum.checked_add(self.passes(repeat)?.checked_mul(each)?)
-        })
-    }
-
-    /// The model's time for the next run, creation included, if a step takes `step_time` on average
-    /// inside a graph. There is none where the host drives a loop, or a flag decides.
-    pub fn predict(&self, step_time: Duration) -> Option<Duration> {
-        let (costs, schedule, mut timeline) =
-            (self.context.costs(), &self.compiled.schedule, Timeline::default());
-        for item in &schedule.items {
-            let (Item::Stage(stage), None) = (item, &schedule.tallies) else { return None };
-            let passes = self.passes(schedule.stages[*stage].repeat.as_ref())?;
-            self.runners[*stage].predict(
-                &mut timeline,
-                &self.compiled,
-                self.policy,
-                costs,
-                passes,
-                step_time.as_secs_f64() * 1e6,
-            );
-        }
-        Duration::try_from_secs_f64(timeline.total(costs) / 1e6).ok()
-    }
-
-    /// Each stage with the batching that it last used.
-    pub fn batchings(&self) -> impl Iterator<Item = (&Stage, &Batching)> {
-        self.compiled.schedule.stages.iter().zip(self.runners.iter().map(StageRunner::batching))
-    }
-
-    /// The driver's handles of each graph, where there is a driver.
-    pub fn graphs(&self) -> impl Iterator<Item = Option<(usize, usize)>> {
-        self.runners.iter().flat_map(StageRunner::graphs).map(|graph| graph.raw())
-    }
-
-    /// What the compiler did, and the fallbacks taken since.
-    pub fn notes(&self) -> impl Iterator<Item = Note> + '_ {
-        self.compiled
-            .notes()
-            .into_iter()
-            .chain(self.notes.iter().map(|text| Note { pass: "run", text: text.clone() }))
     }
 }
 
