@@ -85,10 +85,14 @@ pub fn run(job: &Job<'_>, wants_report: bool) -> Result<Status> {
 
 impl Outcome {
     fn in_words(&self) -> String {
-        format!(
-            "{} in {}, mode {}, in {} on {}",
+        let (kernels, launches) = (
             format::count(self.kernels, "kernel", "kernels"),
             format::count(self.launches, "launch", "launches"),
+        );
+        // Captured kernels are not counted, and two zeros would say that nothing ran.
+        let counts = if self.kernels == 0 { String::new() } else { format!("{kernels} in {launches}, ") };
+        format!(
+            "{counts}mode {}, in {} on {}",
             self.mode,
             format::time(self.compile_seconds + self.run_seconds),
             if self.origin.simulated { "the simulator" } else { &self.origin.device },

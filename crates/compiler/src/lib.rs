@@ -23,7 +23,7 @@ use graphlaunch_model::{DeviceProfile, LaunchCosts};
 pub use builtins::{builtin_ptx, builtin_symbol, builtins};
 pub use formulas::{Candidate, Form, Formula, Generated, Input, Keep, Tiled, check_formula, generate};
 pub use moves::exchange;
-pub use ranges::{affected_by, check_constant, check_copy, check_ranges, number_bits};
+pub use ranges::{affected_by, check_constant, check_copy, check_ranges, number_bits, passed_only_as};
 
 use aliases::Aliases;
 

@@ -62,6 +62,28 @@ pub fn affected_by(program: &Program, parameter: Var) -> Program {
     part
 }
 
+/// The types that `parameter` is given to steps as, if it is used in no other way. Any value that fits
+/// them all then needs no other check.
+pub fn passed_only_as(program: &Program, parameter: Var) -> Option<Vec<ScalarType>> {
+    let mut types = Vec::new();
+    for step in program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter()) {
+        let (before, mut uses) = (types.len(), 0);
+        let passed = |value: &Expr, ty| (*value == Expr::Var(parameter)).then_some(ty);
+        match &step.op {
+            Op::Launch(launch) => {
+                types.extend(launch.scalars.iter().filter_map(|scalar| passed(&scalar.value, scalar.ty)))
+            }
+            Op::Fill { value, to } => types.extend(passed(value, program[to.buffer].ty)),
+            _ => {}
+        }
+        step.op.each_expr(|expr| expr.each_var(&mut |var| uses += usize::from(var == parameter)));
+        if before + uses != types.len() {
+            return None;
+        }
+    }
+    Some(ScalarType::ALL.iter().copied().filter(|ty| types.contains(ty)).collect())
+}
+
 /// Checks every slice, count and number of `program` under these values of its parameters.
 pub fn check_ranges(program: &Program, parameters: &BTreeMap<Var, Number>) -> Result<(), StepError> {
     let mut search = Search { program, parameters, scope: Vec::new(), effort: EFFORT };

@@ -18,6 +18,27 @@ on_both_devices! {
         assert_eq!(x.to_vec()?, [84.0]);
     }
 
+    fn a_value_that_does_not_fit_is_refused_before_any_step_runs(device) {
+        let (x, byte, cells) = (device.zeros::<i32>(1)?, device.zeros::<u8>(1)?, device.zeros::<i32>(4)?);
+        for (also_a_place, bad) in [(false, 256), (true, 4)] {
+            let mut graph = Graph::new(device);
+            let value = graph.parameter("value", 0)?;
+            graph.fill(value, &x)?;
+            graph.fill(value, &byte)?;
+            if also_a_place {
+                graph.fill(value, &cells.at(value)?)?;
+            }
+            let mut executable = graph.compile_with(&Options::new().mode(graphlaunch::Mode::Plain))?;
+            for good in [3, 2] {
+                executable.set("value", good)?;
+                executable.run()?;
+                executable.set("value", bad)?;
+                assert!(executable.run().is_err());
+                assert_eq!(x.to_vec()?, [good]);
+            }
+        }
+    }
+
     fn repeated_runs_follow_each_change_between_them(device) {
         let (add, x, other) = (common(device, "add"), device.zeros::<f32>(1)?, device.zeros::<f32>(1)?);
         let mut graph = Graph::new(device);

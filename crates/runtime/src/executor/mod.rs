@@ -6,8 +6,8 @@ mod runs;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use graphlaunch_compiler::{Compiled, affected_by};
-use graphlaunch_ir::{BufferId, Number, Op, Program, Storage, Var};
+use graphlaunch_compiler::{Compiled, affected_by, passed_only_as};
+use graphlaunch_ir::{BufferId, Number, Op, Program, ScalarType, Storage, Var};
 
 use crate::arena::Arena;
 use crate::attachments::Attachments;
@@ -66,7 +66,9 @@ pub struct Executor {
     _staging: Option<Box<dyn Memory>>,
     /// The parameters that were set since the last run.
     unchecked: Vec<Var>,
-    /// For each parameter that has been set, the steps to check when it is.
+    /// For each parameter that has been set, the types that it must fit, if that is all.
+    passed_as: BTreeMap<Var, Option<Vec<ScalarType>>>,
+    /// For each one that has needed more, the steps to check.
     affected: BTreeMap<Var, Program>,
     loops: BTreeMap<Var, LoopCounts>,
     notes: Vec<String>,
@@ -117,6 +119,7 @@ impl Executor {
             footprint,
             _staging: staging,
             unchecked: Vec::new(),
+            passed_as: BTreeMap::new(),
             affected: BTreeMap::new(),
             loops: BTreeMap::new(),
             notes: Vec::new(),
@@ -184,6 +187,10 @@ impl Executor {
     /// Changes a parameter for later runs. `recorded` is the program that was compiled.
     pub fn set_parameter(&mut self, recorded: &Program, parameter: Var, value: Number) {
         self.bindings.set_parameter(parameter, value);
+        let types = self.passed_as.entry(parameter).or_insert_with(|| passed_only_as(recorded, parameter));
+        if types.as_ref().is_some_and(|types| types.iter().all(|ty| value.to_bits(*ty).is_some())) {
+            return;
+        }
         self.affected.entry(parameter).or_insert_with(|| affected_by(recorded, parameter));
         self.unchecked.extend((!self.unchecked.contains(&parameter)).then_some(parameter));
     }
