@@ -90,10 +90,13 @@ impl OwnedGraph {
                 (UNJOINED, Ok(())) => foreign(
                     "the code forked another stream and did not join it; make its own stream wait for that one before it returns",
                 ),
-                _ => foreign(format!(
-                    "the code did something that a graph cannot hold: it waited for the GPU, read a result back, allocated or freed memory, \
-                     used the default stream, or waited for an event from outside. Do that before recording, or in a `host` step{said}"
-                )),
+                (_, called) => BackendError {
+                    source: called.err().and_then(|error| error.source),
+                    ..foreign(format!(
+                        "the code did something that a graph cannot hold: it waited for the GPU, read a result back, allocated or freed memory, \
+                         used the default stream, or waited for an event from outside. Do that before recording, or in a `host` step{said}"
+                    ))
+                },
             });
         }
         called?;

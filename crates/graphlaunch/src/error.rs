@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::fmt;
+use std::sync::Arc;
 
 use graphlaunch_ir::{Site, StepError};
 use graphlaunch_runtime::RunError;
@@ -13,7 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 /// The kinds of [`Error`].
@@ -48,9 +49,11 @@ impl Error {
     }
 
     /// Wraps an error of the caller's, to return it from a closure that this crate calls.
+    ///
+    /// The call that reports the failure gives `error` back as its [`source`](std::error::Error::source).
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let source = error.into();
-        Self { kind: ErrorKind::Other, message: source.to_string(), source: Some(source) }
+        Self { kind: ErrorKind::Other, message: source.to_string(), source: Some(source.into()) }
     }
 
     /// The kind of error.
@@ -78,6 +81,11 @@ impl Error {
         Self::run(error.into())
     }
 
+    /// What a closure of the caller's returned, for its way through the runtime and back to [`Self::run`].
+    pub(crate) fn into_backend(self) -> BackendError {
+        BackendError { source: self.source, ..BackendError::new(Failure::Foreign, self.message) }
+    }
+
     pub(crate) fn run(error: RunError) -> Self {
         let (error, position) = match error {
             RunError::Step(error) => return Self::step(error),
@@ -95,7 +103,8 @@ impl Error {
             Failure::Foreign => ErrorKind::Other,
         };
         let parts = [error.task.map(|task| task.to_string()), position, Some(error.message)];
-        Self::new(kind, parts.into_iter().flatten().collect::<Vec<_>>().join(": "))
+        let message = parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
+        Self { kind, message, source: error.source }
     }
 
     pub(crate) fn compiler(error: graphlaunch_nvrtc::Error) -> Self {

@@ -14,6 +14,7 @@ pub enum RunError {
     #[error("{error}")]
     Backend {
         /// What the back end said.
+        #[source]
         error: BackendError,
         /// The passes that were running, when that is known.
         position: Option<String>,

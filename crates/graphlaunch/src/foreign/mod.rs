@@ -61,7 +61,7 @@ pub(crate) fn wrap(
         INSIDE.set(outer);
         let message = match outcome {
             Ok(Ok(flow)) => return Ok(flow),
-            Ok(Err(error)) => error.to_string(),
+            Ok(Err(error)) => return Err(error.into_backend()),
             Err(panic) => {
                 let text = panic
                     .downcast_ref::<&str>()

@@ -124,6 +124,23 @@ fn a_swap_renames_the_addresses_that_a_capture_is_given() -> Result<()> {
 }
 
 #[test]
+fn the_error_of_captured_code_is_the_source() -> Result<()> {
+    let bench = Bench::new()?;
+    let ([x], mut graph) = bench.start();
+    graph.repeat(4, |g, _| {
+        bench.capture_with(g, Uses::new().writes(&x), |_| Err(Error::other(std::fmt::Error)))
+    })?;
+    for options in [Options::new().mode(Mode::Plain), Options::new().batch(1), Options::new().wait(true)] {
+        let error = bench.run(&graph, &options).unwrap_err();
+        assert!(
+            std::error::Error::source(&error).is_some_and(|source| source.is::<std::fmt::Error>()),
+            "{error}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn code_that_ignores_a_swap_is_refused() -> Result<()> {
     let bench = Bench::new()?;
     let ([x, y], mut graph) = bench.start();

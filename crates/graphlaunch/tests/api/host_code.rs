@@ -37,6 +37,19 @@ on_both_devices! {
         executable.run()?;
     }
 
+    fn the_error_of_a_closure_is_the_source_of_the_runs(device) {
+        let fail = || Err(graphlaunch::Error::other(std::fmt::Error));
+        for options in all_forms() {
+            let [mut callback, mut host] = std::array::from_fn(|_| Graph::new(device));
+            callback.repeat(3, |g, _| g.callback(Uses::new(), move |_| fail()))?;
+            host.repeat(3, |g, _| g.host(Uses::new(), move |_| fail()))?;
+            for graph in [callback, host] {
+                let error = graph.compile_with(&options)?.run().unwrap_err();
+                assert!(std::error::Error::source(&error).is_some_and(|source| source.is::<std::fmt::Error>()), "{error}");
+            }
+        }
+    }
+
     fn a_callback_cannot_call_cuda(device) {
         let (x, mut graph) = (device.zeros::<i32>(1)?, Graph::new(device));
         assert_mentions(graph.callback(Uses::new().reads(&x), |_| Ok(())).unwrap_err(), &["pinned"]);

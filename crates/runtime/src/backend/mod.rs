@@ -20,8 +20,7 @@ pub use self::work::{
 pub type Result<T> = std::result::Result<T, BackendError>;
 
 /// A failure in a back end, in words that a user can act on.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct BackendError {
     /// The kind of failure.
     pub kind: Failure,
@@ -29,12 +28,27 @@ pub struct BackendError {
     pub message: String,
     /// The [`Task::label`] of the task at fault, when the back end knows it.
     pub task: Option<Arc<str>>,
+    /// The error that the user's own code returned, if that is the cause. `message` ends with its text.
+    pub source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl std::fmt::Display for BackendError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+// Not derived: that would give the `Arc` as the source, which does not downcast to the user's type.
+impl std::error::Error for BackendError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
 }
 
 impl BackendError {
     /// A failure that is tied to no task.
     pub fn new(kind: Failure, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), task: None }
+        Self { kind, message: message.into(), task: None, source: None }
     }
 
     /// Blames `task`, unless another is blamed already.
