@@ -80,9 +80,6 @@ impl std::str::FromStr for ElementType {
     type Err = crate::Error;
 
     fn from_str(name: &str) -> crate::Result<Self> {
-        let known = || ScalarType::ALL.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(" ");
-        ScalarType::from_name(name).map(Self::of).ok_or_else(|| {
-            crate::Error::input(format!("there is no type `{name}`; the types are {}", known()))
-        })
+        ScalarType::parse(name).map(Self::of).map_err(crate::Error::input)
     }
 }

@@ -107,6 +107,13 @@ impl Error {
         Self { kind, message, source: error.source }
     }
 
+    pub(crate) fn archive(error: graphlaunch_archive::Error) -> Self {
+        match error {
+            graphlaunch_archive::Error::Invalid(message) => Self::input(message),
+            graphlaunch_archive::Error::Unwritable(_) => Self::other(error.to_string()),
+        }
+    }
+
     pub(crate) fn compiler(error: graphlaunch_nvrtc::Error) -> Self {
         use graphlaunch_nvrtc::Error::{Compile, UnknownInstance};
         let kind = match error {

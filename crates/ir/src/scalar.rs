@@ -62,6 +62,12 @@ impl ScalarType {
         Self::ALL.iter().copied().find(|ty| ty.name() == name)
     }
 
+    /// The same, with a message that lists the types if there is no such one.
+    pub fn parse(name: &str) -> Result<Self, String> {
+        let known = || Self::ALL.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(" ");
+        Self::from_name(name).ok_or_else(|| format!("there is no type `{name}`; the types are {}", known()))
+    }
+
     /// The size in bytes.
     pub fn size(self) -> usize {
         match self {

@@ -1,35 +1,24 @@
-//! Archives: a graph with its code and its data, as one file.
+//! Archives of graphs. The format itself is in `graphlaunch_archive`.
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `container` | the zip file, and its checksums |
-//! | `manifest`, `spellings`, `value` | the stored types |
-//! | `verify`, `reach` | every check that needs no device |
-//! | `summary` | what an archive holds, in words |
 //! | `save`, `load` | from a graph to the stored types, and back by recording its steps again |
-//! | `captured` | all of that for captured steps |
+//! | `captured` | the same for captured steps, and the proof that they were saved right |
 
 pub(crate) mod captured;
-mod container;
 mod load;
-mod manifest;
-mod reach;
 mod save;
-mod spellings;
-mod summary;
-mod value;
-mod verify;
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use graphlaunch_archive::container::{Container, Medium, is_archive};
+use graphlaunch_archive::manifest::{Manifest, MemoryKind};
+use graphlaunch_archive::summary::Summary;
 use graphlaunch_ir::Number;
 
 pub use self::captured::KernelCollector;
-use self::container::{Container, MAGIC, Medium};
-use self::manifest::{Manifest, MemoryKind};
 pub use self::save::SaveOptions;
 use crate::names::suggest;
 use crate::plan::{parse_number, unknown_buffer};
@@ -99,13 +88,12 @@ impl Archive {
 
     fn read(medium: Medium, name: String) -> Result<Self> {
         let read = || {
-            let (container, manifest) = Container::open(medium, Manifest::parse)?;
-            verify::verify(&manifest, &|kind, blob| container.size(kind, blob)).map_err(Manifest::invalid)?;
+            let (container, manifest) = Container::open(medium)?;
             let values: Result<_, _> =
                 manifest.parameters.iter().map(|known| known.value.constant()).collect();
             Ok((container, manifest, values.map_err(Manifest::invalid)?))
         };
-        let (container, manifest, values) = read().map_err(|error: Error| error.within(&name))?;
+        let (container, manifest, values) = read().map_err(|error| Error::archive(error).within(&name))?;
         Ok(Self {
             name,
             container: Arc::new(container),
@@ -120,11 +108,7 @@ impl Archive {
     /// Whether the file at `path` is meant as an archive rather than a plan: by its ending or its first bytes.
     #[doc(hidden)]
     pub fn is_at(path: &Path) -> bool {
-        let mut start = [0; MAGIC.len()];
-        path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("glaunch"))
-            || path.is_file()
-                && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-                && start == MAGIC
+        is_archive(path)
     }
 
     /// Gives a parameter another first value: a number, or arithmetic on numbers. It keeps its kind.
@@ -184,7 +168,7 @@ impl Archive {
 
     /// Compares every checksum, which is all that is left to check without a device. Loading does so too.
     pub fn check(&self) -> Result<()> {
-        self.container.check().map_err(|error| error.within(&self.name))
+        self.container.check().map_err(|error| Error::archive(error).within(&self.name))
     }
 
     /// Loads the kernels, makes and fills the buffers, and records the graph. Nothing runs. Each load has
@@ -195,6 +179,28 @@ impl Archive {
     /// to the rules of [`Graph::launch`](crate::Graph::launch), and the effects that it states must be true.
     pub unsafe fn load(&self, device: &Device) -> Result<LoadedPlan> {
         load::load(self, device).map_err(|error| error.within(&self.name))
+    }
+
+    /// The part of the summary that programs can rely on. docs/show.md promises these keys.
+    #[doc(hidden)]
+    pub fn to_json(&self) -> serde_json::Value {
+        self.summary().to_json()
+    }
+
+    fn summary(&self) -> Summary<'_> {
+        Summary { name: &self.name, manifest: &self.manifest, values: &self.values }
+    }
+}
+
+/// An error for a fault of a manifest that shows only once its code is loaded or its steps are recorded.
+fn invalid_manifest(cause: impl std::fmt::Display) -> Error {
+    Error::archive(Manifest::invalid(cause))
+}
+
+/// The inputs, outputs, parameters and code, and the files that a run would write.
+impl std::fmt::Display for Archive {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.summary().fmt(f)
     }
 }
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use graphlaunch_archive::captured::relocate::title;
 use graphlaunch_cuda::raw::{self, Collector};
 use graphlaunch_cuda::{CubinVariable, Gpu, inspect_cubin};
 
 use super::Loaded;
-use super::relocate::title;
 use crate::{Error, Result};
 
 /// Keeps the machine code of the kernels that the process loads or launches, so that
@@ -96,4 +96,21 @@ pub fn has_changed(variable: &CubinVariable<'_>, now: &[u8]) -> bool {
     now.iter().enumerate().any(|(offset, byte)| {
         *byte != variable.initial.get(offset).copied().unwrap_or(0) && !is_linked(offset)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variable_has_changed_unless_only_its_linked_addresses_differ() {
+        const ADDRESS: u64 = 0x7f12_3f60_1000;
+        let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+        let linked = std::iter::once(0..8).collect();
+        let variable = CubinVariable { symbol: "table", bytes: 16, initial: &words(&[0, 5]), linked };
+        assert!(!has_changed(&variable, &words(&[ADDRESS, 5])));
+        assert!(has_changed(&variable, &words(&[ADDRESS, 0])));
+        let zeros = CubinVariable { initial: &[], linked: Vec::new(), ..variable };
+        assert_eq!([0, 1].map(|word| has_changed(&zeros, &words(&[0, word]))), [false, true]);
+    }
 }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use graphlaunch_archive::captured::regions::{Kind, Region};
 use graphlaunch_ir::Storage;
 
-use super::regions::{Kind, Region};
 use crate::buffer::{Allocation, Owner};
 use crate::{Buffer, Device, ElementType, Graph, Result, SaveOptions, Untyped, Uses};
 

@@ -3,16 +3,16 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, Mutex};
 
+use graphlaunch_archive::captured::regions::{Kind, Region};
+use graphlaunch_archive::captured::relocate::{resolve, title};
+use graphlaunch_archive::captured::stored::{self, Captured, Captures, Contents, Place, Span, Work};
+use graphlaunch_archive::container::{CodeKind, Container};
 use graphlaunch_cuda::raw::{self, Cubin, Mapping, Replay};
 use graphlaunch_cuda::{Gpu, cubin_variables};
 use graphlaunch_ir::{Access, ForeignKind, ScalarType, Site, Storage};
 use graphlaunch_runtime::Attachment;
 
-use super::regions::{Kind, Region};
-use super::relocate::{resolve, title};
-use super::stored::{Captured, Captures, Contents, Place, Span, Work};
-use crate::archive::container::{CodeKind, Container};
-use crate::archive::manifest::Manifest;
+use crate::archive::invalid_manifest;
 use crate::buffer::{Allocation, Owner, Part, Room};
 use crate::foreign::{self, wrap};
 use crate::{Device, Error, ErrorKind, Graph, Result, Stream, Uses};
@@ -45,58 +45,59 @@ pub fn is_private(allocation: &Allocation) -> bool {
     matches!(&allocation.owner, Owner::Other { _kept: kept } if kept.is::<Arc<Owned>>())
 }
 
-impl Captures {
-    /// An error unless `device` can run the machine code, and a note if it may do so badly.
-    pub fn check_device(&self, device: &Device) -> Result<Option<String>> {
-        let (profile, saved) = (device.profile(), self.architecture);
-        let tie = format!("it holds captured kernels, as machine code for sm_{saved}");
-        if profile.simulated {
-            let why = device.fallback_reason().map(|why| format!(" ({why})")).unwrap_or_default();
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                format!("{tie}, so it needs such a GPU and the simulator cannot run it{why}"),
-            ));
-        }
-        if profile.architecture != saved {
-            let cause = format!(
-                "{tie}, but {} is sm_{}; save it again on a GPU of that architecture",
-                profile.name, profile.architecture
-            );
-            return Err(Error::new(ErrorKind::Code, cause));
-        }
-        Ok((profile.multiprocessors < self.multiprocessors).then(|| {
+/// An error unless `device` can run the machine code, and a note if it may do so badly.
+pub fn check_device(captures: &Captures, device: &Device) -> Result<Option<String>> {
+    let (profile, saved) = (device.profile(), captures.architecture);
+    let tie = format!("it holds captured kernels, as machine code for sm_{saved}");
+    if profile.simulated {
+        let why = device.fallback_reason().map(|why| format!(" ({why})")).unwrap_or_default();
+        return Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("{tie}, so it needs such a GPU and the simulator cannot run it{why}"),
+        ));
+    }
+    if profile.architecture != saved {
+        let cause = format!(
+            "{tie}, but {} is sm_{}; save it again on a GPU of that architecture",
+            profile.name, profile.architecture
+        );
+        return Err(Error::new(ErrorKind::Code, cause));
+    }
+    Ok((profile.multiprocessors < captures.multiprocessors).then(|| {
             format!(
                 "the captured kernels were chosen for {} multiprocessors, and this GPU has {}: one that needs all its blocks at once may fail or hang",
-                self.multiprocessors, profile.multiprocessors
+                captures.multiprocessors, profile.multiprocessors
             )
         }))
-    }
+}
 
-    /// Loads the cubins on several threads, while this one does `meanwhile`.
-    fn load_cubins(
-        &self,
-        gpu: &Gpu,
-        container: &Container,
-        meanwhile: impl FnOnce() -> Result<()>,
-    ) -> Result<Vec<Cubin>> {
-        let load = |blob| {
-            Cubin::load(gpu, &format!("the cubin {blob}"), &container.code(CodeKind::Cubin, blob)?)
-                .map_err(Error::backend)
+/// Loads the cubins on several threads, while this one does `meanwhile`.
+fn load_cubins(
+    captures: &Captures,
+    gpu: &Gpu,
+    container: &Container,
+    meanwhile: impl FnOnce() -> Result<()>,
+) -> Result<Vec<Cubin>> {
+    let load = |blob| {
+        Cubin::load(
+            gpu,
+            &format!("the cubin {blob}"),
+            &container.code(CodeKind::Cubin, blob).map_err(Error::archive)?,
+        )
+        .map_err(Error::backend)
+    };
+    std::thread::scope(|scope| {
+        let shares = captures.cubins.chunks(captures.cubins.len().div_ceil(CODE_THREADS).max(1));
+        let spawn = |share| {
+            std::thread::Builder::new().spawn_scoped(scope, move || <[_]>::iter(share).map(load).collect())
         };
-        std::thread::scope(|scope| {
-            let shares = self.cubins.chunks(self.cubins.len().div_ceil(CODE_THREADS).max(1));
-            let spawn = |share| {
-                std::thread::Builder::new()
-                    .spawn_scoped(scope, move || <[_]>::iter(share).map(load).collect())
-            };
-            let threads = shares.map(spawn).collect::<std::io::Result<Vec<_>>>()?;
-            meanwhile()?;
-            let shares = threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            Ok(shares.collect::<Result<Vec<Vec<_>>>>()?.into_iter().flatten().collect())
-        })
-    }
+        let threads = shares.map(spawn).collect::<std::io::Result<Vec<_>>>()?;
+        meanwhile()?;
+        let shares = threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        Ok(shares.collect::<Result<Vec<Vec<_>>>>()?.into_iter().flatten().collect())
+    })
 }
 
 impl Loaded {
@@ -118,28 +119,28 @@ impl Loaded {
         };
         let upload = |pieces: Vec<_>| match skips_contents {
             true => Ok(()),
-            false => {
-                container.read_pieces(&pieces, |start: &u64, piece, bytes| write(start + piece.offset, bytes))
-            }
+            false => container
+                .read_pieces(&pieces, |start: &u64, piece, bytes| write(start + piece.offset, bytes))
+                .map_err(Error::archive)?,
         };
         let base = mapping.base();
         let data = captures
             .data
             .iter()
             .flat_map(|data| data.pieces.iter().map(move |piece| (base + data.at.start, piece)));
-        let cubins = captures.load_cubins(gpu, container, || upload(data.collect()))?;
+        let cubins = load_cubins(captures, gpu, container, || upload(data.collect()))?;
         let owned = Arc::new(Owned { cubins, mapping });
 
-        let kernel = |kernel: &super::stored::Kernel| {
+        let kernel = |kernel: &stored::Kernel| {
             let settings: Vec<_> = kernel.settings.iter().map(|(id, value)| (*id, *value)).collect();
             owned.cubins[kernel.cubin].kernel(&kernel.symbol, &settings).map(Arc::new).map_err(Error::backend)
         };
         // SAFETY: the cubin is loaded.
         let find = |cubin: &Cubin, symbol: &str| unsafe { gpu.find_variable(cubin.handle(), symbol) };
-        let variable = |super::stored::Variable { cubin, symbol, bytes, .. }: &_| {
+        let variable = |stored::Variable { cubin, symbol, bytes, .. }: &_| {
             let found = find(&owned.cubins[*cubin], symbol).filter(|range| range.end - range.start == *bytes);
             found.map(|range| range.start).ok_or_else(|| {
-                Manifest::invalid(format_args!("its cubin has no variable {symbol} of {bytes} bytes"))
+                invalid_manifest(format_args!("its cubin has no variable {symbol} of {bytes} bytes"))
             })
         };
         let buffer = |name: &str, range: Range<u64>| {
@@ -201,7 +202,7 @@ impl Loaded {
                 && let kernel = &self.kernels[launch.kernel]
                 && kernel.params.iter().any(|param| param.end > launch.arguments.0.len())
             {
-                return Err(Manifest::invalid(format_args!(
+                return Err(invalid_manifest(format_args!(
                     "{site}: the arguments are fewer than {} takes",
                     title(kernel)
                 )));
@@ -210,7 +211,7 @@ impl Loaded {
         let names: Vec<_> = parts.iter().map(|part| part.allocation.name()).collect();
         let mut uses = if step.unknown { Uses::unknown() } else { Uses::new() };
         let access =
-            |operand: &super::stored::Operand| if operand.writes { Access::READ_WRITE } else { Access::READ };
+            |operand: &stored::Operand| if operand.writes { Access::READ_WRITE } else { Access::READ };
         uses.operands.extend(parts.into_iter().zip(step.operands.iter().map(access)));
         uses.operands.extend(self.areas.iter().map(|area| (Part::whole(area.clone()), Access::READ_WRITE)));
 

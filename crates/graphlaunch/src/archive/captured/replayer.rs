@@ -213,3 +213,38 @@ pub(super) fn ask<'a>(
     };
     exchange().unwrap_or_else(|error: std::io::Error| Answer::CannotTry(error.to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Graph, SaveOptions};
+
+    const TAKEN: Range<u64> = 0x7f60_0000_0000..0x7f60_0000_1000;
+
+    #[test]
+    fn a_fresh_process_replays_a_file_with_the_inputs_that_it_is_sent() -> crate::Result<()> {
+        let (device, folder) = (Device::cpu()?, tempfile::tempdir()?);
+        let (x, y, path) =
+            (device.zeros::<i32>(3)?, device.zeros::<i32>(3)?, folder.path().join("copy.glaunch"));
+        let mut graph = Graph::new(&device);
+        graph.copy(&x, &y)?;
+        graph.save_with(&path, &SaveOptions::new().input("x", &x).output("y", &y))?;
+
+        let sent = device.upload(&[4, 5, 6])?.untyped();
+        let mut request = Request {
+            archive: path.into(),
+            device: "cpu".into(),
+            taken: vec![TAKEN],
+            inputs: vec![("x".into(), 12)],
+            compared: vec!["y".into()],
+        };
+        let bytes = sent.to_bytes()?;
+        let answer =
+            |request: &Request, seconds| ask(request, [&bytes[..]].into_iter(), Duration::from_secs(seconds));
+        assert_eq!(answer(&request, 600), Answer::Digests(vec![digest(&sent)?]));
+        assert_eq!(answer(&request, 0), Answer::Failed("it has not ended after 0 s".into()));
+        request.archive = folder.path().join("missing").into();
+        assert!(matches!(answer(&request, 600), Answer::CannotTry(cause) if cause.contains("cannot read")));
+        Ok(())
+    }
+}

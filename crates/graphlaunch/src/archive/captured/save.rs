@@ -4,6 +4,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use graphlaunch_archive::captured::layout::Layout;
+use graphlaunch_archive::captured::regions::{Atlas, Kind, Region};
+use graphlaunch_archive::captured::relocate::{Reached, check_portable};
+use graphlaunch_archive::captured::stored::{self, Captured, Captures, Contents, Place, Span};
+use graphlaunch_archive::container::{CodeKind, Writer};
+use graphlaunch_archive::manifest::View;
 use graphlaunch_cuda::raw;
 use graphlaunch_cuda::{Gpu, cubin_variables};
 use graphlaunch_ir::{Expr, Foreign, ForeignKind, Number, Op, Program, ScalarType, Slice, Step, Storage};
@@ -11,14 +17,8 @@ use graphlaunch_runtime::backend::Capture;
 use graphlaunch_runtime::{Attachment, Resolved};
 
 use super::code::{self, Module, has_changed};
-use super::layout::Layout;
-use super::regions::{Atlas, Kind, Region};
-use super::relocate::{Reached, check_portable};
-use super::stored::{self, Captured, Captures, Contents, Place, Span};
 use super::{Loaded, is_private};
 use crate::archive::SaveOptions;
-use crate::archive::container::{CodeKind, Writer};
-use crate::archive::manifest::View;
 use crate::buffer::{Allocation, Part};
 use crate::{Buffer, Device, Error, Graph, Result};
 
@@ -200,13 +200,15 @@ impl<'a> Plan<'a> {
         let cubins = self
             .modules
             .iter()
-            .map(|module| writer.code(CodeKind::Cubin, &module.cubin))
+            .map(|module| writer.code(CodeKind::Cubin, &module.cubin).map_err(Error::archive))
             .collect::<Result<_>>()?;
         let mut pieces = |range: &Range<u64>, label: &str, is_searched: bool, keeps_zeros| {
-            writer.pieces(0..range.end - range.start, keeps_zeros, |offset, bytes| {
-                read_into(device, range.start + offset, bytes)?;
-                if is_searched { self.check_contents(label, offset, bytes) } else { Ok(()) }
-            })
+            writer
+                .pieces(0..range.end - range.start, keeps_zeros, |offset, bytes| {
+                    read_into(device, range.start + offset, bytes)?;
+                    if is_searched { self.check_contents(label, offset, bytes) } else { Ok(()) }
+                })
+                .map_err(Error::archive)?
         };
         let mut variables = Vec::new();
         for variable in self.reached.variables.iter().map(|number| &self.variables[*number]) {
@@ -370,7 +372,7 @@ fn inspect<'a>(graph: &Graph, step: &'a Step, foreign: &'a Foreign) -> Result<In
 }
 
 /// A number whose lowest set bit divides every value of `start`; 0 if they are all 0.
-pub(super) fn common_bits(start: &Expr) -> u64 {
+fn common_bits(start: &Expr) -> u64 {
     use graphlaunch_ir::Operator::{Add, Multiply, Subtract};
     let lowest = |bits: u64| bits & bits.wrapping_neg();
     match start {
@@ -379,5 +381,26 @@ pub(super) fn common_bits(start: &Expr) -> u64 {
         Expr::Binary(Multiply, pair) => common_bits(&pair.0) * common_bits(&pair.1) % ALLOCATION_ALIGNMENT,
         Expr::AtMost(inner, _) => common_bits(inner),
         _ => 1,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use graphlaunch_ir::{Operator, Var};
+
+    use super::*;
+
+    #[test]
+    fn a_moving_view_is_taken_for_no_better_aligned_than_it_is() {
+        let scaled =
+            |factor| Expr::Var(Var::fresh()).at_most(9).binary(Operator::Multiply, Expr::int(factor));
+        let starts = [
+            Expr::int(0),
+            scaled(1),
+            scaled(24),
+            scaled(1024),
+            scaled(64).binary(Operator::Add, Expr::int(6)),
+        ];
+        assert_eq!(starts.each_ref().map(common_bits), [0, 1, 8, 0, 2]);
     }
 }

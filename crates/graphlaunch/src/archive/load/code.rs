@@ -1,11 +1,12 @@
 //! Loads the modules, each from the image that suits the device best.
 
+use graphlaunch_archive::container::CodeKind;
+use graphlaunch_archive::manifest::{Generated, Image};
 use graphlaunch_model::DeviceProfile;
 use graphlaunch_nvrtc::KernelSignature;
 
 use super::Loader;
-use crate::archive::container::CodeKind;
-use crate::archive::manifest::{Generated, Image, Manifest};
+use crate::archive::invalid_manifest;
 use crate::code::{KernelCode, Target};
 use crate::executable::Stored;
 use crate::{Error, ErrorKind, Kernel, Module, Result, Source};
@@ -32,12 +33,15 @@ impl Loader<'_> {
             return Err(Error::new(ErrorKind::Unavailable, message));
         };
         let text = |image: &Image| {
-            let bytes = self.container.code(CodeKind::Ptx, &image.code)?;
+            let bytes = self.container.code(CodeKind::Ptx, &image.code).map_err(Error::archive)?;
             String::from_utf8(bytes)
-                .map_err(|_| Manifest::invalid(format_args!("{} is not text", module.name)))
+                .map_err(|_| invalid_manifest(format_args!("{} is not text", module.name)))
         };
         if best.kind == CodeKind::Cubin {
-            return Ok(Source::cubin(&module.name, self.container.code(CodeKind::Cubin, &best.code)?));
+            return Ok(Source::cubin(
+                &module.name,
+                self.container.code(CodeKind::Cubin, &best.code).map_err(Error::archive)?,
+            ));
         }
         let all = module.images.iter().filter(|image| image.kind == CodeKind::Ptx).map(text);
         let source = Source::ptx(&module.name, Target::fit(text(best)?, profile));

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use graphlaunch_archive::manifest::{Buffer, Manifest, Memory, MemoryKind};
 use graphlaunch_ir::{ScalarType, Storage};
 
 use super::Loader;
-use crate::archive::manifest::{Buffer, Manifest, Memory, MemoryKind};
+use crate::archive::invalid_manifest;
 use crate::buffer::{Allocation, Room};
 use crate::{Error, Result, Untyped};
 
@@ -78,7 +79,7 @@ impl Loader<'_> {
         let storage = code.variables.iter().find(|(known, _)| known == symbol).map(|(_, storage)| *storage);
         let variable = storage.map(|storage| code.variable(symbol, storage, ScalarType::U8)).transpose()?;
         variable.filter(|variable| variable.elements() as u64 == bytes).ok_or_else(|| {
-            Manifest::invalid(format_args!("{} has no variable {symbol} of {bytes} bytes", code.source.name))
+            invalid_manifest(format_args!("{} has no variable {symbol} of {bytes} bytes", code.source.name))
         })
     }
 }

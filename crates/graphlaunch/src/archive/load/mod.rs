@@ -6,14 +6,14 @@ mod steps;
 
 use std::sync::Arc;
 
+use graphlaunch_archive::container::Container;
+use graphlaunch_archive::manifest::{Manifest, Name, View};
+use graphlaunch_archive::value::{Value, Variables};
 use graphlaunch_arrays::Layout;
 use graphlaunch_ir::{Expr, Parameter};
 
 use super::captured;
-use super::container::Container;
-use super::manifest::{Manifest, View};
-use super::value::{Value, Variables};
-use super::{Archive, Saves};
+use super::{Archive, Saves, invalid_manifest};
 use crate::buffer::{Allocation, Part};
 use crate::plan::{Entry, Output};
 use crate::{Buffer, Device, Error, Graph, Kernel, LoadedPlan, Module, Result};
@@ -51,7 +51,7 @@ pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
         captures: None,
     };
     if let Some(captures) = &manifest.captures {
-        loader.notes.extend(captures.check_device(device)?);
+        loader.notes.extend(captured::check_device(captures, device)?);
         loader.captures =
             Some(captured::Loaded::new(captures, loader.container, device, archive.skips_contents)?);
     }
@@ -65,9 +65,10 @@ pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
             .collect();
         loader
             .container
-            .read_pieces(&pieces, |block, piece, bytes| block.write(piece.offset as usize, bytes))?;
+            .read_pieces(&pieces, |block, piece, bytes| block.write(piece.offset as usize, bytes))
+            .map_err(Error::archive)??;
         // The code that this device did not need is checked too, so that damage shows wherever a file is tried.
-        loader.container.check()?;
+        loader.container.check().map_err(Error::archive)?;
         for (position, path) in &archive.inputs {
             loader.notes.extend(entries[*position].fill_from(path)?);
         }
@@ -117,7 +118,7 @@ impl Loader<'_> {
     }
 
     fn entries(&self) -> Vec<Entry> {
-        let entry = |name: &super::manifest::Name| {
+        let entry = |name: &Name| {
             let part =
                 Part { shape: Some(name.shape.clone()), ..Part::whole(self.buffers[name.buffer].clone()) };
             let layout = Layout {
@@ -132,7 +133,7 @@ impl Loader<'_> {
     }
 
     pub fn value(&self, value: &Value) -> Result<Expr> {
-        value.decode(&self.variables).map_err(Manifest::invalid)
+        value.decode(&self.variables).map_err(invalid_manifest)
     }
 
     pub fn part(&self, view: &View) -> Result<Part> {

@@ -1,14 +1,14 @@
 //! Records the manifest's steps in a graph.
 
+use graphlaunch_archive::manifest::{
+    self, Array, Edge, Effect, FormulaKind, Launch, Op, Operand, Repeat, Save, View,
+};
 use graphlaunch_fusion::{self as fusion, Kind, Reduction};
 use graphlaunch_ir::{Choice, Scalar, ScalarType, Site};
 use graphlaunch_ptx::ParamWord;
 
 use super::Loader;
-use crate::archive::Saves;
-use crate::archive::manifest::{
-    self, Array, Edge, Effect, FormulaKind, Launch, Manifest, Op, Operand, Repeat, Save, View,
-};
+use crate::archive::{Saves, invalid_manifest};
 use crate::arguments::{Given, Typing};
 use crate::buffer::Part;
 use crate::graph::Test;
@@ -47,7 +47,7 @@ impl Loader<'_> {
             Op::Save(save) => self.save(graph, site, save),
             Op::Captured(step) => {
                 let captures =
-                    self.captures.as_ref().ok_or_else(|| Manifest::invalid("it has no captures"))?;
+                    self.captures.as_ref().ok_or_else(|| invalid_manifest("it has no captures"))?;
                 let parts = step.operands.iter().map(|operand| self.part(&operand.view));
                 captures.record(graph, site, step, parts.collect::<Result<_>>()?)
             }
@@ -73,7 +73,7 @@ impl Loader<'_> {
         {
             let cause =
                 format_args!("{site}: the arguments do not have the sizes that {} takes", kernel.name());
-            return Err(Manifest::invalid(cause));
+            return Err(invalid_manifest(cause));
         }
         let mut packed =
             Packed { bytes: vec![0; places.last().map_or(0, |last| last.end)], ..Packed::default() };
@@ -105,7 +105,7 @@ impl Loader<'_> {
             every: stop.every,
         });
         let count = self.value(&repeat.count)?;
-        let index = self.variables.enter(repeat.index).map_err(Manifest::invalid)?;
+        let index = self.variables.enter(repeat.index).map_err(invalid_manifest)?;
         graph.repeat_as(site, count, index, test, |graph| self.steps(graph, repeat.body))?;
         self.variables.leave();
         Ok(())
@@ -142,7 +142,7 @@ impl Loader<'_> {
             FormulaKind::Stencil(Edge::Clamp) => Kind::Stencil(fusion::Edge::Clamp),
             FormulaKind::Stencil(Edge::Wrap) => Kind::Stencil(fusion::Edge::Wrap),
             FormulaKind::Stencil(Edge::Value(value)) => {
-                Kind::Stencil(fusion::Edge::Value(value.constant().map_err(Manifest::invalid)?))
+                Kind::Stencil(fusion::Edge::Value(value.constant().map_err(invalid_manifest)?))
             }
             FormulaKind::Sum => Kind::Reduce(Reduction::Sum),
             FormulaKind::Min => Kind::Reduce(Reduction::Min),

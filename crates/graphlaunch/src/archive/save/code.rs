@@ -1,13 +1,13 @@
 //! Stores each module so that as many GPUs as possible can load it.
 
+use graphlaunch_archive::container::CodeKind;
+use graphlaunch_archive::manifest::{Image, Module};
 use graphlaunch_nvrtc::MUST_ASSEMBLE;
 use graphlaunch_ptx::Module as Ptx;
 
 use super::Saver;
-use crate::Result;
-use crate::archive::container::CodeKind;
-use crate::archive::manifest::{Image, Module};
 use crate::code::{Content, ModuleCode, Target};
+use crate::{Error, Result};
 
 /// The architectures to try, lowest first. They are those that brought new instructions.
 const ARCHITECTURES: [u32; 11] = [50, 53, 60, 61, 70, 75, 80, 86, 89, 90, 100];
@@ -22,12 +22,12 @@ impl Saver<'_> {
         for (module, _) in &self.modules {
             let mut images = Vec::new();
             if let Content::Cubin(bytes) = &module.source.content {
-                let code = self.writer.code(CodeKind::Cubin, bytes)?;
+                let code = self.writer.code(CodeKind::Cubin, bytes).map_err(Error::archive)?;
                 images.push(Image { kind: CodeKind::Cubin, architecture: cubin_architecture(bytes), code });
             }
             for text in texts(module) {
                 let architecture = Target::of(&text).map_or(0, |target| target.architecture);
-                let code = self.writer.code(CodeKind::Ptx, text.as_bytes())?;
+                let code = self.writer.code(CodeKind::Ptx, text.as_bytes()).map_err(Error::archive)?;
                 images.push(Image { kind: CodeKind::Ptx, architecture, code });
             }
             self.manifest.modules.push(Module { name: (&module.source.name).into(), images });

@@ -5,14 +5,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use graphlaunch_archive::container::Piece;
+use graphlaunch_archive::manifest::{Buffer, Memory, MemoryKind, Type};
 use graphlaunch_ir::{ScalarType, Storage};
 
 use super::Saver;
 use super::code::is_compilers_own;
-use crate::Result;
-use crate::archive::container::Piece;
-use crate::archive::manifest::{Buffer, Memory, MemoryKind, Type};
 use crate::buffer::Allocation;
+use crate::{Error, Result};
 
 /// Every allocation is aligned to this.
 const ALIGNMENT: u64 = 256;
@@ -142,10 +142,12 @@ impl Saver<'_> {
         keeps_zeros: bool,
     ) -> Result<Vec<Piece>> {
         let (name, whole) = (buffer.name(), buffer.as_bytes());
-        self.writer.pieces(range.start - start..range.end - start, keeps_zeros, |offset, bytes| {
-            whole.read((start + offset - buffer.address) as usize, bytes)?;
-            self.addresses.check_contents(&name, buffer.address, start + offset, bytes)
-        })
+        self.writer
+            .pieces(range.start - start..range.end - start, keeps_zeros, |offset, bytes| {
+                whole.read((start + offset - buffer.address) as usize, bytes)?;
+                self.addresses.check_contents(&name, buffer.address, start + offset, bytes)
+            })
+            .map_err(Error::archive)?
     }
 }
 

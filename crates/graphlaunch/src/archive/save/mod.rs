@@ -10,15 +10,14 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use graphlaunch_archive::container::Writer;
+use graphlaunch_archive::manifest::{self, FORMAT, Manifest, VERSION};
 use graphlaunch_compiler::check_ranges;
 use graphlaunch_ir::{Expr, Program, Storage, Var};
 
 use self::addresses::Addresses;
 pub use self::options::SaveOptions;
 use super::captured::{self, is_private};
-use super::container::Writer;
-use super::manifest::{self, FORMAT, Manifest, VERSION};
-use super::verify::verify;
 use crate::buffer::Allocation;
 use crate::code::{KernelCode, ModuleCode};
 use crate::executable::Stored;
@@ -163,9 +162,7 @@ impl<'a> Saver<'a> {
         self.write_memory()?;
         self.manifest.captures =
             self.captures.map(|captures| captures.write(&mut self.writer)).transpose()?;
-        verify(&self.manifest, &|kind, blob| self.writer.size(kind, blob)).map_err(Error::input)?;
-        let json = serde_json::to_vec(&self.manifest).map_err(Error::other)?;
-        self.writer.finish(&json)
+        self.writer.finish(&self.manifest).map_err(Error::archive)
     }
 
     /// The kernels of the formulas, alone and fused, and the graph again as launches of the former.

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use graphlaunch_archive::captured::regions::Region;
 use graphlaunch_arrays::Layout;
 use graphlaunch_ir::Storage;
 
-use crate::archive::captured::{Region, is_private};
+use crate::archive::captured::is_private;
 use crate::buffer::{Allocation, Part};
 use crate::plan::Entry;
 use crate::{Buffer, Error, Graph, Result, View};

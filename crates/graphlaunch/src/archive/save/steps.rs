@@ -1,16 +1,16 @@
 //! Steps in the manifest's terms, or the reason why one cannot be carried.
 
+use graphlaunch_archive::manifest::{
+    Argument, Array, Bytes, Edge, Effect, Formula, FormulaKind, Launch, Number, Op, Operand, Pointer, Repeat,
+    Save, Step, Stop, Test, Type, View,
+};
+use graphlaunch_archive::value::Value;
 use graphlaunch_compiler::Input;
 use graphlaunch_fusion::{self as fusion, Kind, Reduction};
 use graphlaunch_ir::{self as ir, Callee, Choice, Expr, Foreign, ForeignKind, Slice};
 use graphlaunch_ptx::ParamWord;
 
 use super::{Saver, Tables};
-use crate::archive::manifest::{
-    Argument, Array, Bytes, Edge, Effect, Formula, FormulaKind, Launch, Number, Op, Operand, Pointer, Repeat,
-    Save, Step, Stop, Test, Type, View,
-};
-use crate::archive::value::Value;
 use crate::plan::OutputStep;
 use crate::{Error, Kernel, Result};
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// Text that is safe to print: it has no characters that would steer a terminal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "String")]
-pub(crate) struct Text(String);
+pub struct Text(String);
 
 impl<S: AsRef<str>> From<S> for Text {
     fn from(text: S) -> Self {
@@ -34,7 +34,7 @@ impl fmt::Display for Text {
 /// Bytes, as two hexadecimal digits each.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct Bytes(pub Vec<u8>);
+pub struct Bytes(pub Vec<u8>);
 
 impl From<Bytes> for String {
     fn from(bytes: Bytes) -> Self {
@@ -57,7 +57,7 @@ impl TryFrom<String> for Bytes {
 /// An element type, spelt as in plans.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct Type(pub ScalarType);
+pub struct Type(pub ScalarType);
 
 impl From<Type> for String {
     fn from(ty: Type) -> Self {
@@ -66,9 +66,9 @@ impl From<Type> for String {
 }
 
 impl TryFrom<String> for Type {
-    type Error = crate::Error;
+    type Error = String;
 
-    fn try_from(name: String) -> crate::Result<Self> {
-        name.parse().map(|ty: crate::ElementType| Self(ty.scalar()))
+    fn try_from(name: String) -> Result<Self, String> {
+        ScalarType::parse(&name).map(Self)
     }
 }

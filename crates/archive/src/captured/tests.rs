@@ -2,21 +2,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
-use graphlaunch_cuda::CubinVariable;
 use graphlaunch_cuda::raw::{self, Located, PAGE, WINDOW};
-use graphlaunch_ir::{Expr, Operator, Var};
 use rand::{Rng, SeedableRng};
 
-use super::code::has_changed;
 use super::layout::Layout;
 use super::regions::{Atlas, Kind, Region};
 use super::relocate::{Reached, Relocated, check_portable, resolve};
-use super::replayer::{Answer, Request, ask, digest};
-use super::save::common_bits;
 use super::stored::{Captured, Captures, Place, Span, Work};
-use crate::{Device, Graph, SaveOptions};
 
 /// An allocator's segment, in which are the input, two weights, free memory and another buffer.
 const SEGMENT: u64 = 0x7f12_3f60_0000;
@@ -251,16 +244,6 @@ fn stored_pointers_are_found_unless_they_are_stale() {
 }
 
 #[test]
-fn a_variable_has_changed_unless_only_its_linked_addresses_differ() {
-    let linked = std::iter::once(0..8).collect();
-    let variable = CubinVariable { symbol: "table", bytes: 16, initial: &words(&[0, 5]), linked };
-    assert!(!has_changed(&variable, &words(&[WEIGHTS.start, 5])));
-    assert!(has_changed(&variable, &words(&[WEIGHTS.start, 0])));
-    let zeros = CubinVariable { initial: &[], linked: Vec::new(), ..variable };
-    assert_eq!([0, 1].map(|word| has_changed(&zeros, &words(&[0, word]))), [false, true]);
-}
-
-#[test]
 fn a_layout_keeps_low_bits_order_and_distances() {
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(8);
     for _ in 0..500 {
@@ -279,14 +262,6 @@ fn a_layout_keeps_low_bits_order_and_distances() {
             assert!(captures.iter().any(|area| area.start <= start && end <= area.range().end));
         }
     }
-}
-
-#[test]
-fn a_moving_view_is_taken_for_no_better_aligned_than_it_is() {
-    let scaled = |factor| Expr::Var(Var::fresh()).at_most(9).binary(Operator::Multiply, Expr::int(factor));
-    let starts =
-        [Expr::int(0), scaled(1), scaled(24), scaled(1024), scaled(64).binary(Operator::Add, Expr::int(6))];
-    assert_eq!(starts.each_ref().map(common_bits), [0, 1, 8, 0, 2]);
 }
 
 #[test]
@@ -344,30 +319,4 @@ fn offsets_outside_their_memory_are_refused() {
     ] {
         assert_eq!(check(&work).is_ok(), is_valid, "{work}: {:?}", check(&work));
     }
-}
-
-#[test]
-fn a_fresh_process_replays_a_file_with_the_inputs_that_it_is_sent() -> crate::Result<()> {
-    let (device, folder) = (Device::cpu()?, tempfile::tempdir()?);
-    let (x, y, path) = (device.zeros::<i32>(3)?, device.zeros::<i32>(3)?, folder.path().join("copy.glaunch"));
-    let mut graph = Graph::new(&device);
-    graph.copy(&x, &y)?;
-    graph.save_with(&path, &SaveOptions::new().input("x", &x).output("y", &y))?;
-
-    let sent = device.upload(&[4, 5, 6])?.untyped();
-    let mut request = Request {
-        archive: path.into(),
-        device: "cpu".into(),
-        taken: vec![WORKSPACE],
-        inputs: vec![("x".into(), 12)],
-        compared: vec!["y".into()],
-    };
-    let bytes = sent.to_bytes()?;
-    let answer =
-        |request: &Request, seconds| ask(request, [&bytes[..]].into_iter(), Duration::from_secs(seconds));
-    assert_eq!(answer(&request, 600), Answer::Digests(vec![digest(&sent)?]));
-    assert_eq!(answer(&request, 0), Answer::Failed("it has not ended after 0 s".into()));
-    request.archive = folder.path().join("missing").into();
-    assert!(matches!(answer(&request, 600), Answer::CannotTry(cause) if cause.contains("cannot read")));
-    Ok(())
 }

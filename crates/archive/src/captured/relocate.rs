@@ -11,7 +11,7 @@ use graphlaunch_cuda::raw;
 use super::layout::Layout;
 use super::regions::{Atlas, Kind, Region};
 use super::stored::{ACCESS_WINDOW, Launch, Node, Pitched, Place, Work, reach};
-use crate::archive::manifest::Bytes;
+use crate::manifest::Bytes;
 
 const DEVICE_UPDATABLE: i32 = 13;
 
@@ -59,6 +59,7 @@ pub fn check_portable(nodes: &[raw::Node]) -> Result<(), String> {
 /// One step's nodes, whose private memory is still at its present addresses.
 #[derive(Debug)]
 pub struct Relocated {
+    /// The nodes, with places for their addresses.
     pub nodes: Vec<Node>,
     /// The graph's buffers that it reaches without declaring them. They are numbered behind its operands.
     pub undeclared: Vec<usize>,
@@ -67,6 +68,7 @@ pub struct Relocated {
 /// What the steps so far have used.
 #[derive(Default)]
 pub struct Reached {
+    /// The kernels, in the file's order.
     pub kernels: Vec<Arc<raw::Kernel>>,
     /// The numbers that regions give to the variables, in the file's order.
     pub variables: Vec<usize>,
@@ -124,6 +126,7 @@ impl Reached {
         }
     }
 
+    /// The private memory whose value must be saved.
     pub fn data(&self) -> impl Iterator<Item = &Region> {
         self.memory.values().filter(|region| matches!(region.kind, Kind::Data { .. }))
     }

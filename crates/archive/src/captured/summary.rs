@@ -1,11 +1,11 @@
 //! What an archive's captured steps hold, in words.
 
 use super::stored::{Captures, Work};
-use crate::archive::manifest::{Manifest, Op};
+use crate::manifest::{Manifest, Op};
 
 impl Captures {
     /// The totals, and then the kernels, the most launched first.
-    pub fn summary(&self, manifest: &Manifest) -> Vec<String> {
+    pub(crate) fn summary(&self, manifest: &Manifest) -> Vec<String> {
         let steps = manifest.steps().filter_map(|step| match &step.op {
             Op::Captured(captured) => Some(&captured.nodes),
             _ => None,

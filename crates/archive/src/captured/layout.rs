@@ -11,6 +11,7 @@ use graphlaunch_cuda::raw::{PAGE, WINDOW};
 
 use super::stored::Span;
 
+/// The pages of private memory, and where each goes.
 pub struct Layout {
     /// Whole pages at their present addresses, in order, each with its offset in the file's memory.
     areas: Vec<(Range<u64>, u64)>,
@@ -30,6 +31,7 @@ impl Layout {
         ranges
     }
 
+    /// Lays out the pages that `ranges` touch.
     pub fn of(ranges: impl IntoIterator<Item = Range<u64>>) -> Self {
         let ranges = Self::pages(ranges);
         let windows: BTreeSet<u64> =
@@ -39,6 +41,7 @@ impl Layout {
         Self { areas: ranges.into_iter().map(|area| (area.clone(), offset(area.start))).collect() }
     }
 
+    /// The parts of the file's memory that exist.
     pub fn areas(&self) -> Vec<Span> {
         self.areas.iter().map(|(area, start)| Span { start: *start, bytes: area.end - area.start }).collect()
     }

@@ -1,12 +1,14 @@
 //! The manifest's types for captured steps. `docs/export.md` describes them.
 
+#![allow(missing_docs, reason = "docs/export.md describes each field")]
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::archive::container::{Blob, Piece};
-use crate::archive::manifest::{Bytes, Text, View};
+use crate::container::{Blob, Piece};
+use crate::manifest::{Bytes, Text, View};
 
 /// `CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW`, whose first two words are an address.
 pub const ACCESS_WINDOW: i32 = 1;

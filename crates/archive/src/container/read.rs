@@ -2,16 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io;
-use std::sync::Mutex;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use graphlaunch_runtime::lock;
 use rawzip::{
     CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHeaderRecord, ZipLocator,
 };
 
 use super::{Blob, CodeKind, Kind, MAGIC, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
+use crate::manifest::Manifest;
+use crate::verify::verify;
 use crate::{Error, Result};
 
 /// More threads would only wait for the copy to the device.
@@ -19,9 +21,20 @@ const MAX_THREADS: usize = 8;
 /// The record that ends a zip file, with the longest comment.
 const MAX_END: u64 = 22 + u16::MAX as u64;
 
+/// Whether the file at `path` is meant as an archive: by its ending or its first bytes.
+pub fn is_archive(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("glaunch"))
+        || path.is_file()
+            && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == MAGIC
+}
+
 /// Where an archive's bytes are.
-pub(crate) enum Medium {
+pub enum Medium {
+    /// An open file.
     File(File),
+    /// Bytes in memory.
     Memory(Box<dyn AsRef<[u8]> + Send + Sync>),
 }
 
@@ -34,7 +47,8 @@ impl ReaderAt for Medium {
     }
 }
 
-pub(crate) struct Container {
+/// An open archive's entries.
+pub struct Container {
     zip: ZipArchive<Medium>,
     entries: HashMap<(Kind, Blob), ZipArchiveEntryWayfinder>,
     /// Those whose checksums have been found right.
@@ -42,7 +56,7 @@ pub(crate) struct Container {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::input(format!("the archive is damaged: {cause}; copy it or save it again"))
+    Error::invalid(format!("the archive is damaged: {cause}; copy it or save it again"))
 }
 
 /// Checks an entry, and takes its bytes from the file's `room`. So the work of reading is bounded by the
@@ -56,10 +70,10 @@ fn admit(
 ) -> Result<()> {
     let size = record.uncompressed_size_hint();
     if size > limit {
-        return Err(Error::input(format!("{name} is larger than the limit of {} MiB", limit >> 20)));
+        return Err(Error::invalid(format!("{name} is larger than the limit of {} MiB", limit >> 20)));
     }
     if record.compression_method() != CompressionMethod::STORE {
-        return Err(Error::input(format!(
+        return Err(Error::invalid(format!(
             "{name} is compressed, but an archive's entries are stored as they are; pack it with `zip -0`"
         )));
     }
@@ -71,9 +85,9 @@ fn admit(
 }
 
 impl Container {
-    /// Reads the zip's directory, and hands the manifest to `parse`. Its errors come before those of the other
-    /// entries, for which a newer version may have other rules.
-    pub fn open<M>(medium: Medium, parse: impl FnOnce(&[u8]) -> Result<M>) -> Result<(Self, M)> {
+    /// Reads the zip's directory, and parses and verifies the manifest. Errors of parsing come before those of
+    /// the other entries, for which a newer version may have other rules.
+    pub fn open(medium: Medium) -> Result<(Self, Manifest)> {
         let length = match &medium {
             Medium::File(file) => file.metadata().map_err(damaged)?.len(),
             Medium::Memory(bytes) => (**bytes).as_ref().len() as u64,
@@ -81,7 +95,7 @@ impl Container {
         let mut start = [0; MAGIC.len()];
         if medium.read_exact_at(&mut start, 0).is_err() || start != MAGIC {
             let what = if length == 0 { "it is empty" } else { "it does not start as a zip file does" };
-            return Err(Error::input(format!("not a graphlaunch archive: {what}")));
+            return Err(Error::invalid(format!("not a graphlaunch archive: {what}")));
         }
         let mut buffer = vec![0; 4 * MAX_END as usize];
         let zip = ZipLocator::new().max_search_space(MAX_END).locate_in_reader(medium, &mut buffer, length);
@@ -93,7 +107,7 @@ impl Container {
         while let Some(record) = records.next_entry().map_err(damaged)? {
             count += 1;
             if count > MAX_ENTRIES {
-                return Err(Error::input(format!("it has more entries than the limit of {MAX_ENTRIES}")));
+                return Err(Error::invalid(format!("it has more entries than the limit of {MAX_ENTRIES}")));
             }
             let name = String::from_utf8_lossy(record.file_path().as_bytes());
             if name == MANIFEST {
@@ -105,44 +119,58 @@ impl Container {
             }
         }
         let not_ours =
-            || Error::input(format!("not a graphlaunch archive: it is a zip file without {MANIFEST}"));
+            || Error::invalid(format!("not a graphlaunch archive: it is a zip file without {MANIFEST}"));
         let ((entry, crc), mut bytes) = (manifest.ok_or_else(not_ours)?, Vec::new());
         let container = Self { zip, entries, sound: Mutex::default() };
         container.read(entry, &mut bytes)?;
         if crc32fast::hash(&bytes) != crc {
             return Err(damaged(format_args!("{MANIFEST} fails its checksum")));
         }
-        let manifest = parse(&bytes)?;
-        rest.map(|()| (container, manifest))
+        let manifest = Manifest::parse(&bytes)?;
+        rest?;
+        verify(&manifest, &|kind, blob| container.size(kind, blob)).map_err(Manifest::invalid)?;
+        Ok((container, manifest))
     }
 
     /// The bytes of an entry, if it is there.
-    pub fn size(&self, kind: Kind, blob: &Blob) -> Option<u64> {
+    fn size(&self, kind: Kind, blob: &Blob) -> Option<u64> {
         self.entries.get(&(kind, *blob)).map(ZipArchiveEntryWayfinder::uncompressed_size_hint)
     }
 
+    /// A module's code.
     pub fn code(&self, kind: CodeKind, blob: &Blob) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.checked(Kind::Code(kind), blob, &mut bytes).map(|()| bytes)
     }
 
-    /// Hands each piece's bytes to `take`, on several threads and in no set order.
-    pub fn read_pieces<T: Sync>(
+    /// Hands each piece's bytes to `take`, on several threads and in no set order. The outer error is the
+    /// file's, and the inner one is `take`'s.
+    pub fn read_pieces<T: Sync, E: Send>(
         &self,
         pieces: &[(T, &Piece)],
-        take: impl Fn(&T, &Piece, &[u8]) -> Result<()> + Sync,
-    ) -> Result<()> {
+        take: impl Fn(&T, &Piece, &[u8]) -> Result<(), E> + Sync,
+    ) -> Result<Result<(), E>> {
         let size = |(_, piece): &(T, &Piece)| self.size(Kind::Data, &piece.data);
-        in_parallel(pieces, pieces.iter().filter_map(size).sum(), |(owner, piece), bytes| {
-            self.checked(Kind::Data, &piece.data, bytes).and_then(|()| take(owner, piece, bytes))
-        })
+        let done = in_parallel(pieces, pieces.iter().filter_map(size).sum(), |(owner, piece), bytes| {
+            self.checked(Kind::Data, &piece.data, bytes).map_err(Stop::File)?;
+            take(owner, piece, bytes).map_err(Stop::Taker)
+        });
+        match done {
+            Ok(()) => Ok(Ok(())),
+            Err(Stop::Taker(error)) => Ok(Err(error)),
+            Err(Stop::File(error)) => Err(error),
+        }
     }
 
     /// Compares the checksum of every entry that has not been read yet.
     pub fn check(&self) -> Result<()> {
-        let keys: Vec<_> = self.entries.keys().filter(|key| !lock(&self.sound).contains(*key)).collect();
+        let keys: Vec<_> = self.entries.keys().filter(|key| !self.sound().contains(*key)).collect();
         let total = keys.iter().filter_map(|(kind, blob)| self.size(*kind, blob)).sum();
         in_parallel(&keys, total, |(kind, blob), bytes| self.checked(*kind, blob, bytes))
+    }
+
+    fn sound(&self) -> MutexGuard<'_, HashSet<(Kind, Blob)>> {
+        self.sound.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn checked(&self, kind: Kind, blob: &Blob, bytes: &mut Vec<u8>) -> Result<()> {
@@ -151,7 +179,7 @@ impl Container {
         if Blob::of(bytes) != *blob {
             return Err(refuse("fails its checksum"));
         }
-        lock(&self.sound).insert((kind, *blob));
+        self.sound().insert((kind, *blob));
         Ok(())
     }
 
@@ -162,12 +190,18 @@ impl Container {
     }
 }
 
+/// Why the reading of pieces stopped.
+enum Stop<E> {
+    File(Error),
+    Taker(E),
+}
+
 /// Does `work` for each item, with a buffer to reuse. The items have `bytes` in all. The first error stops it.
-fn in_parallel<T: Sync>(
+fn in_parallel<T: Sync, E: Send>(
     items: &[T],
     bytes: u64,
-    work: impl Fn(&T, &mut Vec<u8>) -> Result<()> + Sync,
-) -> Result<()> {
+    work: impl Fn(&T, &mut Vec<u8>) -> Result<(), E> + Sync,
+) -> Result<(), E> {
     let next = AtomicUsize::new(0);
     let drain = || {
         let mut buffer = Vec::new();

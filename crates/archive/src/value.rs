@@ -19,16 +19,20 @@ const OPERATORS: [(&str, Operator); 7] = [
     ("max", Operator::Max),
 ];
 
+/// A stored number, which may depend on parameters and loop indices.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged, expecting = "a value is a 64-bit integer or a string")]
-pub(crate) enum Value {
+pub enum Value {
+    /// A constant that fits in 64 bits.
     Integer(i64),
+    /// Words with one space between them.
     Postfix(String),
 }
 
 /// What `p0` and `i0` stand for while a manifest is read.
 #[derive(Default)]
-pub(crate) struct Variables {
+pub struct Variables {
+    /// One for each of the manifest's parameters.
     pub parameters: Vec<Var>,
     /// A graph that was nested twice has the same loops twice.
     indices: HashMap<usize, Var>,
@@ -37,10 +41,12 @@ pub(crate) struct Variables {
 }
 
 impl Variables {
+    /// Fresh variables for this many parameters, outside any loop.
     pub fn new(parameters: usize) -> Self {
         Self { parameters: (0..parameters).map(|_| Var::fresh()).collect(), ..Self::default() }
     }
 
+    /// Opens the loop that has this index, and gives its variable.
     pub fn enter(&mut self, index: usize) -> Result<Var, String> {
         if self.open.contains(&index) {
             return Err(format!("a loop inside loop {index} has the same index"));
@@ -49,6 +55,7 @@ impl Variables {
         Ok(*self.indices.entry(index).or_insert_with(Var::fresh))
     }
 
+    /// Closes the innermost loop.
     pub fn leave(&mut self) {
         self.open.pop();
     }
@@ -88,6 +95,7 @@ impl Value {
         Ok(Self::Postfix(text))
     }
 
+    /// The expression, if it is well formed and uses only parameters and the indices of open loops.
     pub fn decode(&self, variables: &Variables) -> Result<Expr, String> {
         let text = match self {
             Self::Integer(whole) => return Ok(Expr::int(*whole)),
@@ -118,6 +126,7 @@ impl Value {
         stack.pop().filter(|_| stack.is_empty()).map(|(expr, _)| expr).ok_or_else(malformed)
     }
 
+    /// The number, if it uses no variable.
     pub fn constant(&self) -> Result<Number, String> {
         self.decode(&Variables::default())?.constant().ok_or_else(|| "a plain number has no value".into())
     }

@@ -2,22 +2,24 @@
 //!
 //! These types are a stored format. They share none with the IR, and a change to them is a new version.
 
+#![allow(missing_docs, reason = "docs/archive-format.md describes each field")]
+
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::captured::{Captured, Captures};
+use super::captured::stored::{Captured, Captures};
 use super::container::{Blob, CodeKind, Piece};
-pub(crate) use super::spellings::{Bytes, Text, Type};
+pub use super::spellings::{Bytes, Text, Type};
 use super::value::Value;
 use crate::{Error, Result};
 
-pub(crate) const FORMAT: &str = "glaunch";
-pub(crate) const VERSION: u64 = 1;
+pub const FORMAT: &str = "glaunch";
+pub const VERSION: u64 = 1;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Manifest {
+pub struct Manifest {
     pub format: String,
     pub version: u64,
     pub writer: Text,
@@ -36,7 +38,7 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
-    pub fn parse(json: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(json: &[u8]) -> Result<Self> {
         /// What every version has.
         #[derive(Deserialize)]
         struct Head {
@@ -48,11 +50,11 @@ impl Manifest {
         let invalid = |error: serde_json::Error| Self::invalid(Text::from(error.to_string()));
         let head: Head = serde_json::from_slice(json).map_err(invalid)?;
         if head.format.as_deref() != Some(FORMAT) {
-            return Err(Error::input("not a graphlaunch archive: its manifest is of another format"));
+            return Err(Error::invalid("not a graphlaunch archive: its manifest is of another format"));
         }
         if let Some(version) = head.version.and_then(|version| version.as_u64()).filter(|v| *v > VERSION) {
             let writer = head.writer.map(|writer| format!(" and was saved by {writer}")).unwrap_or_default();
-            return Err(Error::input(format!(
+            return Err(Error::invalid(format!(
                 "it has format version {version}{writer}, but this release reads up to version {VERSION}; use a newer graphlaunch"
             )));
         }
@@ -60,7 +62,7 @@ impl Manifest {
     }
 
     pub fn invalid(cause: impl std::fmt::Display) -> Error {
-        Error::input(format!("its manifest is invalid: {cause}"))
+        Error::invalid(format!("its manifest is invalid: {cause}"))
     }
 
     /// The paths that `save` steps write to, with `{}` for each number.
@@ -82,7 +84,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Parameter {
+pub struct Parameter {
     pub name: Text,
     pub value: Value,
 }
@@ -90,7 +92,7 @@ pub(crate) struct Parameter {
 /// A buffer as its users know it.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Name {
+pub struct Name {
     pub name: Text,
     pub buffer: usize,
     pub shape: Vec<usize>,
@@ -104,7 +106,7 @@ pub(crate) struct Name {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Buffer {
+pub struct Buffer {
     pub label: Text,
     #[serde(rename = "type")]
     pub ty: Type,
@@ -116,7 +118,7 @@ pub(crate) struct Buffer {
 /// A block of memory, which overlaps no other.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Memory {
+pub struct Memory {
     pub kind: MemoryKind,
     pub bytes: u64,
     pub contents: Vec<Piece>,
@@ -124,7 +126,7 @@ pub(crate) struct Memory {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub(crate) enum MemoryKind {
+pub enum MemoryKind {
     Device,
     Pinned,
     Temporary,
@@ -133,7 +135,7 @@ pub(crate) enum MemoryKind {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Module {
+pub struct Module {
     pub name: Text,
     pub images: Vec<Image>,
 }
@@ -141,7 +143,7 @@ pub(crate) struct Module {
 /// A module's code for one architecture.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Image {
+pub struct Image {
     pub kind: CodeKind,
     pub architecture: u32,
     pub code: Blob,
@@ -149,7 +151,7 @@ pub(crate) struct Image {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Kernel {
+pub struct Kernel {
     pub name: Text,
     pub module: usize,
     pub symbol: Text,
@@ -158,7 +160,7 @@ pub(crate) struct Kernel {
 /// What lets formulas run without a compiler.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Generated {
+pub struct Generated {
     /// `main` again, with launches in place of its formulas.
     pub main: usize,
     pub modules: Vec<usize>,
@@ -173,7 +175,7 @@ pub(crate) struct Generated {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Tiling {
+pub struct Tiling {
     pub name: Text,
     pub timed: bool,
 }
@@ -181,7 +183,7 @@ pub(crate) struct Tiling {
 /// Consecutive elements of a buffer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct View {
+pub struct View {
     pub buffer: usize,
     pub start: Value,
     pub length: Value,
@@ -189,7 +191,7 @@ pub(crate) struct View {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Step {
+pub struct Step {
     pub file: Text,
     pub line: u32,
     pub op: Op,
@@ -197,7 +199,7 @@ pub(crate) struct Step {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub(crate) enum Op {
+pub enum Op {
     Launch(Box<Launch>),
     Copy { from: View, to: View },
     Fill { value: Value, to: View },
@@ -214,7 +216,7 @@ pub(crate) enum Op {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Launch {
+pub struct Launch {
     pub kernel: usize,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -232,7 +234,7 @@ pub(crate) struct Launch {
 /// One parameter of a kernel. Its place among the others is the device's business.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Argument {
+pub struct Argument {
     pub bytes: Bytes,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pointers: Vec<Pointer>,
@@ -242,14 +244,14 @@ pub(crate) struct Argument {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Pointer {
+pub struct Pointer {
     pub offset: usize,
     pub view: View,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Number {
+pub struct Number {
     pub offset: usize,
     #[serde(rename = "type")]
     pub ty: Type,
@@ -258,7 +260,7 @@ pub(crate) struct Number {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Effect {
+pub enum Effect {
     Read,
     Write,
     ReadWrite,
@@ -266,7 +268,7 @@ pub(crate) enum Effect {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Repeat {
+pub struct Repeat {
     pub count: Value,
     pub index: usize,
     pub body: usize,
@@ -276,7 +278,7 @@ pub(crate) struct Repeat {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Stop {
+pub struct Stop {
     pub test: Test,
     pub flag: View,
     pub every: u64,
@@ -284,14 +286,14 @@ pub(crate) struct Stop {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Test {
+pub enum Test {
     Until,
     While,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Formula {
+pub struct Formula {
     pub kind: FormulaKind,
     pub text: String,
     pub with: Vec<(Text, Operand)>,
@@ -300,7 +302,7 @@ pub(crate) struct Formula {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum FormulaKind {
+pub enum FormulaKind {
     Map,
     Stencil(Edge),
     Sum,
@@ -310,7 +312,7 @@ pub(crate) enum FormulaKind {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Edge {
+pub enum Edge {
     Clamp,
     Wrap,
     Value(Value),
@@ -318,7 +320,7 @@ pub(crate) enum Edge {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Operand {
+pub enum Operand {
     Array(Array),
     Integer(Value),
     Real(Value),
@@ -326,14 +328,14 @@ pub(crate) enum Operand {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Array {
+pub struct Array {
     pub view: View,
     pub shape: Vec<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Save {
+pub struct Save {
     pub view: View,
     /// None if the view's length varies.
     pub shape: Option<Vec<usize>>,

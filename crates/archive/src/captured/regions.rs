@@ -10,12 +10,15 @@ use graphlaunch_cuda::raw::{Located, WINDOW};
 /// Addresses that are one thing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Region {
+    /// The addresses.
     pub range: Range<u64>,
+    /// What they are.
     pub kind: Kind,
     /// What messages call it.
     pub label: Arc<str>,
 }
 
+/// What a region is, and so what saving does with a pointer into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// The graph's buffer with this number.
@@ -23,7 +26,10 @@ pub enum Kind {
     /// The module variable with this number.
     Variable(usize),
     /// Memory with a value to save.
-    Data { may_hold_addresses: bool },
+    Data {
+        /// Whether its type could hold addresses, so that it must be searched for them.
+        may_hold_addresses: bool,
+    },
     /// Memory that each run writes before it reads.
     Scratch,
     /// Memory that its allocator has not given to anybody.
@@ -46,14 +52,17 @@ fn may_be_address(word: u64) -> bool {
 }
 
 impl<'a> Atlas<'a> {
+    /// `driver` says what an address is that none of the `known` regions holds.
     pub fn new(known: Vec<Region>, driver: impl Fn(u64) -> Option<Located> + 'a) -> Self {
         Self { known, driver: Box::new(driver), found: RefCell::default() }
     }
 
+    /// The regions that were described.
     pub fn known(&self) -> &[Region] {
         &self.known
     }
 
+    /// The region that holds `address`, if it is an address at all.
     pub fn find(&self, address: u64) -> Option<Region> {
         if !may_be_address(address) {
             return None;

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use graphlaunch_ir::Number;
 use serde_json::json;
 
-use super::Archive;
 use super::container::CodeKind;
-use super::manifest::{Image, MemoryKind, Name};
+use super::manifest::{Image, Manifest, MemoryKind, Name};
 
 /// The most entries of one kind that are listed.
 const MAX_LISTED: usize = 24;
@@ -29,11 +29,20 @@ fn describe(image: &Image) -> String {
     }
 }
 
-impl Archive {
+/// An archive as `show` describes it.
+pub struct Summary<'a> {
+    /// What messages call the file.
+    pub name: &'a str,
+    /// Its verified manifest.
+    pub manifest: &'a Manifest,
+    /// The present value of each parameter.
+    pub values: &'a [Number],
+}
+
+impl Summary<'_> {
     /// The part of the summary that programs can rely on. docs/show.md promises these keys.
-    #[doc(hidden)]
     pub fn to_json(&self) -> serde_json::Value {
-        let manifest = &*self.manifest;
+        let manifest = self.manifest;
         let buffers = manifest.names.iter().map(|Name { name, buffer, shape, input, output, .. }| {
             let ty = manifest.buffers[*buffer].ty;
             json!({ "name": name, "type": ty, "shape": shape, "input": input, "output": output })
@@ -48,9 +57,9 @@ impl Archive {
 }
 
 /// The inputs, outputs, parameters and code, and the files that a run would write.
-impl fmt::Display for Archive {
+impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let manifest = &*self.manifest;
+        let manifest = self.manifest;
         writeln!(f, "{}: format version {}, saved by {}", self.name, manifest.version, manifest.writer)?;
         let names =
             |wanted: fn(&Name) -> bool| {
@@ -61,7 +70,7 @@ impl fmt::Display for Archive {
         list(f, "inputs", names(|name| name.input))?;
         list(f, "outputs", names(|name| name.output))?;
         list(f, "buffers", names(|name| !name.input && !name.output))?;
-        let parameters = manifest.parameters.iter().zip(&self.values);
+        let parameters = manifest.parameters.iter().zip(self.values);
         list(f, "parameters", parameters.map(|(parameter, value)| format!("{} = {value}", parameter.name)))?;
         let modules = manifest.modules.iter().map(|module| {
             format!("{}: {}", module.name, module.images.iter().map(describe).collect::<Vec<_>>().join(", "))

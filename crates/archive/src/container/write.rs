@@ -8,6 +8,8 @@ use rawzip::time::UtcDateTime;
 use rawzip::{Crc32Option, ZipArchiveWriter};
 
 use super::{Blob, CodeKind, Kind, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
+use crate::manifest::Manifest;
+use crate::verify::verify;
 use crate::{Error, Result};
 
 /// Small enough to stay in a core's cache between reading, hashing and uploading it.
@@ -16,61 +18,64 @@ const PIECE: u64 = 2 << 20;
 /// The second day of 1980, which is a valid date in a zip file in every time zone.
 const DATE: i64 = 315_619_200;
 
-pub(crate) struct Writer<'a> {
+/// Writes one archive.
+pub struct Writer<'a> {
     zip: ZipArchiveWriter<&'a mut dyn Write>,
     /// The size of each entry so far.
     sizes: HashMap<(Kind, Blob), u64>,
 }
 
 fn unwritable(error: impl std::fmt::Display) -> Error {
-    Error::other(format!("cannot write it: {error}"))
+    Error::Unwritable(error.to_string())
 }
 
 fn check_size(what: &str, bytes: usize, limit: u64) -> Result<()> {
     if bytes as u64 <= limit {
         return Ok(());
     }
-    Err(Error::input(format!("{what} would pass the limit of {} MiB", limit >> 20)))
+    Err(Error::invalid(format!("{what} would pass the limit of {} MiB", limit >> 20)))
 }
 
 impl<'a> Writer<'a> {
+    /// Starts an archive in `out`.
     pub fn new(out: &'a mut dyn Write) -> Self {
         Self { zip: ZipArchiveWriter::new(out), sizes: HashMap::new() }
     }
 
+    /// Stores a module's code.
     pub fn code(&mut self, kind: CodeKind, bytes: &[u8]) -> Result<Blob> {
         self.blob(Kind::Code(kind), bytes)
     }
 
     /// Stores the bytes `range` of some memory. `read` fills in a piece from its offset. Pieces of zeros are
-    /// left out, unless they are to be kept.
-    pub fn pieces(
+    /// left out, unless they are to be kept. The outer error is the file's, and the inner one is `read`'s.
+    pub fn pieces<E>(
         &mut self,
         range: Range<u64>,
         keeps_zeros: bool,
-        mut read: impl FnMut(u64, &mut [u8]) -> Result<()>,
-    ) -> Result<Vec<Piece>> {
+        mut read: impl FnMut(u64, &mut [u8]) -> Result<(), E>,
+    ) -> Result<Result<Vec<Piece>, E>> {
         let (mut offset, mut pieces, mut bytes) = (range.start, Vec::new(), Vec::new());
         while offset < range.end {
             let end = range.end.min((offset + 1).next_multiple_of(PIECE));
             bytes.resize((end - offset) as usize, 0);
-            read(offset, &mut bytes)?;
+            if let Err(error) = read(offset, &mut bytes) {
+                return Ok(Err(error));
+            }
             if keeps_zeros || bytes.chunks(4096).any(|page| *page != [0; 4096][..page.len()]) {
                 pieces.push(Piece { offset, data: self.blob(Kind::Data, &bytes)? });
             }
             offset = end;
         }
-        Ok(pieces)
+        Ok(Ok(pieces))
     }
 
-    /// The bytes of an entry, if it has been written.
-    pub fn size(&self, kind: Kind, blob: &Blob) -> Option<u64> {
-        self.sizes.get(&(kind, *blob)).copied()
-    }
-
-    pub fn finish(mut self, manifest: &[u8]) -> Result<()> {
-        check_size("the manifest", manifest.len(), MAX_MANIFEST)?;
-        self.entry(MANIFEST, manifest)?;
+    /// Verifies the manifest against the entries, as a reader will, and ends the file with it.
+    pub fn finish(mut self, manifest: &Manifest) -> Result<()> {
+        verify(manifest, &|kind, blob| self.sizes.get(&(kind, *blob)).copied()).map_err(Error::Invalid)?;
+        let json = serde_json::to_vec(manifest).map_err(unwritable)?;
+        check_size("the manifest", json.len(), MAX_MANIFEST)?;
+        self.entry(MANIFEST, &json)?;
         self.zip.finish().map_err(unwritable)?.flush().map_err(unwritable)
     }
 
@@ -79,7 +84,7 @@ impl<'a> Writer<'a> {
         let blob = Blob::of(bytes);
         if self.sizes.insert((kind, blob), bytes.len() as u64).is_none() {
             if self.sizes.len() >= MAX_ENTRIES {
-                return Err(Error::input(format!("it would pass the limit of {MAX_ENTRIES} entries")));
+                return Err(Error::invalid(format!("it would pass the limit of {MAX_ENTRIES} entries")));
             }
             self.entry(&kind.entry_name(&blob), bytes)?;
         }

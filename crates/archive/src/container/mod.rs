@@ -9,11 +9,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::read::{Container, Medium};
-pub(crate) use self::write::Writer;
+pub use self::read::{Container, Medium, is_archive};
+pub use self::write::Writer;
 
 /// The first bytes of a zip file that has an entry.
-pub(crate) const MAGIC: &[u8] = b"PK\x03\x04";
+const MAGIC: &[u8] = b"PK\x03\x04";
 const MANIFEST: &str = "manifest.json";
 
 const MAX_ENTRIES: usize = 1 << 20;
@@ -22,7 +22,7 @@ const MAX_MANIFEST: u64 = 256 << 20;
 /// The BLAKE3 hash of an entry, which is both its name and its checksum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct Blob([u8; 32]);
+pub struct Blob([u8; 32]);
 
 /// What an entry holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,18 +31,23 @@ pub(crate) enum Kind {
     Code(CodeKind),
 }
 
+/// The forms of a module's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum CodeKind {
+pub enum CodeKind {
+    /// Text, which the driver assembles.
     Ptx,
+    /// Machine code for one architecture.
     Cubin,
 }
 
 /// Some consecutive bytes of a block of memory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Piece {
+pub struct Piece {
+    /// Where they start in the block.
     pub offset: u64,
+    /// The entry that holds them.
     pub data: Blob,
 }
 
@@ -51,7 +56,7 @@ impl Blob {
         Self(blake3::hash(bytes).into())
     }
 
-    pub fn parse(text: &str) -> Option<Self> {
+    fn parse(text: &str) -> Option<Self> {
         blake3::Hash::from_hex(text).ok().map(|hash| Self(hash.into()))
     }
 }

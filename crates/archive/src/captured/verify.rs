@@ -5,8 +5,8 @@ use graphlaunch_cuda::raw::PAGE;
 use super::stored::{
     ATTRIBUTES, Captured, Captures, Contents, Launch, Pitched, Place, SETTINGS, Work, reach,
 };
-use crate::archive::container::CodeKind;
-use crate::archive::verify::{Verifier, entry, require};
+use crate::container::CodeKind;
+use crate::verify::{Verifier, entry, require};
 
 type Checked<T = ()> = Result<T, String>;
 
@@ -16,7 +16,7 @@ const MAX_SPREAD: u64 = 1 << 44;
 const MAX_ARGUMENTS: usize = 32_764;
 
 impl Captures {
-    pub fn verify(&self, verifier: &Verifier<'_>) -> Checked {
+    pub(crate) fn verify(&self, verifier: &Verifier<'_>) -> Checked {
         self.cubins.iter().try_for_each(|cubin| verifier.code(CodeKind::Cubin, cubin))?;
         for kernel in &self.kernels {
             entry(&self.cubins, kernel.cubin, "cubin")?;
@@ -133,7 +133,7 @@ impl Captures {
 }
 
 impl Captured {
-    pub fn verify(&self, verifier: &Verifier<'_>) -> Checked {
+    pub(crate) fn verify(&self, verifier: &Verifier<'_>) -> Checked {
         let captures =
             verifier.manifest.captures.as_ref().ok_or("a captured step needs the key `captures`")?;
         let mut sizes = Vec::new();

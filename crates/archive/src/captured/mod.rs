@@ -1,0 +1,17 @@
+//! Captured steps in archives: other people's kernels, as machine code with relocated arguments.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | [`stored`], `verify`, `summary` | the stored types, their checks, and what they hold in words |
+//! | [`regions`] | what each address of the saving process belongs to |
+//! | [`relocate`] | which words of a node are pointers, and the way back to addresses |
+//! | [`layout`] | where the memory that they reach goes in the file |
+
+pub mod layout;
+pub mod regions;
+pub mod relocate;
+pub mod stored;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod verify;
