@@ -1,42 +1,30 @@
 //! Makes nodes of recorded and of captured steps.
 
-use std::collections::HashMap;
-
 use graphlaunch_ir::{Callee, Choice, ForeignKind, Launch, Op, Printer, Program, Site, Step};
-use graphlaunch_model::{DeviceProfile, occupancy};
+use graphlaunch_model::occupancy;
 use graphlaunch_names::{readable, short};
 use graphlaunch_runtime::backend::RecordedNode;
 
 use super::analysis::analyze;
 use super::sheet::{Edge, Kernel, Node, Sheet};
-use crate::resources::Resources;
+use crate::Facts;
 
 /// The most nodes in a drawing, and the most sheets inside one another.
 pub(super) const MAX_NODES: usize = 10_000;
 const MAX_DEPTH: usize = 24;
 
-/// What each capture holds, by its attachment's position, or why that is not known.
-pub(super) type Captures = Result<HashMap<usize, Vec<RecordedNode>>, &'static str>;
-
 /// Makes the sheets of one drawing, and numbers their nodes.
 pub(super) struct Drafter<'a> {
     pub program: &'a Program,
     pub printer: Printer<'a>,
-    resources: &'a Resources,
-    device: &'a DeviceProfile,
-    captures: &'a Captures,
+    facts: &'a Facts<'a>,
     nodes: usize,
     depth: usize,
 }
 
 impl<'a> Drafter<'a> {
-    pub fn new(
-        program: &'a Program,
-        resources: &'a Resources,
-        device: &'a DeviceProfile,
-        captures: &'a Captures,
-    ) -> Self {
-        Self { program, printer: Printer::new(program), resources, device, captures, nodes: 0, depth: 0 }
+    pub fn new(program: &'a Program, facts: &'a Facts<'a>) -> Self {
+        Self { program, printer: Printer::new(program), facts, nodes: 0, depth: 0 }
     }
 
     /// A sheet with a node for as many of `items` as there is room for.
@@ -77,14 +65,14 @@ impl<'a> Drafter<'a> {
                 return Node { title: self.printer.op(op), ..node };
             }
             Op::Launch(launch) => self.add_launch(&mut node, launch, waits),
-            Op::Foreign(foreign) if foreign.kind == ForeignKind::Capture => match self.captures {
+            Op::Foreign(foreign) if foreign.kind == ForeignKind::Capture => match &self.facts.captures {
                 Ok(captures) => {
                     node.bodies.extend(captures.get(&foreign.id).map(|nodes| self.captured(nodes)))
                 }
                 Err(why) => node.details.push((*why).into()),
             },
             Op::Foreign(foreign) if foreign.kind.is_formula() => {
-                let words = self.resources.formulas[foreign.id].text.split_whitespace();
+                let words = self.facts.formulas[foreign.id].text.split_whitespace();
                 node.details.push(words.collect::<Vec<_>>().join(" "));
             }
             Op::Fill { .. } => node.title = self.printer.op(op),
@@ -104,16 +92,15 @@ impl<'a> Drafter<'a> {
     }
 
     fn add_launch(&self, node: &mut Node, launch: &Launch, waits: bool) {
-        let (name, mut info) = (self.program.callee_name(launch.callee), None);
+        let (name, mut usage) = (self.program.callee_name(launch.callee), None);
         if let Callee::Kernel(kernel) = launch.callee {
             node.title = format!("launch {}", short(name));
-            info = self.resources.kernels.get(kernel.index()).map(|kernel| {
-                let twin = kernel.loaded.twin.as_ref().filter(|_| waits || launch.guard.is_some());
-                twin.unwrap_or(&kernel.loaded.function).info()
+            usage = self.facts.kernels.get(kernel.index()).map(|kernel| {
+                kernel.twin.filter(|_| waits || launch.guard.is_some()).unwrap_or(kernel.plain)
             });
         }
-        let shared = launch.shared + info.map_or(0, |info| info.static_shared);
-        let registers = info.and_then(|info| info.registers);
+        let shared = launch.shared + usage.map_or(0, |usage| usage.static_shared);
+        let registers = usage.and_then(|usage| usage.registers);
         node.kernel = Some(self.kernel(name.into(), [launch.grid, launch.block], shared, registers));
         node.details.extend(launch.cooperative.then(|| "cooperative".into()));
         node.details
@@ -130,8 +117,8 @@ impl<'a> Drafter<'a> {
     ) -> Kernel {
         let blocks = grid.iter().map(|axis| u64::from(*axis)).product();
         let waves =
-            occupancy(self.device.architecture, block.iter().product(), registers.unwrap_or(0), shared)
-                .map(|found| (found.waves(blocks, self.device.multiprocessors), found.limiter));
+            occupancy(self.facts.device.architecture, block.iter().product(), registers.unwrap_or(0), shared)
+                .map(|found| (found.waves(blocks, self.facts.device.multiprocessors), found.limiter));
         Kernel { name, grid, block, shared, registers, waves }
     }
 

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use graphlaunch_ir::{self as ir, Builtin, Callee, Choice, Expr, Item, Loop, Op, Reason, Slice};
-use graphlaunch_runtime::Executor;
 
 use super::analysis::analyze;
 use super::sheet::{Edge, Node, Sheet, listed};
 use super::steps::{Drafter, MAX_NODES, label_cases, written_at};
+use crate::Compilation;
 
 /// A region's nodes, sorted by the body that they are in.
 struct Bodies<'a> {
@@ -52,18 +52,18 @@ impl<'a> Bodies<'a> {
 
 impl Drafter<'_> {
     /// The pieces that the host runs in order.
-    pub fn items(&mut self, executor: &Executor, items: &[Item]) -> Sheet {
-        let items: Vec<&Item> = items.iter().filter(|item| !does_nothing(executor, item)).collect();
+    pub fn items(&mut self, compilation: &Compilation<'_>, items: &[Item]) -> Sheet {
+        let items: Vec<&Item> = items.iter().filter(|item| !does_nothing(compilation, item)).collect();
         self.sheet(&items, |this, item| match item {
-            Item::Stage(stage) => this.stage(executor, *stage),
+            Item::Stage(stage) => this.stage(compilation, *stage),
             Item::Break(step) => this.step(step, false),
             Item::Loop(repeat, body) => {
-                let node = this.repeat(executor, "host loop", repeat);
-                Node { bodies: vec![this.items(executor, body)], ..node }
+                let node = this.repeat(compilation, "host loop", repeat);
+                Node { bodies: vec![this.items(compilation, body)], ..node }
             }
             Item::Switch(flag, choice, cases) => {
                 let title = format!("host {}", this.printer.choice(*choice, flag));
-                let mut bodies: Vec<Sheet> = cases.iter().map(|case| this.items(executor, case)).collect();
+                let mut bodies: Vec<Sheet> = cases.iter().map(|case| this.items(compilation, case)).collect();
                 label_cases(&mut bodies, *choice);
                 Node { title, bodies, ..Node::default() }
             }
@@ -71,16 +71,16 @@ impl Drafter<'_> {
         .chained()
     }
 
-    fn repeat(&mut self, executor: &Executor, verb: &str, repeat: &Loop) -> Node {
-        let passes = self.printer.passes(&count(executor, repeat), repeat.index, repeat.stop.as_ref());
+    fn repeat(&mut self, compilation: &Compilation<'_>, verb: &str, repeat: &Loop) -> Node {
+        let passes = self.printer.passes(&count(compilation, repeat), repeat.index, repeat.stop.as_ref());
         Node { title: format!("{verb} {passes}"), site: written_at(&repeat.site), ..Node::default() }
     }
 
-    fn stage(&mut self, executor: &Executor, position: usize) -> Node {
-        let compiled = executor.compiled();
+    fn stage(&mut self, compilation: &Compilation<'_>, position: usize) -> Node {
+        let compiled = compilation.compiled;
         let (stage, program) = (&compiled.schedule.stages[position], self.program);
         let mut node = match &stage.repeat {
-            Some(repeat) => self.repeat(executor, "repeat", repeat),
+            Some(repeat) => self.repeat(compilation, "repeat", repeat),
             None => Node { title: "once".into(), ..Node::default() },
         };
         let moved: Vec<_> = stage.renaming.displaced().map(|(buffer, _)| &program[buffer].name).collect();
@@ -138,17 +138,17 @@ impl Drafter<'_> {
 }
 
 /// A loop's count, as a number if the present parameters settle it. Tiling makes long expressions of them.
-fn count(executor: &Executor, repeat: &Loop) -> Expr {
-    let passes = repeat.count.eval_count(&|var| executor.parameters().get(&var).copied());
+fn count(compilation: &Compilation<'_>, repeat: &Loop) -> Expr {
+    let passes = repeat.count.eval_count(&|var| compilation.parameters.get(&var).copied());
     passes.map_or_else(|_| repeat.count.clone(), Expr::int)
 }
 
 /// Whether `item` is empty or makes no pass, as do the remainders that a tiled loop turns out not to need.
-fn does_nothing(executor: &Executor, item: &Item) -> bool {
+fn does_nothing(compilation: &Compilation<'_>, item: &Item) -> bool {
     let Item::Stage(stage) = item else { return false };
-    let stage = &executor.compiled().schedule.stages[*stage];
+    let stage = &compilation.compiled.schedule.stages[*stage];
     stage.steps.is_empty() && stage.renaming.is_identity()
-        || stage.repeat.as_ref().is_some_and(|repeat| count(executor, repeat).count() == Some(0))
+        || stage.repeat.as_ref().is_some_and(|repeat| count(compilation, repeat).count() == Some(0))
 }
 
 /// The reason for an edge into `later`, in the names that the same step has as `first`, before any swap.
