@@ -1,6 +1,6 @@
 //! Errors as exceptions, and exceptions of the user's code on their way through the library.
 
-use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Mutex;
 
 use graphlaunch::{Error, ErrorKind};
@@ -9,21 +9,33 @@ use pyo3::prelude::*;
 
 use crate::call::lock;
 
-/// The exceptions that are on their way, each with the text that stands for it in an error's message.
-/// A callback raises on a thread of the driver, and any later call may report that.
-static RAISED: Mutex<VecDeque<(String, PyErr)>> = Mutex::new(VecDeque::new());
-/// Older ones than this were swallowed by a fallback.
-const MOST_RAISED: usize = 8;
+/// An exception of the user's code, as the source of an [`Error`].
+#[derive(Debug)]
+struct Raised {
+    /// Made at once, since an error is formatted on threads that must not take the interpreter lock.
+    text: String,
+    /// Taken out when it is raised again. An executable keeps its callback's error, and the traceback often
+    /// refers to that executable: a cycle that Python's collector could not see.
+    exception: Mutex<Option<PyErr>>,
+}
+
+impl fmt::Display for Raised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::error::Error for Raised {}
 
 /// The error that carries an exception of the user's code back to [`exception`].
 pub(crate) fn carry(raised: PyErr) -> Error {
-    let text = raised.to_string();
-    let _swallowed = {
-        let mut waiting = lock(&RAISED);
-        waiting.push_back((text.clone(), raised));
-        (waiting.len() > MOST_RAISED).then(|| waiting.pop_front())
-    };
-    Error::other(text)
+    Error::other(Raised { text: raised.to_string(), exception: Mutex::new(Some(raised)) })
+}
+
+/// The exception that `error` carries, with its text.
+fn take_carried(error: &Error) -> Option<(&str, PyErr)> {
+    let raised: &Raised = std::error::Error::source(error)?.downcast_ref()?;
+    Some((&raised.text, lock(&raised.exception).take()?))
 }
 
 /// The exception for `error`: the user's own if it carries one, or else one of the package's.
@@ -34,12 +46,9 @@ pub(crate) fn exception(py: Python<'_>, error: &Error) -> PyErr {
     {
         return noted(py, signal, &message);
     }
-    let carried = {
-        let mut waiting = lock(&RAISED);
-        waiting.iter().rposition(|(text, _)| message.ends_with(text)).and_then(|found| waiting.remove(found))
-    };
-    let Some((text, raised)) = carried else { return of_kind(py, error.kind(), message) };
-    let context = message[..message.len() - text.len()].trim_end_matches([':', ' ']);
+    let Some((text, raised)) = take_carried(error) else { return of_kind(py, error.kind(), message) };
+    // The note need not repeat what the exception says.
+    let context = message.strip_suffix(text).unwrap_or(&message).trim_end_matches([':', ' ']);
     // More than a line explains why the exception is only a symptom.
     if context.contains('\n') && raised.is_instance_of::<PyException>(py) {
         let explained = of_kind(py, error.kind(), message);

@@ -62,6 +62,49 @@ def test_an_exception_of_a_step_comes_through_as_it_is(device, kind):
     assert caught.traceback[-1].name == "fail" and __file__ in caught.value.__notes__[0]
 
 
+def failing_later(failure):
+    """An executable whose callback has raised `failure`, and the stream that will tell of it."""
+
+    def fail(_):
+        raise failure
+
+    device = gl.Device("cpu")
+    graph, stream = gl.Graph(device), device.stream()
+    graph.callback(fail)
+    executable = graph.compile()
+    executable.enqueue(stream)
+    return executable, stream
+
+
+def test_many_waiting_exceptions_of_one_text_each_reach_their_own_caller():
+    failures = [KeyError("same") for _ in range(20)]
+    waiting = [failing_later(failure) for failure in failures]
+    for failure, (_, stream) in zip(failures, waiting, strict=True):
+        with pytest.raises(KeyError) as caught:
+            stream.synchronize()
+        assert caught.value is failure
+
+
+def test_an_executable_does_not_keep_an_exception_that_it_has_raised():
+    class Failure(Exception):
+        pass
+
+    def fail(_):
+        raise Failure
+
+    device = gl.Device("cpu")
+    graph, stream = gl.Graph(device), device.stream()
+    graph.callback(fail)
+    executable = graph.compile()
+    executable.enqueue(stream)
+    try:
+        stream.synchronize()
+    except Failure as failure:
+        alive = weakref.ref(failure)
+    gc.collect()
+    assert alive() is None
+
+
 def test_a_step_cannot_run_its_own_executable(cpu):
     graph = gl.Graph(cpu)
     graph.host(lambda _: executable.run())
