@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.fixturenames:
             item.add_marker(pytest.mark.gpu)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_is_heard():
+    """A shell's background jobs start with Ctrl-C ignored, so a test that presses it would never end.
+
+    Child processes are covered too: they inherit an ignored signal, but not a handler.
+    """
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
