@@ -134,7 +134,7 @@ impl Findings {
             "only sources that NVRTC refuses need it; install the CUDA toolkit, or set GRAPHLAUNCH_NVCC",
         );
         self.nvcc = self.or_advise("nvcc", nvcc);
-        let cupti = graphlaunch_tracer::Tracer::find().cupti.map(shown).ok_or(format!(
+        let cupti = graphlaunch_nvrtc::find_cupti().map(shown).ok_or(format!(
             "only tracing a program needs it; install the CUDA toolkit, or `pip install nvidia-cuda-cupti{suffix}`"
         ));
         self.cupti = self.or_advise("cupti", cupti);

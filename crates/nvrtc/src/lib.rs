@@ -31,7 +31,7 @@ use graphlaunch_ir::ScalarType;
 
 pub use compile::compile;
 pub use error::Error;
-pub use locate::{Installation, cache_dir, find, find_library, find_nvcc, search_python_packages};
+pub use locate::{Installation, cache_dir, find, find_cupti, find_nvcc, search_python_packages};
 pub use names::source_name;
 pub use text::decode;
 

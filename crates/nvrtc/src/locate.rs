@@ -1,4 +1,4 @@
-//! Finds NVRTC, nvcc and their headers with no set-up, by looking at files rather than loading or running them.
+//! Finds NVRTC, its headers, nvcc and CUPTI with no set-up, by looking at files rather than loading or running them.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -174,12 +174,18 @@ fn include_dirs(library: &Path) -> Vec<PathBuf> {
     dirs
 }
 
-/// The CUDA library `libSTEM.so`, such as `cupti`, from the places where NVRTC is looked for.
-pub fn find_library(stem: &str) -> Option<PathBuf> {
-    let near_named = variable("GRAPHLAUNCH_NVRTC").and_then(|named| {
-        named.ancestors().take(4).find_map(|dir| libraries_under(dir, stem).into_iter().next())
-    });
-    near_named.or_else(|| libraries(stem).next().map(|(_, path)| path))
+/// CUPTI: the file that `GRAPHLAUNCH_CUPTI` names, else one near `GRAPHLAUNCH_NVRTC`, else one from the
+/// places where NVRTC is looked for.
+///
+/// Two copies cannot share a process, so whoever loads this must prefer one that the process has already.
+pub fn find_cupti() -> Option<PathBuf> {
+    let near_nvrtc = || {
+        let named = variable("GRAPHLAUNCH_NVRTC")?;
+        named.ancestors().take(4).find_map(|dir| libraries_under(dir, "cupti").into_iter().next())
+    };
+    variable("GRAPHLAUNCH_CUPTI")
+        .or_else(near_nvrtc)
+        .or_else(|| libraries("cupti").next().map(|(_, path)| path))
 }
 
 /// nvcc: the one that `GRAPHLAUNCH_NVCC` names, else the first on `PATH` or in a toolkit.

@@ -53,11 +53,9 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Finds CUPTI: `GRAPHLAUNCH_CUPTI`, else wherever NVRTC is looked for.
+    /// Finds CUPTI and the cache folder.
     pub fn find() -> Self {
-        let named = std::env::var_os("GRAPHLAUNCH_CUPTI").filter(|path| !path.is_empty());
-        let cupti = named.map(PathBuf::from).or_else(|| graphlaunch_nvrtc::find_library("cupti"));
-        Self { cupti, cache: graphlaunch_nvrtc::cache_dir() }
+        Self { cupti: graphlaunch_nvrtc::find_cupti(), cache: graphlaunch_nvrtc::cache_dir() }
     }
 
     /// Runs `command` to its end. Meanwhile Ctrl-C and requests to terminate go to it, not to this process.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use graphlaunch_nvrtc::{Request, cache_dir, find, find_library};
+use graphlaunch_nvrtc::{Request, cache_dir, find, find_cupti};
 
 use crate::{compiled, isolated, request};
 
@@ -40,6 +40,7 @@ fn the_search_wants_headers_and_nothing_newer_than_the_driver() {
     let unset = Path::new("");
     let variables = [
         ("GRAPHLAUNCH_NVRTC", unset),
+        ("GRAPHLAUNCH_CUPTI", unset),
         ("CUDA_PATH", unset),
         ("CUDA_HOME", &bare),
         ("CONDA_PREFIX", &conda),
@@ -50,8 +51,14 @@ fn the_search_wants_headers_and_nothing_newer_than_the_driver() {
         assert_eq!(chosen(None), ((13, 1), "CONDA_PREFIX"));
         assert_eq!(chosen(Some(13000)), ((12, 4), "the virtual environment"));
         assert!(find(Some(11000)).unwrap_err().to_string().contains("13.1 is newer than the driver"));
-        assert!(find_library("cupti").unwrap().starts_with(variable("CUDA_HOME")));
+        assert!(find_cupti().unwrap().starts_with(variable("CUDA_HOME")));
     });
+}
+
+#[test]
+fn a_named_cupti_is_taken_without_a_search() {
+    let named = Path::new("/no/such/libcupti.so");
+    isolated(&[("GRAPHLAUNCH_CUPTI", named)], || assert_eq!(find_cupti().as_deref(), Some(named)));
 }
 
 #[test]

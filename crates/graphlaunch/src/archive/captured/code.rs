@@ -1,6 +1,5 @@
 //! Finds the cubin and the variables of each module that captured steps use.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use graphlaunch_archive::captured::relocate::title;
@@ -26,11 +25,7 @@ impl KernelCollector {
     /// Starts collecting. CUPTI is the one that the process has loaded, else `GRAPHLAUNCH_CUPTI`, else is
     /// looked for where NVRTC is.
     pub fn start() -> Result<Self> {
-        let named =
-            || std::env::var_os("GRAPHLAUNCH_CUPTI").filter(|path| !path.is_empty()).map(PathBuf::from);
-        Collector::start(|| named().or_else(|| graphlaunch_nvrtc::find_library("cupti")))
-            .map(Self)
-            .map_err(Error::backend)
+        Collector::start(graphlaunch_nvrtc::find_cupti).map(Self).map_err(Error::backend)
     }
 }
 
