@@ -69,7 +69,7 @@ impl Driver {
         BackendError::new(kind, format!("cannot {doing}: {cause}"))
     }
 
-    fn describe(&self, status: Status) -> &'static str {
+    pub(crate) fn describe(&self, status: Status) -> &'static str {
         let mut text = std::ptr::null();
         // SAFETY: the driver sets `text` to a static string, or leaves it null.
         let text = unsafe {

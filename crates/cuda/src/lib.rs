@@ -9,6 +9,7 @@ mod context;
 mod cubin;
 mod driver;
 mod errors;
+pub mod frameworks;
 mod gpu;
 mod graph;
 mod handles;

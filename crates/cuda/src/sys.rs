@@ -53,6 +53,7 @@ pub const CAPTURE_ACTIVE: c_int = 1;
 pub const SET_DEPENDENCIES: c_uint = 1;
 pub const POINTER_MEMORY_TYPE: c_int = 2;
 pub const POINTER_ON_DEVICE: c_int = 3;
+pub const POINTER_DEVICE_ORDINAL: c_int = 9;
 pub const MEMORY_HOST: c_int = 1;
 pub const MEMORY_ARRAY: c_int = 3;
 pub const MEMORY_UNIFIED: c_int = 4;
@@ -356,6 +357,7 @@ functions! {
     cuKernelGetFunction(*mut Handle, Handle);
     cuFuncGetName(*mut *const c_char, Handle);
 
+    cuStreamBeginCapture_v2(Handle, c_int);
     cuStreamBeginCaptureToGraph(Handle, Handle, *const Handle, *const EdgeData, usize, c_int);
     cuStreamEndCapture(Handle, *mut Handle);
     cuStreamIsCapturing(Handle, *mut c_int);

@@ -1,5 +1,6 @@
 //! What the fronts in other languages need. None of it is public API.
 
+pub use graphlaunch_cuda::frameworks;
 pub use graphlaunch_ir::Site;
 pub use graphlaunch_nvrtc::search_python_packages;
 
@@ -13,6 +14,11 @@ use crate::{Argument, Buffer, Error, Mode, Options, View};
 /// An error of the kind `Input`.
 pub fn input_error(message: impl Into<String>) -> Error {
     Error::input(message)
+}
+
+/// The error of a call in [`frameworks`].
+pub fn backend_error(error: graphlaunch_runtime::backend::BackendError) -> Error {
+    Error::backend(error)
 }
 
 /// Whether the environment forces mode `plain`.

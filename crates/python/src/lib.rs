@@ -8,6 +8,7 @@ mod dlpack;
 mod error;
 mod executable;
 mod export;
+mod frameworks;
 mod graph;
 mod host_code;
 mod interrupt;
@@ -48,6 +49,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(export::export, module)?)?;
     module.add_function(wrap_pyfunction!(export::replay_for_proof, module)?)?;
     graphlaunch::front::replay_through(export::replayer);
+    frameworks::add_to(module)?;
     module.add_class::<code::Kernel>()?;
     module.add_class::<code::Module>()?;
     module.add_class::<code::Source>()?;

@@ -13,7 +13,6 @@ from . import _frameworks, _native
 from ._buffers import Buffer
 from ._elements import element_size, element_type
 from ._errors import InputError
-from ._frameworks import driver
 from ._streams import Lender, foreign_stream
 
 if TYPE_CHECKING:
@@ -135,7 +134,7 @@ def _of_interface(memory: Any) -> Offer:
         raise InputError("the array is masked, or its bytes are in the other order; give a plain copy")
     offer = Offer(0, address, element_type(dtype), interface["shape"], interface.get("strides"), memory)
     check_layout(offer)
-    ordinal = driver.device_of(address)
+    ordinal = _native.device_of(address)
     if ordinal is None:
         raise _on_the_host()
     return offer._replace(ordinal=ordinal, stream=interface.get("stream") or _LEGACY_STREAM)

@@ -14,7 +14,7 @@ from .. import _frameworks, _native
 from .._device import Device
 from .._errors import Error
 from .._executable import Executable
-from .._frameworks import Array, driver
+from .._frameworks import Array
 from .._graph import Graph
 from .._streams import foreign_stream
 
@@ -23,6 +23,8 @@ from .._streams import foreign_stream
 _spare_streams: dict[int, list[int]] = collections.defaultdict(list)
 # PyTorch allows one capture at a time.
 _capturing = threading.RLock()
+# Values of `CUstreamCaptureStatus`.
+_CAPTURING, _CAPTURE_FAILED = 1, 2
 
 
 class Ruined(Exception):
@@ -35,7 +37,7 @@ class Session:
     def __init__(self, ordinal: int) -> None:
         self.ordinal, self._device = ordinal, Device(f"cuda:{ordinal}")
         self._spare = _spare_streams[ordinal]
-        self._handle = self._spare.pop() if self._spare else driver.blocking_stream(ordinal)
+        self._handle = self._spare.pop() if self._spare else _native.blocking_stream(ordinal)
         self._stream = foreign_stream(self._device, self._handle)
         # For each capture, our loop around it, or else PyTorch's graph.
         self._replayers: list[Any] = []
@@ -55,7 +57,7 @@ class Session:
 
     def is_inside_capture(self) -> bool:
         streams = (framework.lender(self._device)() for framework in _frameworks.active())
-        return any(driver.capture_status(stream.handle or 0) > driver.NOT_CAPTURING for stream in streams)
+        return any(_native.capture_status(stream.handle or 0) in (_CAPTURING, _CAPTURE_FAILED) for stream in streams)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -91,7 +93,7 @@ class Session:
                     stack.enter_context(framework.allocating_from(pool))
             graph = self._capture_in_torch(torch, work, generators) if torch else self._capture(work)
         try:
-            if driver.node_count(graph) == 0:
+            if _native.node_count(graph) == 0:
                 return False
             # This also refuses what a replay could not repeat, such as a copy from ordinary host memory.
             executable = self._batched(graph)
@@ -101,17 +103,17 @@ class Session:
             raise Ruined(str(error).rpartition("capture: ")[2]) from None
         finally:
             if not torch:
-                driver.destroy_graph(graph)
+                _native.destroy_graph(graph)
         return True
 
     def _capture(self, work: Callable[[], None]) -> int:
-        driver.begin_capture(self._handle)
+        _native.begin_capture(self._handle)
         try:
             work()
         except BaseException:
-            driver.destroy_graph(driver.end_capture(self._handle))
+            _native.destroy_graph(_native.end_capture(self._handle))
             raise
-        if (graph := driver.end_capture(self._handle)) is None:
+        if (graph := _native.end_capture(self._handle)) is None:
             raise Ruined("it waits for the GPU, or uses another stream")
         return graph
 
@@ -137,15 +139,15 @@ class Session:
     def _end_in_torch(self, graph: Any) -> bool:
         with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
             warnings.filterwarnings("ignore", "The CUDA Graph is empty")
-            if driver.capture_status(self._handle) == driver.CAPTURING:
+            if _native.capture_status(self._handle) == _CAPTURING:
                 with contextlib.suppress(RuntimeError):
                     graph.capture_end()
                     return True
             # PyTorch tidies its allocator and generators only after a capture that ends well, so it is given one.
-            driver.destroy_graph(driver.end_capture(self._handle))
-            driver.begin_capture(self._handle)
+            _native.destroy_graph(_native.end_capture(self._handle))
+            _native.begin_capture(self._handle)
             graph.capture_end()
-        driver.destroy_graph(driver.end_capture(self._handle))
+        _native.destroy_graph(_native.end_capture(self._handle))
         return False
 
     def _batched(self, captured: int) -> Executable:
@@ -172,7 +174,7 @@ class Session:
             done(max(made))
 
     def copy(self, to: int, source: int, size: int) -> None:
-        driver.copy(to, source, size, self._handle)
+        _native.queue_copy(to, source, size, self._handle)
 
     def _bytes_of(self, block: Array) -> _native.View:
         self._stream.synchronize()

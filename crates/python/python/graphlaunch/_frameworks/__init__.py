@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from .. import _native
 from .._streams import Stream
-from . import driver
 from .base import Array, Framework
 
 __all__ = ["Array", "Framework", "Guest", "active", "imported", "owner_of", "without_collection"]
@@ -52,6 +52,16 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
+@contextlib.contextmanager
+def _relaxed_capture_rules() -> Iterator[None]:
+    """Lets this thread allocate during a capture, as a pool must when it grows."""
+    mode = _native.exchange_capture_mode(_native.CaptureMode.relaxed())
+    try:
+        yield
+    finally:
+        _native.exchange_capture_mode(mode)
+
+
 class Guest:
     """Has the frameworks work on a stream of ours, with memory that is not given to anyone else while this lives."""
 
@@ -64,7 +74,7 @@ class Guest:
         with contextlib.ExitStack() as stack:
             stack.enter_context(without_collection())
             for framework in active():
-                stack.enter_context(driver.relaxed_capture_rules())
+                stack.enter_context(_relaxed_capture_rules())
                 stack.enter_context(framework.on_stream(self._stream))
                 if framework not in self._pools:
                     self._pools[framework] = framework.new_pool()

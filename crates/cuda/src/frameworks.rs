@@ -1,0 +1,132 @@
+//! The few driver calls that working beside a framework takes, such as PyTorch or CuPy.
+//!
+//! The framework owns the thread's current context and may be capturing. So unlike the rest of this crate,
+//! these calls leave the context as it is and make no call but the one they name. Handles are plain numbers,
+//! as Python has them.
+
+use std::ffi::c_int;
+
+use graphlaunch_runtime::backend::{BackendError, Failure, Result};
+
+use crate::driver::driver;
+use crate::sys::{Api, CAPTURE_RELAXED, Handle, NULL, POINTER_DEVICE_ORDINAL, Status};
+
+/// Makes a call to the driver's `function`. Whatever the status, a failure is of the kind `Driver`.
+fn call(function: &str, call: impl FnOnce(&Api) -> Status) -> Result<()> {
+    let driver = driver()?;
+    match call(&driver.api) {
+        0 => Ok(()),
+        status => {
+            Err(BackendError::new(Failure::Driver, format!("{function} failed: {}", driver.describe(status))))
+        }
+    }
+}
+
+/// The number of the GPU that has `address`, if any does.
+pub fn device_of(address: u64) -> Result<Option<usize>> {
+    let (api, mut ordinal): (_, c_int) = (&driver()?.api, 0);
+    // SAFETY: this attribute is an `int`, and any address may be asked about.
+    let status =
+        unsafe { (api.cuPointerGetAttribute)((&raw mut ordinal).cast(), POINTER_DEVICE_ORDINAL, address) };
+    Ok((status == 0).then_some(ordinal as usize))
+}
+
+/// A `CUstream` in the GPU's primary context. Neither is ever released.
+///
+/// It is a blocking stream: while it is captured, work for the legacy stream fails instead of running.
+pub fn blocking_stream(ordinal: i32) -> Result<usize> {
+    let (mut device, mut context, mut stream) = (0, NULL, NULL);
+    // SAFETY: the pointers are to locals, the context is retained, and the push is undone.
+    unsafe {
+        call("cuDeviceGet", |api| (api.cuDeviceGet)(&mut device, ordinal))?;
+        call("cuDevicePrimaryCtxRetain", |api| (api.cuDevicePrimaryCtxRetain)(&mut context, device))?;
+        call("cuCtxPushCurrent_v2", |api| (api.cuCtxPushCurrent_v2)(context))?;
+        let created = call("cuStreamCreate", |api| (api.cuStreamCreate)(&mut stream, 0));
+        call("cuCtxPopCurrent_v2", |api| (api.cuCtxPopCurrent_v2)(&mut context))?;
+        created?;
+    }
+    Ok(stream.0)
+}
+
+/// A thread's `CUstreamCaptureMode`, which says what it may do while a capture is open.
+#[derive(Clone, Copy, Debug)]
+pub struct CaptureMode(c_int);
+
+impl CaptureMode {
+    /// The thread may allocate during a capture, as a pool must when it grows.
+    pub const RELAXED: Self = Self(CAPTURE_RELAXED);
+}
+
+/// Gives this thread `mode`, and returns the one that it had.
+pub fn exchange_capture_mode(mut mode: CaptureMode) -> Result<CaptureMode> {
+    // SAFETY: the pointer is to a local.
+    call("cuThreadExchangeStreamCaptureMode", |api| unsafe {
+        (api.cuThreadExchangeStreamCaptureMode)(&mut mode.0)
+    })?;
+    Ok(mode)
+}
+
+/// The stream's `CUstreamCaptureStatus`. The driver gives none for the legacy stream while a blocking
+/// stream is being captured.
+///
+/// # Safety
+/// The stream must be alive.
+pub unsafe fn capture_status(stream: usize) -> Result<Option<u32>> {
+    let (api, mut status) = (&driver()?.api, 0);
+    // SAFETY: the caller vouches for the stream, and the pointer is to a local.
+    let answered = unsafe { (api.cuStreamIsCapturing)(Handle(stream), &mut status) } == 0;
+    Ok(answered.then_some(status as u32))
+}
+
+/// Begins a capture in the relaxed mode.
+///
+/// # Safety
+/// The stream must be alive.
+pub unsafe fn begin_capture(stream: usize) -> Result<()> {
+    // SAFETY: the caller vouches for the stream.
+    call("cuStreamBeginCapture_v2", |api| unsafe {
+        (api.cuStreamBeginCapture_v2)(Handle(stream), CAPTURE_RELAXED)
+    })
+}
+
+/// Ends a capture, and gives its `CUgraph` unless the capture failed. The stream is free again either way.
+///
+/// # Safety
+/// The stream must be alive.
+pub unsafe fn end_capture(stream: usize) -> Result<Option<usize>> {
+    let (api, mut graph) = (&driver()?.api, NULL);
+    // SAFETY: the caller vouches for the stream, and the pointer is to a local.
+    unsafe { (api.cuStreamEndCapture)(Handle(stream), &mut graph) };
+    Ok((graph != NULL).then_some(graph.0))
+}
+
+/// The number of nodes in a `CUgraph`.
+///
+/// # Safety
+/// The graph must be alive.
+pub unsafe fn node_count(graph: usize) -> Result<usize> {
+    let mut count = 0;
+    // SAFETY: the caller vouches for the graph, and a null list asks for the count alone.
+    call("cuGraphGetNodes", |api| unsafe {
+        (api.cuGraphGetNodes)(Handle(graph), std::ptr::null_mut(), &mut count)
+    })?;
+    Ok(count)
+}
+
+/// Destroys a `CUgraph`.
+///
+/// # Safety
+/// The graph must be alive and the caller's own.
+pub unsafe fn destroy_graph(graph: usize) -> Result<()> {
+    // SAFETY: the caller vouches for the graph.
+    call("cuGraphDestroy", |api| unsafe { (api.cuGraphDestroy)(Handle(graph)) })
+}
+
+/// Queues a copy of `bytes` on `stream`.
+///
+/// # Safety
+/// The stream must be alive, and both ranges must stay allocated for as long as the copy can run.
+pub unsafe fn copy(to: u64, from: u64, bytes: usize, stream: usize) -> Result<()> {
+    // SAFETY: the caller vouches for the stream and the ranges.
+    call("cuMemcpyAsync", |api| unsafe { (api.cuMemcpyAsync)(to, from, bytes, Handle(stream)) })
+}
