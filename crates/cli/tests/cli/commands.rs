@@ -181,3 +181,13 @@ fn a_second_ctrl_c_stops_a_kernel_that_never_ends() {
     Outcome::from(child.wait_with_output().unwrap()).ends(1, &["plan.toml:3", "spin"]);
     assert!(!folder.path("out").exists());
 }
+
+/// A release once let this variable make any program that links the library skip its `main`.
+#[test]
+fn the_environment_cannot_put_the_replayer_in_place_of_main() {
+    let folder = Folder::new(COUNTER);
+    for (variable, value) in [("GRAPHLAUNCH_REPLAYER", "before-main"), ("GRAPHLAUNCH_INSIDE_PROOF", "1")] {
+        let mut command = folder.command("run --output x=/dev/stdout");
+        assert_eq!(Outcome::of(command.env(variable, value)).values(), [12.0; 2], "{variable}");
+    }
+}

@@ -1,26 +1,22 @@
 //! The fresh process that replays a file for its proof, and how it is started.
 //!
-//! A library has no program of its own to start. So the program that holds this code is started again, and a
-//! constructor does the work and ends it before `main`. If a shared library holds the code, that is preloaded
-//! into `true`. A front that is loaded by an interpreter names a command instead.
+//! It is this program again, with [`replay_for_proof`] in place of `main`, so the file goes through the very loader
+//! that will read it later. A front that is loaded by an interpreter names a command instead.
 
-use std::ffi::{CStr, OsStr, OsString, c_void};
+use std::ffi::{OsString, c_int, c_void};
 use std::io::{BufRead, Read, Write};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
+use graphlaunch_subprocess::Subprocess;
 use serde::{Deserialize, Serialize};
 
 use crate::{Archive, Buffer, Device, Error, ErrorKind, Result, Untyped};
 
-/// It is set in the fresh process, to one of the two values below.
-const VARIABLE: &str = "GRAPHLAUNCH_REPLAYER";
-const BEFORE_MAIN: &str = "before-main";
-const BY_FRONT: &str = "by-front";
+/// It is set in the fresh process, only so that it starts no further one.
+const INSIDE_PROOF: &str = "GRAPHLAUNCH_INSIDE_PROOF";
 /// What stands before the answer, since kernels may print too.
 const MARK: &str = "\ngraphlaunch replayed: ";
 
@@ -50,27 +46,11 @@ pub(super) fn digest(buffer: &Buffer<Untyped>) -> Result<String> {
 }
 
 static FRONT: OnceLock<fn() -> Command> = OnceLock::new();
-static HAS_CONSTRUCTOR: AtomicBool = AtomicBool::new(false);
 
 /// Names the command that starts a fresh process which calls [`replay_for_proof`].
 pub fn replay_through(command: fn() -> Command) {
     FRONT.get_or_init(|| command);
 }
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = {
-    extern "C" fn constructor() {
-        HAS_CONSTRUCTOR.store(true, Relaxed);
-        // A program with more rights than its caller must not load what that names.
-        // SAFETY: this has no preconditions.
-        let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-        if !is_privileged && std::env::var_os(VARIABLE).is_some_and(|value| value == BEFORE_MAIN) {
-            replay_for_proof();
-        }
-    }
-    constructor
-};
 
 /// Answers the request on the standard input, and ends the process.
 pub fn replay_for_proof() -> ! {
@@ -129,43 +109,15 @@ fn keep_free(range: &Range<u64>) {
     };
 }
 
-fn command() -> Result<Command, String> {
-    // Else a program that did not answer, and saves when it starts, would start itself for ever.
-    if std::env::var_os(VARIABLE).is_some() {
-        return Err(format!("{VARIABLE} is set"));
+fn subprocess() -> std::io::Result<Subprocess> {
+    extern "C" fn replay() -> c_int {
+        replay_for_proof()
     }
-    let (mut command, how) = match FRONT.get() {
-        Some(front) => (front(), BY_FRONT),
-        None if !HAS_CONSTRUCTOR.load(Relaxed) => {
-            return Err("the program was linked without its constructors".into());
-        }
-        None => (own_command()?, BEFORE_MAIN),
-    };
-    command.env(VARIABLE, how);
-    Ok(command)
-}
-
-/// A command whose process runs the constructor.
-fn own_command() -> Result<Command, String> {
-    let holder = |address: *const c_void| {
-        // SAFETY: zeros are valid for every field, and any address may be asked about.
-        unsafe {
-            let mut info = std::mem::zeroed::<libc::Dl_info>();
-            (libc::dladdr(address, &mut info) != 0)
-                .then_some(info)
-                .ok_or("the file that holds this code is unknown")
-        }
-    };
-    // SAFETY: this has no preconditions.
-    let (own, program) =
-        (holder((&raw const CONSTRUCTOR).cast())?, holder(unsafe { libc::getauxval(libc::AT_PHDR) } as _)?);
-    if own.dli_fbase == program.dli_fbase {
-        return Ok(Command::new("/proc/self/exe"));
+    // A constructor or an interpreter's start-up code that saves a graph would otherwise start processes for ever.
+    if std::env::var_os(INSIDE_PROOF).is_some() {
+        return Err(std::io::Error::other(format!("{INSIDE_PROOF} is set")));
     }
-    let mut command = Command::new("true");
-    // SAFETY: the name lasts as long as the library is loaded, and this code is in it.
-    command.env("LD_PRELOAD", OsStr::from_bytes(unsafe { CStr::from_ptr(own.dli_fname) }.to_bytes()));
-    Ok(command)
+    FRONT.get().map_or_else(|| Subprocess::calling(replay), |front| Ok(front().into()))
 }
 
 /// Has a fresh process answer `request`, within `patience`. `inputs` are the contents that it announces.
@@ -175,11 +127,12 @@ pub(super) fn ask<'a>(
     patience: Duration,
 ) -> Answer {
     let exchange = || {
-        let mut command = command().map_err(std::io::Error::other)?;
+        let mut subprocess = subprocess()?;
+        let command = subprocess.command.env(INSIDE_PROOF, "1");
         let (mut said, speaker) = std::io::pipe()?;
         let mut child = command.stdin(Stdio::piped()).stdout(speaker.try_clone()?).stderr(speaker).spawn()?;
         // It holds this side's ends of the pipe.
-        drop(command);
+        drop(subprocess);
         let (mut stdin, line) = (child.stdin.take().expect("it is piped"), serde_json::to_string(request)?);
         let (sender, receiver) = mpsc::channel();
         let output = std::thread::scope(|scope| {
