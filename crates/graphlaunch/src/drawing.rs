@@ -8,8 +8,8 @@ use graphlaunch_drawing::{Captures, Compilation, Facts, KernelUsage, Module, Usa
 use graphlaunch_runtime::Attachment;
 use graphlaunch_runtime::backend::FunctionInfo;
 
+use crate::closure::check_may_wait;
 use crate::code::KernelCode;
-use crate::foreign::check_may_wait;
 use crate::names::suggest;
 use crate::resources::Resources;
 use crate::{Device, Error, Executable, Graph, Mode, Options, Result};

@@ -8,8 +8,9 @@ pub use crate::archive::captured::export::{Export, Port, Usage};
 pub use crate::archive::captured::replayer::{replay_for_proof, replay_through};
 use crate::arguments::Given;
 pub use crate::graph::{Body, OpenBody};
+pub use crate::options::is_forced_plain;
 pub use crate::periodic::{PeriodCheck, PeriodicLoop};
-use crate::{Argument, Buffer, Error, Mode, Options, View};
+use crate::{Argument, Buffer, Error, View};
 
 /// An error of the kind `Input`.
 pub fn input_error(message: impl Into<String>) -> Error {
@@ -19,11 +20,6 @@ pub fn input_error(message: impl Into<String>) -> Error {
 /// The error of a call in [`frameworks`].
 pub fn backend_error(error: graphlaunch_runtime::backend::BackendError) -> Error {
     Error::backend(error)
-}
-
-/// Whether the environment forces mode `plain`.
-pub fn is_forced_plain() -> bool {
-    matches!(Options::new().resolve(), Ok((Mode::Plain, ..)))
 }
 
 #[doc(hidden)]

@@ -32,6 +32,7 @@ mod arguments;
 mod buffer;
 mod cache;
 mod check;
+mod closure;
 mod code;
 #[cfg(feature = "cudarc")]
 mod cudarc;
@@ -39,12 +40,16 @@ mod device;
 mod drawing;
 mod element;
 mod error;
+#[cfg(feature = "cudarc")]
+mod event_tracking;
 mod executable;
+mod expression;
 mod foreign;
 #[doc(hidden)]
 pub mod front;
 mod graph;
 mod launch;
+mod loaded;
 mod names;
 mod options;
 mod packing;
@@ -78,8 +83,9 @@ pub use foreign::{CaptureScope, HostScope, Uses};
 pub use graph::{Edge, Flag, Formula, Graph, Reduction};
 pub use half::{bf16, f16};
 pub use launch::{Extent, Launch};
+pub use loaded::LoadedPlan;
 pub use options::{Mode, Optimization, Options};
-pub use plan::{LoadedPlan, Plan};
+pub use plan::Plan;
 pub use report::Report;
 pub use snapshot::Snapshot;
 pub use stream::{Event, Stream};

@@ -147,3 +147,8 @@ impl Options {
         Ok((mode, passes, policy))
     }
 }
+
+/// Whether the environment forces mode `plain`.
+pub fn is_forced_plain() -> bool {
+    matches!(Options::new().resolve(), Ok((Mode::Plain, ..)))
+}

@@ -13,8 +13,15 @@ pub struct Report {
     notes: Vec<(&'static str, String)>,
 }
 
+impl Executable {
+    /// What each optimisation did, or why it did nothing, and the batches of the last run.
+    pub fn report(&self) -> Report {
+        Report::of(self)
+    }
+}
+
 impl Report {
-    pub(crate) fn of(executable: &Executable) -> Self {
+    fn of(executable: &Executable) -> Self {
         let loading: BTreeSet<&String> =
             executable.resources.kernels.iter().flat_map(|kernel| &kernel.module.notes).collect();
         let mut notes: Vec<_> = loading.into_iter().map(|text| ("source", text.clone())).collect();

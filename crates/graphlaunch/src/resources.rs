@@ -1,16 +1,27 @@
 //! The buffers and kernels behind a program's tables, which a graph keeps alive.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use graphlaunch_ir::{BufferId, KernelId, Program};
-
+use graphlaunch_ir::{BufferId, KernelId, Number, Program, Var};
+use graphlaunch_model::DeviceProfile;
 use graphlaunch_runtime::Attachment;
 
+use crate::Source;
 use crate::buffer::Allocation;
 use crate::code::KernelCode;
-use crate::executable::Stored;
+
+/// The generated kernels that came in one archive. `executable/stored.rs` finds a formula's kernel among them.
+pub(crate) struct Stored {
+    /// The device that they were generated for, and the parameters' values then.
+    pub profile: DeviceProfile,
+    pub values: BTreeMap<Var, Number>,
+    /// The tilings that were chosen, each with whether it won a timing.
+    pub tilings: Vec<(String, bool)>,
+    /// Each module with the names of its kernels.
+    pub modules: Vec<(Source, HashSet<String>)>,
+}
 
 /// Each list is in the order of the program's table.
 #[derive(Clone, Default)]

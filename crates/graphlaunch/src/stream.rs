@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use graphlaunch_runtime::backend;
 
-use crate::foreign::check_may_wait;
+use crate::closure::check_may_wait;
 use crate::{Device, Error, Result};
 
 /// A queue of work on a device. Dropping its last handle waits for that work.
@@ -94,7 +94,7 @@ impl Stream {
     pub(crate) fn while_queueing<T>(&self, code: impl FnOnce() -> Result<T>) -> Result<T> {
         #[cfg(feature = "cudarc")]
         if let Some(stream) = self.0.cudarc.get() {
-            return crate::cudarc::untracked(stream.context(), code);
+            return crate::event_tracking::untracked(stream.context(), code);
         }
         code()
     }

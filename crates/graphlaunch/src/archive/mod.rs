@@ -20,8 +20,9 @@ use graphlaunch_ir::Number;
 
 pub use self::captured::KernelCollector;
 pub use self::save::SaveOptions;
+use crate::expression::parse_number;
+use crate::loaded::unknown_buffer;
 use crate::names::suggest;
-use crate::plan::{parse_number, unknown_buffer};
 use crate::{Device, Error, LoadedPlan, Result};
 
 /// A `.glaunch` file: a graph with its kernels and the contents of its buffers. Opening one needs no

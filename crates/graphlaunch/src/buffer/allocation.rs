@@ -9,7 +9,7 @@ use graphlaunch_runtime::backend::{Memory, Space};
 use graphlaunch_runtime::lock;
 
 use super::{Buffer, Shape};
-use crate::foreign::check_may_wait;
+use crate::closure::check_may_wait;
 use crate::{Device, Element, ElementType, Error, ErrorKind, Result, Untyped};
 
 /// What keeps an allocation's memory valid.

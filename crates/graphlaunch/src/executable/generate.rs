@@ -11,10 +11,10 @@ use graphlaunch_fusion::Lowered;
 use graphlaunch_ir::{Callee, Note, Op, Program, Step};
 use graphlaunch_runtime::lock;
 
-use super::stored::{Stored, sources_of, tiling_name};
+use super::stored::{sources_of, tiling_name};
 use super::tuning;
 use crate::code::{KernelCode, Prepared};
-use crate::resources::Resources;
+use crate::resources::{Resources, Stored};
 use crate::{Device, Error, ErrorKind, Module, Result, Source};
 
 /// How many generated modules stay loaded for graphs that are compiled again.

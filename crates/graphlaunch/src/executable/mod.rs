@@ -19,12 +19,11 @@ use graphlaunch_runtime::{Counts, Executor, LoopCounts, Observer, Policy, Pool};
 
 use self::forms::{Fusion, Parts};
 use self::generate::Loaded;
-pub(crate) use self::stored::Stored;
 
 use crate::buffer::Allocation;
-use crate::foreign::check_may_wait;
+use crate::closure::check_may_wait;
 use crate::resources::Resources;
-use crate::{Device, Error, Mode, Options, Report, Result, Stream};
+use crate::{Device, Error, Graph, Mode, Options, Result, Stream};
 
 /// A compiled graph. It keeps alive all that it uses, and dropping it waits for its queued runs.
 pub struct Executable {
@@ -109,6 +108,20 @@ impl Progress {
     /// The steps of the whole run, if that is known.
     pub fn total(&self) -> Option<u64> {
         self.0.total
+    }
+}
+
+impl Graph {
+    /// Compiles with every optimisation. Nothing is launched.
+    pub fn compile(&self) -> Result<Executable> {
+        self.compile_with(&Options::new())
+    }
+
+    /// Compiles as `options` say. Nothing is launched.
+    pub fn compile_with(&self, options: &Options) -> Result<Executable> {
+        let mut options = options.clone();
+        options.lockstep = self.lockstep;
+        Executable::new(&self.device, self.finished()?, self.resources.clone(), &options)
     }
 }
 
@@ -268,11 +281,6 @@ impl Executable {
     /// The mode that it runs in, which the environment may have forced to `plain`.
     pub fn mode(&self) -> Mode {
         self.mode
-    }
-
-    /// What each optimisation did, or why it did nothing, and the batches of the last run.
-    pub fn report(&self) -> Report {
-        Report::of(self)
     }
 
     /// The loops in recorded order, with what each did in the last run. If the device counted, this

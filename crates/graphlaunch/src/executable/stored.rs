@@ -14,18 +14,8 @@ use graphlaunch_model::DeviceProfile;
 
 use super::generate::{self, Request};
 use crate::code::KernelCode;
-use crate::resources::Resources;
+use crate::resources::{Resources, Stored};
 use crate::{Device, Error, Graph, Result, Source};
-
-pub(crate) struct Stored {
-    /// The device that they were generated for, and the parameters' values then.
-    profile: DeviceProfile,
-    values: BTreeMap<Var, Number>,
-    /// The tilings that were chosen, each with whether it won a timing.
-    tilings: Vec<(String, bool)>,
-    /// Each module with the names of its kernels.
-    modules: Vec<(Source, HashSet<String>)>,
-}
 
 /// What an archive keeps of a graph's formulas.
 pub(crate) struct Forms {

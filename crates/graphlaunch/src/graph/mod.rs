@@ -18,9 +18,7 @@ pub use self::formulas::{Edge, Formula, Reduction};
 use crate::buffer::Part;
 use crate::packing::{Packed, pack};
 use crate::resources::Resources;
-use crate::{
-    Argument, Arguments, Buffer, Device, Error, Executable, Launch, Options, Result, Value, Variable, View,
-};
+use crate::{Argument, Arguments, Buffer, Device, Error, Launch, Result, Value, Variable, View};
 
 /// Steps in the order in which they are to happen. Recording runs nothing.
 ///
@@ -136,18 +134,6 @@ impl Graph {
     /// out, evicted or retried, and the graph cannot be checked or cached.
     pub fn lockstep(&mut self, batch: u64) {
         self.lockstep = Some(batch);
-    }
-
-    /// Compiles with every optimisation. Nothing is launched.
-    pub fn compile(&self) -> Result<Executable> {
-        self.compile_with(&Options::new())
-    }
-
-    /// Compiles as `options` say. Nothing is launched.
-    pub fn compile_with(&self, options: &Options) -> Result<Executable> {
-        let mut options = options.clone();
-        options.lockstep = self.lockstep;
-        Executable::new(&self.device, self.finished()?, self.resources.clone(), &options)
     }
 }
 

@@ -18,7 +18,7 @@ use graphlaunch_model::{Batching, Demand, PassShape, choose_batching};
 use graphlaunch_runtime::backend::{self, BackendError, Capture, Failure, Node, Recording, Task, Work};
 
 use crate::foreign::{changed, repeats};
-use crate::front::is_forced_plain;
+use crate::options::is_forced_plain;
 use crate::{Device, Error, Result};
 
 /// Beginning and ending a capture costs more than a small period does.

@@ -7,9 +7,9 @@ use graphlaunch_compiler::number_bits;
 use graphlaunch_ir::{Number, ScalarType, Storage};
 
 use super::constants::{Constants, Values, check_identifier};
-use super::document::{Document, Name, Span};
-use super::formula::Formula;
+use super::document::Document;
 use super::node::Node;
+use crate::expression::{Expression, Name, Span};
 use crate::{ElementType, Error, Result};
 
 /// The most bytes in all of a plan's buffers.
@@ -22,9 +22,9 @@ pub(super) struct BufferSpec {
     pub name: Name,
     pub storage: Storage,
     ty: ScalarType,
-    shape: Vec<Formula>,
-    file_axes: Option<(Vec<Formula>, Span)>,
-    start: Start<Formula>,
+    shape: Vec<Expression>,
+    file_axes: Option<(Vec<Expression>, Span)>,
+    start: Start<Expression>,
 }
 
 /// What a buffer holds before a run.
@@ -62,12 +62,12 @@ impl BufferSpec {
         let table = node.table()?;
         let keys = ["type", "shape", "fill", "random", "file", "file_axes", "temporary", "pinned"];
         table.allow("a buffer", &keys)?;
-        let formula = |node| constants.formula(node);
+        let expression = |node| constants.expression(node);
         let flag = |key| table.get(key).map_or(Ok(false), Node::boolean);
         let start = match table.one_of(["fill", "random", "file"])? {
-            Some(("fill", value)) => Start::Fill(formula(value)?),
+            Some(("fill", value)) => Start::Fill(expression(value)?),
             Some(("random", bounds)) => {
-                Start::Random(bounds.pair("the least and the greatest value", formula)?)
+                Start::Random(bounds.pair("the least and the greatest value", expression)?)
             }
             Some((_, path)) => Start::File(path.name()?),
             None => Start::Zeros,
@@ -81,7 +81,7 @@ impl BufferSpec {
             (_, true) => Storage::Pinned,
             _ => Storage::Device,
         };
-        let shape = table.require("shape")?.one_or_each(formula)?;
+        let shape = table.require("shape")?.one_or_each(expression)?;
         if shape.len() > MAX_RANK {
             return Err(node.error(format_args!("the shape has more axes than the limit of {MAX_RANK}")));
         }
@@ -89,7 +89,7 @@ impl BufferSpec {
             ty: element_type(node.document, &table.require("type")?.name()?)?.scalar(),
             file_axes: table
                 .get("file_axes")
-                .map(|axes| axes.each(formula).map(|formulas| (formulas, axes.span)))
+                .map(|axes| axes.each(expression).map(|expressions| (expressions, axes.span)))
                 .transpose()?,
             name,
             storage,
@@ -111,11 +111,11 @@ impl BufferSpec {
     }
 
     fn settle(&self, document: &Document, values: &Values) -> Result<Settled<'_>> {
-        let sizes = |formulas: &[Formula]| -> Result<Vec<usize>> {
-            formulas.iter().map(|formula| values.size(document, formula, 0)).collect()
+        let sizes = |expressions: &[Expression]| -> Result<Vec<usize>> {
+            expressions.iter().map(|expression| values.size(document, expression, 0)).collect()
         };
         let shape = sizes(&self.shape)?;
-        let permutation = |(axes, span): &(Vec<Formula>, Span)| {
+        let permutation = |(axes, span): &(Vec<Expression>, Span)| {
             let (axes, rank) = (sizes(axes)?, shape.len());
             if axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis)) {
                 return Ok(axes);
@@ -124,9 +124,11 @@ impl BufferSpec {
                 .error(*span, format_args!("`file_axes` must name each of the {rank} axes once, from 0")))
         };
         let file_axes = self.file_axes.as_ref().map(permutation).transpose()?;
-        let element = |formula: &Formula| {
-            let number = values.number(document, formula)?;
-            number_bits(number, self.ty).map(|_| number).map_err(|cause| document.error(formula.span, cause))
+        let element = |expression: &Expression| {
+            let number = values.number(document, expression)?;
+            number_bits(number, self.ty)
+                .map(|_| number)
+                .map_err(|cause| document.error(expression.span, cause))
         };
         let start = match &self.start {
             Start::Zeros => Start::Zeros,

@@ -7,7 +7,7 @@ use graphlaunch_ir::ScalarType;
 use graphlaunch_nvrtc::source_name;
 
 use super::Plan;
-use super::document::Name;
+use crate::expression::Name;
 use crate::names::suggest;
 use crate::{Buffer, Device, Error, ErrorKind, Kernel, Module, Result, Source, Untyped};
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use graphlaunch_ir::{Expr, Number, Operator, Parameter, Var};
 
-use super::document::{Document, Name};
-use super::formula::{Formula, is_identifier};
+use super::document::Document;
 use super::node::Node;
+use crate::expression::{Expression, Name, built_in, is_identifier};
 use crate::names::suggest;
 use crate::{Error, Result};
 
@@ -15,9 +15,9 @@ pub(super) struct Constants(BTreeMap<String, Constant>);
 
 #[derive(Clone)]
 struct Constant {
-    written: Formula,
+    written: Expression,
     /// What it was set to since, as text too.
-    replacement: Option<(Formula, String)>,
+    replacement: Option<(Expression, String)>,
     is_parameter: bool,
 }
 
@@ -40,39 +40,38 @@ impl Values {
     }
 
     fn first(&self, name: &str) -> Option<Expr> {
-        let built_in = || (name == "pi").then_some(Number::Real(std::f64::consts::PI));
-        self.numbers.get(name).copied().or_else(built_in).map(Expr::Number)
+        self.numbers.get(name).copied().or_else(|| built_in(name)).map(Expr::Number)
     }
 
-    /// The value of a formula with the parameters as they start.
-    pub fn try_number(&self, formula: &Formula) -> Result<Number, String> {
-        let expr = formula.resolve(&|name| self.first(name))?;
+    /// The value of an expression with the parameters as they start.
+    pub fn try_number(&self, expression: &Expression) -> Result<Number, String> {
+        let expr = expression.resolve(&|name| self.first(name))?;
         expr.eval(&|_| None).map_err(|cause| cause.to_string())
     }
 
     fn insert(
         &mut self,
         name: &str,
-        formula: &Formula,
+        expression: &Expression,
         value: Number,
         is_parameter: bool,
     ) -> Result<(), String> {
-        let names = formula.names();
+        let names = expression.names();
         if is_parameter {
             let var = Var::fresh();
             self.parameters.push(Parameter { var, name: name.into(), value });
             self.varying.insert(name.into(), (Expr::Var(var), 1));
         } else if names.iter().any(|name| self.varying.contains_key(*name)) {
             let inner = names.iter().filter_map(|name| self.varying.get(*name));
-            let operands = formula.size() + inner.map(|(_, operands)| operands - 1).sum::<usize>();
+            let operands = expression.size() + inner.map(|(_, operands)| operands - 1).sum::<usize>();
             if operands > MAX_OPERANDS {
                 return Err(format!(
                     "it depends on a parameter, and so may have only {MAX_OPERANDS} operands in all"
                 ));
             }
-            let expr = formula.resolve(&|name| self.get(name))?;
+            let expr = expression.resolve(&|name| self.get(name))?;
             // A constant that was set keeps its kind.
-            let expr = match (value, self.try_number(formula)?) {
+            let expr = match (value, self.try_number(expression)?) {
                 (Number::Real(_), Number::Int(_)) => {
                     expr.binary(Operator::Multiply, Expr::Number(Number::Real(1.0)))
                 }
@@ -87,22 +86,22 @@ impl Values {
         Ok(())
     }
 
-    /// The value of a formula that uses only constants.
-    pub fn number(&self, document: &Document, formula: &Formula) -> Result<Number> {
-        if let Some(name) = formula.names().into_iter().find(|name| self.varying.contains_key(*name)) {
+    /// The value of an expression that uses only constants.
+    pub fn number(&self, document: &Document, expression: &Expression) -> Result<Number> {
+        if let Some(name) = expression.names().into_iter().find(|name| self.varying.contains_key(*name)) {
             let cause = format!("this must be fixed, but `{name}` is kept as a parameter, or depends on one");
-            return Err(document.error(formula.span, cause));
+            return Err(document.error(expression.span, cause));
         }
-        self.try_number(formula).map_err(|cause| document.error(formula.span, cause))
+        self.try_number(expression).map_err(|cause| document.error(expression.span, cause))
     }
 
     /// The same, for a size of at least `least`.
-    pub fn size(&self, document: &Document, formula: &Formula, least: usize) -> Result<usize> {
-        let number = self.number(document, formula)?;
+    pub fn size(&self, document: &Document, expression: &Expression, least: usize) -> Result<usize> {
+        let number = self.number(document, expression)?;
         let size = number.as_whole().and_then(|whole| usize::try_from(whole).ok());
         size.filter(|size| *size >= least).ok_or_else(|| {
             let cause = format!("this comes to {number}, but must be a whole number from {least} to 2^64");
-            document.error(formula.span, cause)
+            document.error(expression.span, cause)
         })
     }
 }
@@ -120,7 +119,7 @@ impl Constants {
     pub fn read(document: &Document, entries: Vec<(Name, Node<'_>)>) -> Result<Self> {
         let read = |(name, node): (Name, Node<'_>)| {
             check_identifier(document, &name)?;
-            Ok((name.text, Constant { written: node.formula()?, replacement: None, is_parameter: false }))
+            Ok((name.text, Constant { written: node.expression()?, replacement: None, is_parameter: false }))
         };
         let constants = Self(entries.into_iter().map(read).collect::<Result<_>>()?);
         for Constant { written, .. } in constants.0.values() {
@@ -139,21 +138,21 @@ impl Constants {
 
     /// Whether `name` is a constant, declared or built in.
     pub fn knows(&self, name: &str) -> bool {
-        self.declares(name) || name == "pi"
+        self.declares(name) || built_in(name).is_some()
     }
 
-    fn check_names(&self, formula: &Formula) -> Result<(), String> {
-        match formula.names().into_iter().find(|name| !self.knows(name)) {
+    fn check_names(&self, expression: &Expression) -> Result<(), String> {
+        match expression.names().into_iter().find(|name| !self.knows(name)) {
             Some(name) => Err(format!("there is no constant `{name}`; {}", suggest(name, self.names()))),
             None => Ok(()),
         }
     }
 
-    /// Reads a formula that may use only constants.
-    pub fn formula(&self, node: Node<'_>) -> Result<Formula> {
-        let formula = node.formula()?;
-        self.check_names(&formula).map_err(|cause| node.error(cause))?;
-        Ok(formula)
+    /// Reads an expression that may use only constants.
+    pub fn expression(&self, node: Node<'_>) -> Result<Expression> {
+        let expression = node.expression()?;
+        self.check_names(&expression).map_err(|cause| node.error(cause))?;
+        Ok(expression)
     }
 
     fn find(&self, document: &Document, name: &str) -> Result<&Constant> {
@@ -174,10 +173,12 @@ impl Constants {
 
     pub fn set(&mut self, document: &Document, name: &str, value: &str) -> Result<()> {
         let Constant { written, .. } = self.find(document, name)?;
-        let formula = Formula::parse(value, written.span)
-            .and_then(|formula| self.check_names(&formula).map(|()| formula))
+        let expression = Expression::parse(value, written.span)
+            .and_then(|expression| self.check_names(&expression).map(|()| expression))
             .map_err(|cause| Error::input(format!("cannot set `{name}` to `{value}`: {cause}")))?;
-        self.0.entry(name.into()).and_modify(|constant| constant.replacement = Some((formula, value.into())));
+        self.0
+            .entry(name.into())
+            .and_modify(|constant| constant.replacement = Some((expression, value.into())));
         Ok(())
     }
 
@@ -193,13 +194,14 @@ impl Constants {
     fn evaluate_with(
         &self,
         document: &Document,
-        replacement: fn(&Constant) -> Option<&(Formula, String)>,
+        replacement: fn(&Constant) -> Option<&(Expression, String)>,
         as_written: Option<&Values>,
     ) -> Result<Values> {
-        let formula = |name: &str| replacement(&self.0[name]).map_or(&self.0[name].written, |(new, _)| new);
+        let expression =
+            |name: &str| replacement(&self.0[name]).map_or(&self.0[name].written, |(new, _)| new);
         let refuse = |name: &str, cause: String| match replacement(&self.0[name]) {
             Some((_, text)) => Error::input(format!("cannot set `{name}` to `{text}`: {cause}")),
-            None => document.error(formula(name).span, cause),
+            None => document.error(expression(name).span, cause),
         };
         let (mut values, mut entered) = (Values::default(), BTreeSet::new());
         let (mut path, mut pending) = (Vec::new(), vec![self.names().collect::<Vec<_>>().into_iter()]);
@@ -211,12 +213,12 @@ impl Constants {
                     return Err(refuse(name, format!("the constant `{name}` depends on itself: {cycle}")));
                 }
                 path.push(name);
-                pending.push(formula(name).names().into_iter());
+                pending.push(expression(name).names().into_iter());
                 continue;
             }
             pending.pop();
             let Some(name) = path.pop() else { break };
-            let value = values.try_number(formula(name)).map_err(|cause| refuse(name, cause))?;
+            let value = values.try_number(expression(name)).map_err(|cause| refuse(name, cause))?;
             // Otherwise setting `dx` to 2 would turn `1 / dx` into a division of integers.
             let value = match as_written
                 .filter(|_| replacement(&self.0[name]).is_some())
@@ -227,7 +229,7 @@ impl Constants {
                 None => value,
             };
             values
-                .insert(name, formula(name), value, self.0[name].is_parameter)
+                .insert(name, expression(name), value, self.0[name].is_parameter)
                 .map_err(|cause| refuse(name, cause))?;
         }
         Ok(values)

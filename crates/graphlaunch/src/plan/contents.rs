@@ -2,9 +2,10 @@
 
 use graphlaunch_ir::{Number, ScalarType};
 
+use super::Plan;
 use super::buffers::{Settled, Start};
-use super::{Entry, Plan};
 use crate::buffer::Room;
+use crate::loaded::Entry;
 use crate::{Buffer, Device, Error, Result, Untyped};
 
 pub(super) fn check_room(plan: &Plan, buffers: &[Settled<'_>], device: &Device) -> Result<()> {

@@ -6,26 +6,7 @@ use std::sync::Arc;
 use graphlaunch_ir::Site;
 
 use crate::Error;
-
-/// A range of bytes in a [`Document`].
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Span {
-    start: usize,
-    end: usize,
-}
-
-impl From<std::ops::Range<usize>> for Span {
-    fn from(range: std::ops::Range<usize>) -> Self {
-        Self { start: range.start, end: range.end }
-    }
-}
-
-/// A word of the plan, and where it stands.
-#[derive(Clone, Debug)]
-pub(super) struct Name {
-    pub text: String,
-    pub span: Span,
-}
+use crate::expression::Span;
 
 #[derive(Clone)]
 pub(super) struct Document {

@@ -8,13 +8,12 @@ use graphlaunch_ir::{Expr, ScalarType};
 use super::Plan;
 use super::code::Code;
 use super::constants::Values;
-use super::document::Span;
-use super::formula::{Formula, INNERMOST, Place};
-use super::output::{File, Output};
 use super::step::{self, Body, Kind, Operand, Scalar, Step};
 use crate::arguments::{Given, Typing};
 use crate::buffer::Part;
+use crate::expression::{Expression, INNERMOST, Place, Span};
 use crate::graph::Test;
+use crate::loaded::{File, Output};
 use crate::names::suggest;
 use crate::{Argument, Buffer, Error, Extent, Graph, Launch, Result, Untyped, Variable};
 
@@ -75,8 +74,11 @@ impl<'a> Lowering<'a> {
             }
             Kind::Print { place, label } => self.output.print(graph, site, self.buffer(place)?, label),
             Kind::Save { place, path } => {
-                let numbers =
-                    path.formulas.iter().map(|formula| self.number(formula)).collect::<Result<_>>()?;
+                let numbers = path
+                    .expressions
+                    .iter()
+                    .map(|expression| self.number(expression))
+                    .collect::<Result<_>>()?;
                 let file =
                     File { directory: Some(self.plan.directory.clone()), texts: path.texts.clone(), numbers };
                 let axes = self.file_axes.get(&*place.name.text).copied().filter(|_| place.is_whole());
@@ -115,19 +117,19 @@ impl<'a> Lowering<'a> {
         self.plan.document.error(span, cause)
     }
 
-    fn number(&self, formula: &Formula) -> Result<Expr> {
+    fn number(&self, expression: &Expression) -> Result<Expr> {
         let meaning = |name: &str| {
             let index = self.loops.iter().rfind(|(own, _)| name == INNERMOST || *own == Some(name));
             index.map(|(_, variable)| Expr::Var(variable.0)).or_else(|| self.values.get(name))
         };
-        formula.resolve(&meaning).map_err(|cause| self.error(formula.span, cause))
+        expression.resolve(&meaning).map_err(|cause| self.error(expression.span, cause))
     }
 
-    fn passes(&self, formula: &Formula) -> Result<Expr> {
-        let count = self.number(formula)?;
+    fn passes(&self, expression: &Expression) -> Result<Expr> {
+        let count = self.number(expression)?;
         match count.eval_count(&|_| None) {
             Err(cause) if count.constant().is_some() => {
-                Err(self.error(formula.span, format_args!("as a number of passes, {cause}")))
+                Err(self.error(expression.span, format_args!("as a number of passes, {cause}")))
             }
             _ => Ok(count),
         }
@@ -141,8 +143,9 @@ impl<'a> Lowering<'a> {
             // SAFETY: whoever loads a plan vouches for the effects that it states.
             kernel = unsafe { kernel.with_effects(effects) };
         }
-        let extent = |formulas: &[Formula]| {
-            let axes = formulas.iter().map(|formula| Ok(self.values.size(document, formula, 1)? as i128));
+        let extent = |expressions: &[Expression]| {
+            let axes =
+                expressions.iter().map(|expression| Ok(self.values.size(document, expression, 1)? as i128));
             axes.collect::<Result<Vec<_>>>().map(|axes| Extent::new(&axes))
         };
         let size = extent(&launch.size)?;
@@ -203,7 +206,8 @@ impl<'a> Lowering<'a> {
             part = part.at(self.number(index)?).map_err(locate)?;
         }
         let Some([start, end]) = &place.range else { return Ok(part) };
-        let bound = |formula: &Option<Formula>| formula.as_ref().map(|bound| self.number(bound)).transpose();
+        let bound =
+            |expression: &Option<Expression>| expression.as_ref().map(|bound| self.number(bound)).transpose();
         part.slice(bound(start)?, bound(end)?).map_err(locate)
     }
 

@@ -3,10 +3,8 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `document`, `node` | the text and its TOML values, with errors that point into them |
-//! | `formula` | expressions and slices |
 //! | `constants`, `buffers`, `step` | reading the three tables |
 //! | `outline` | what holds across graphs: no cycles, the limits, every index inside its loop |
-//! | `output` | the steps `print` and `save` |
 //! | `code`, `contents`, `lower` | loading on a device: kernels, buffers, then steps |
 
 mod buffers;
@@ -14,12 +12,9 @@ mod code;
 mod constants;
 mod contents;
 mod document;
-mod formula;
-mod loaded;
 mod lower;
 mod node;
 mod outline;
-mod output;
 mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,15 +22,16 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use self::buffers::{BufferSpec, Settled};
+use self::code::Code;
 use self::constants::{Constants, Values};
-use self::document::{Document, Name};
-pub(crate) use self::loaded::Entry;
-pub use self::loaded::LoadedPlan;
+use self::document::Document;
+use self::lower::Lowering;
 use self::node::Node;
-pub(crate) use self::output::{File, Output, OutputStep};
+use self::outline::MAIN;
 use self::step::{Step, StepReader};
-use crate::names::suggest;
-use crate::{Device, Error, Result};
+use crate::expression::Name;
+use crate::loaded::{Output, unknown_buffer};
+use crate::{Device, Error, Graph, LoadedPlan, Result};
 
 /// The most bytes in a plan.
 const MAX_BYTES: usize = 32 << 20;
@@ -90,7 +86,7 @@ impl Plan {
                 "{name} is device code, not a plan; list it under `sources` in a TOML plan that says how to launch it"
             )));
         }
-        if crate::Archive::is_at(path) {
+        if graphlaunch_archive::container::is_archive(path) {
             return Err(Error::input(format!("{name} is an archive, not a plan; open it as an `Archive`")));
         }
         std::fs::File::open(path)
@@ -188,7 +184,32 @@ impl Plan {
     /// A plan is a program. Each of its launches must keep to the rules of
     /// [`Graph::launch`](crate::Graph::launch), and any `effects` that it states must be true.
     pub unsafe fn load(&self, device: &Device) -> Result<LoadedPlan> {
-        LoadedPlan::new(self, device)
+        let (values, settled) = self.settle()?;
+        contents::check_room(self, &settled, device)?;
+        let code = Code::load(self, device)?;
+        let (mut notes, mut buffers) = (code.notes().cloned().collect(), Vec::new());
+        for settled in settled {
+            buffers.push(contents::create(self, &settled, device, &mut notes)?);
+        }
+        let mut graph = Graph::new(device);
+        graph.program.parameters.clone_from(&values.parameters);
+        let by_name = buffers.iter().map(|entry| (&*entry.name, &entry.buffer)).collect();
+        let file_axes = buffers
+            .iter()
+            .filter_map(|entry| Some((&*entry.name, entry.layout.file_axes.as_deref()?)))
+            .collect();
+        let output = Output::default();
+        Lowering {
+            plan: self,
+            values: &values,
+            buffers: by_name,
+            file_axes,
+            output: output.clone(),
+            code,
+            loops: Vec::new(),
+        }
+        .steps(&mut graph, &self.graphs[MAIN])?;
+        Ok(LoadedPlan::new(self.document.name().into(), graph, buffers, notes, output))
     }
 }
 
@@ -196,14 +217,4 @@ impl std::fmt::Debug for Plan {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Plan({})", self.document.name())
     }
-}
-
-/// A number, or arithmetic on numbers, as a plan would have it.
-pub(crate) fn parse_number(text: &str) -> Result<graphlaunch_ir::Number, String> {
-    let formula = formula::Formula::parse(text, (0..0).into())?;
-    Values::default().try_number(&formula)
-}
-
-pub(crate) fn unknown_buffer<'a>(plan: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    Error::input(format!("{plan} has no buffer `{name}`; {}", suggest(name, known)))
 }

@@ -6,8 +6,8 @@ use graphlaunch_ir::Number;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::document::{Document, Name, Span};
-use super::formula::Formula;
+use super::document::Document;
+use crate::expression::{Expression, Name, Span};
 use crate::names::suggest;
 use crate::{Error, Result};
 
@@ -79,10 +79,10 @@ impl<'a> Node<'a> {
     }
 
     /// A number, or an expression in a string.
-    pub fn formula(self) -> Result<Formula> {
+    pub fn expression(self) -> Result<Expression> {
         let number = match self.value {
             DeValue::String(text) => {
-                return Formula::parse(text, self.span).map_err(|cause| self.error(cause));
+                return Expression::parse(text, self.span).map_err(|cause| self.error(cause));
             }
             DeValue::Integer(number) => {
                 i128::from_str_radix(number.as_str(), number.radix()).ok().map(Number::Int)
@@ -93,7 +93,7 @@ impl<'a> Node<'a> {
             }
             _ => return Err(self.expected("a number or an expression")),
         };
-        Ok(Formula::number(number.ok_or_else(|| self.error("this number is out of range"))?, self.span))
+        Ok(Expression::number(number.ok_or_else(|| self.error("this number is out of range"))?, self.span))
     }
 
     /// Reads each item of a list.

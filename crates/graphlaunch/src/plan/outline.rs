@@ -7,9 +7,8 @@ use graphlaunch_ir::{MAX_DEPTH, MAX_NODES};
 
 use super::Plan;
 use super::constants::describe_cycle;
-use super::document::Span;
-use super::formula::INNERMOST;
 use super::step::{Body, Kind, Step};
+use crate::expression::{INNERMOST, Span};
 use crate::names::suggest;
 use crate::{Error, Result};
 

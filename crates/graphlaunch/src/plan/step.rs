@@ -8,9 +8,8 @@ use toml::de::DeValue;
 
 use super::buffers::{BufferSpec, element_type};
 use super::constants::{Constants, check_identifier};
-use super::document::{Name, Span};
-use super::formula::{Formula, Place};
 use super::node::{Node, Table};
+use crate::expression::{Expression, Name, Place, Span};
 use crate::names::suggest;
 use crate::{Access, ElementType, Result};
 
@@ -45,7 +44,7 @@ pub(super) enum Kind {
     Fill { value: Scalar, to: Place },
     Swap([Place; 2]),
     Do(Body),
-    Repeat { count: Formula, index: Option<String>, test: Option<Test>, body: Body },
+    Repeat { count: Expression, index: Option<String>, test: Option<Test>, body: Body },
     Switch { flag: Place, choice: Choice, cases: Vec<Body> },
     Print { place: Place, label: String },
     Save { place: Place, path: Pattern },
@@ -58,7 +57,7 @@ pub(super) struct Cells {
     pub text: Name,
     pub kind: fusion::Kind,
     /// The number beyond a stencil's edge, which replaces the edge in `kind`.
-    pub edge: Option<Formula>,
+    pub edge: Option<Expression>,
     pub with: Vec<(Name, Operand)>,
     pub to: Place,
 }
@@ -68,15 +67,15 @@ pub(super) struct Cells {
 pub(super) struct Test {
     pub flag: Place,
     pub while_set: bool,
-    pub every: Option<Formula>,
+    pub every: Option<Expression>,
 }
 
-/// A path with formulas in braces.
+/// A path with expressions in braces.
 #[derive(Clone)]
 pub(super) struct Pattern {
-    /// One more than the formulas, which stand between them.
+    /// One more than the expressions, which stand between them.
     pub texts: Vec<String>,
-    pub formulas: Vec<Formula>,
+    pub expressions: Vec<Expression>,
 }
 
 #[derive(Clone)]
@@ -88,20 +87,20 @@ pub(super) enum Body {
 #[derive(Clone)]
 pub(super) struct Launch {
     pub kernel: Name,
-    pub size: Vec<Formula>,
+    pub size: Vec<Expression>,
     pub size_is_threads: bool,
-    pub block: Option<Vec<Formula>>,
-    pub shared: Option<Formula>,
+    pub block: Option<Vec<Expression>>,
+    pub shared: Option<Expression>,
     pub arguments: Vec<Operand>,
     pub effects: Option<Vec<Access>>,
     pub cooperative: bool,
-    pub cluster: Option<Vec<Formula>>,
+    pub cluster: Option<Vec<Expression>>,
 }
 
 /// A number, with its type if the plan gives one.
 #[derive(Clone)]
 pub(super) struct Scalar {
-    pub value: Formula,
+    pub value: Expression,
     pub ty: Option<ElementType>,
 }
 
@@ -179,7 +178,7 @@ impl<'a> StepReader<'a> {
             "fill" => Kind::Fill { value: self.scalar(subject)?, to: self.place(table.require("to")?)? },
             "swap" => Kind::Swap(subject.pair("two buffers", |node| self.whole_buffer(node))?),
             "repeat" => Kind::Repeat {
-                count: self.formula(subject)?,
+                count: self.expression(subject)?,
                 index: table.get("as").map(|name| self.index_name(name)).transpose()?,
                 test: self.test(&table)?,
                 body: self.body(table.require("do")?)?,
@@ -218,7 +217,7 @@ impl<'a> StepReader<'a> {
             ("stencil", Some((rule, _))) => {
                 let number = self
                     .constants
-                    .formula(rule)
+                    .expression(rule)
                     .map_err(|_| rule.error("an edge is \"clamp\", \"wrap\" or a number"))?;
                 (Kind::Stencil(Edge::Clamp), Some(number))
             }
@@ -242,7 +241,7 @@ impl<'a> StepReader<'a> {
         Ok(Some(Test {
             flag: self.flag(flag)?,
             while_set: key == "while",
-            every: every.map(|every| self.constants.formula(every)).transpose()?,
+            every: every.map(|every| self.constants.expression(every)).transpose()?,
         }))
     }
 
@@ -250,14 +249,14 @@ impl<'a> StepReader<'a> {
         let text = node.name()?.text;
         let mut parts = text.split('{');
         let mut pattern =
-            Pattern { texts: parts.next().into_iter().map(Into::into).collect(), formulas: Vec::new() };
+            Pattern { texts: parts.next().into_iter().map(Into::into).collect(), expressions: Vec::new() };
         for part in parts {
-            let (formula, rest) =
+            let (expression, rest) =
                 part.split_once('}').ok_or_else(|| node.error("a `{` in the path is not closed"))?;
-            pattern.formulas.push(
-                Formula::parse(formula, node.span)
+            pattern.expressions.push(
+                Expression::parse(expression, node.span)
                     .map_err(|cause| node.error(cause))
-                    .inspect(|formula| self.note_indices(formula))?,
+                    .inspect(|expression| self.note_indices(expression))?,
             );
             pattern.texts.push(rest.into());
         }
@@ -266,7 +265,7 @@ impl<'a> StepReader<'a> {
 
     fn launch(&mut self, kernel: Node<'_>, table: &Table<'_>) -> Result<Launch> {
         let extents = |node: Node<'_>| {
-            let extents = node.one_or_each(|extent| self.constants.formula(extent))?;
+            let extents = node.one_or_each(|extent| self.constants.expression(extent))?;
             let is_valid = (1..=3).contains(&extents.len());
             if is_valid { Ok(extents) } else { Err(node.error("expected one to three extents, x first")) }
         };
@@ -280,7 +279,7 @@ impl<'a> StepReader<'a> {
             block: table.get("block").map(extents).transpose()?,
             cluster: table.get("cluster").map(extents).transpose()?,
             cooperative: table.get("cooperative").map_or(Ok(false), Node::boolean)?,
-            shared: table.get("shared").map(|bytes| self.constants.formula(bytes)).transpose()?,
+            shared: table.get("shared").map(|bytes| self.constants.expression(bytes)).transpose()?,
             effects: table.get("effects").map(|list| list.each(access)).transpose()?,
             arguments: table
                 .get("args")
@@ -312,24 +311,24 @@ impl<'a> StepReader<'a> {
         Ok(name.text)
     }
 
-    fn note_indices(&mut self, formula: &Formula) {
-        let names = formula.names().into_iter().filter(|name| !self.constants.knows(name));
-        self.indices.extend(names.map(|name| Name { text: name.into(), span: formula.span }));
+    fn note_indices(&mut self, expression: &Expression) {
+        let names = expression.names().into_iter().filter(|name| !self.constants.knows(name));
+        self.indices.extend(names.map(|name| Name { text: name.into(), span: expression.span }));
     }
 
-    /// A formula that may use loop indices.
-    fn formula(&mut self, node: Node<'_>) -> Result<Formula> {
-        node.formula().inspect(|formula| self.note_indices(formula))
+    /// An expression that may use loop indices.
+    fn expression(&mut self, node: Node<'_>) -> Result<Expression> {
+        node.expression().inspect(|expression| self.note_indices(expression))
     }
 
-    /// A formula, or one with a type, as in `{ f32 = 1.0 }`.
+    /// An expression, or one with a type, as in `{ f32 = 1.0 }`.
     fn scalar(&mut self, node: Node<'_>) -> Result<Scalar> {
         if !node.value.is_table() {
-            return Ok(Scalar { value: self.formula(node)?, ty: None });
+            return Ok(Scalar { value: self.expression(node)?, ty: None });
         }
         match &node.table()?.entries()[..] {
             [(ty, value)] => {
-                Ok(Scalar { ty: Some(element_type(node.document, ty)?), value: self.formula(*value)? })
+                Ok(Scalar { ty: Some(element_type(node.document, ty)?), value: self.expression(*value)? })
             }
             _ => Err(node.error("expected a type and a number, as in { f32 = 1.0 }; a struct is a list")),
         }
@@ -339,7 +338,7 @@ impl<'a> StepReader<'a> {
     fn place(&mut self, node: Node<'_>) -> Result<Place> {
         let text = node.value.as_str().ok_or_else(|| node.expected("a buffer's name"))?;
         let place = Place::parse(text, node.span).map_err(|cause| node.error(cause))?;
-        place.formulas().for_each(|formula| self.note_indices(formula));
+        place.expressions().for_each(|expression| self.note_indices(expression));
         Ok(place)
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::replayer::{self, Answer, Request, digest};
 use super::save::{Plan, read};
 use crate::archive::SaveOptions;
-use crate::plan::Entry;
+use crate::loaded::Entry;
 use crate::{Error, Mode, Options, Result};
 
 const WITHOUT: &str = "to save without this proof, set `verify` to false";

@@ -8,7 +8,7 @@ use graphlaunch_nvrtc::KernelSignature;
 use super::Loader;
 use crate::archive::invalid_manifest;
 use crate::code::{KernelCode, Target};
-use crate::executable::Stored;
+use crate::resources::Stored;
 use crate::{Error, ErrorKind, Kernel, Module, Result, Source};
 
 impl Loader<'_> {

@@ -15,7 +15,7 @@ use graphlaunch_ir::{Expr, Parameter};
 use super::captured;
 use super::{Archive, Saves, invalid_manifest};
 use crate::buffer::{Allocation, Part};
-use crate::plan::{Entry, Output};
+use crate::loaded::{Entry, Output};
 use crate::{Buffer, Device, Error, Graph, Kernel, LoadedPlan, Module, Result};
 
 pub(crate) struct Loader<'a> {
@@ -73,7 +73,7 @@ pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
             loader.notes.extend(entries[*position].fill_from(path)?);
         }
     }
-    Ok(LoadedPlan::of(archive.name.clone(), graph, entries, loader.notes, loader.output))
+    Ok(LoadedPlan::new(archive.name.clone(), graph, entries, loader.notes, loader.output))
 }
 
 fn check_saves(archive: &Archive) -> Result<()> {

@@ -12,8 +12,8 @@ use crate::archive::{Saves, invalid_manifest};
 use crate::arguments::{Given, Typing};
 use crate::buffer::Part;
 use crate::graph::Test;
+use crate::loaded::File;
 use crate::packing::Packed;
-use crate::plan::File;
 use crate::{Access, Argument, Error, Formula, Graph, Result};
 
 impl Loader<'_> {

@@ -19,10 +19,10 @@ use self::addresses::Addresses;
 pub use self::options::SaveOptions;
 use super::captured::{self, is_private};
 use crate::buffer::Allocation;
+use crate::closure::check_may_wait;
 use crate::code::{KernelCode, ModuleCode};
-use crate::executable::Stored;
-use crate::foreign::check_may_wait;
-use crate::plan::Entry;
+use crate::loaded::Entry;
+use crate::resources::Stored;
 use crate::{Error, Graph, LoadedPlan, Result};
 
 impl Graph {

@@ -9,7 +9,7 @@ use graphlaunch_ir::Storage;
 
 use crate::archive::captured::is_private;
 use crate::buffer::{Allocation, Part};
-use crate::plan::Entry;
+use crate::loaded::Entry;
 use crate::{Buffer, Error, Graph, Result, View};
 
 /// Options for [`Graph::save_with`].

@@ -11,7 +11,7 @@ use graphlaunch_ir::{self as ir, Callee, Choice, Expr, Foreign, ForeignKind, Sli
 use graphlaunch_ptx::ParamWord;
 
 use super::{Saver, Tables};
-use crate::plan::OutputStep;
+use crate::loaded::OutputStep;
 use crate::{Error, Kernel, Result};
 
 const NOT_RECORDED: &str = "internal error: the step is one that only the compiler makes";

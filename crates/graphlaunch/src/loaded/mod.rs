@@ -1,17 +1,16 @@
-//! A plan or an archive on a device.
+//! A plan or an archive on a device: its graph, its named buffers, and its steps `print` and `save`.
+
+mod output;
 
 use std::path::Path;
 
 use graphlaunch_arrays::Layout;
 
-use super::code::Code;
-use super::lower::Lowering;
-use super::outline::MAIN;
-use super::output::Output;
-use super::{Plan, contents, unknown_buffer};
-use crate::{Buffer, Device, Error, Graph, Result, Untyped};
+pub(crate) use self::output::{File, Output, OutputStep};
+use crate::names::suggest;
+use crate::{Buffer, Error, Graph, Result, Untyped};
 
-/// A [`Plan`] or an [`Archive`](crate::Archive) with its kernels loaded, its buffers filled and its graph recorded.
+/// A [`Plan`](crate::Plan) or an [`Archive`](crate::Archive) with its kernels loaded, its buffers filled and its graph recorded.
 #[derive(Debug)]
 pub struct LoadedPlan {
     name: String,
@@ -37,7 +36,7 @@ impl Entry {
     }
 
     /// Fills the buffer from an array file, and gives what was skipped or rounded there.
-    pub(super) fn read(&self, path: &Path) -> Result<Vec<String>> {
+    pub fn read(&self, path: &Path) -> Result<Vec<String>> {
         let loaded =
             graphlaunch_arrays::read(path, &self.layout).map_err(|error| Error::input(error.to_string()))?;
         self.buffer.part.write(&loaded.bytes).map(|()| loaded.notes)
@@ -50,36 +49,7 @@ impl Entry {
 }
 
 impl LoadedPlan {
-    pub(super) fn new(plan: &Plan, device: &Device) -> Result<Self> {
-        let (values, settled) = plan.settle()?;
-        contents::check_room(plan, &settled, device)?;
-        let code = Code::load(plan, device)?;
-        let (mut notes, mut buffers) = (code.notes().cloned().collect(), Vec::new());
-        for settled in settled {
-            buffers.push(contents::create(plan, &settled, device, &mut notes)?);
-        }
-        let mut graph = Graph::new(device);
-        graph.program.parameters.clone_from(&values.parameters);
-        let by_name = buffers.iter().map(|entry| (&*entry.name, &entry.buffer)).collect();
-        let file_axes = buffers
-            .iter()
-            .filter_map(|entry| Some((&*entry.name, entry.layout.file_axes.as_deref()?)))
-            .collect();
-        let output = Output::default();
-        Lowering {
-            plan,
-            values: &values,
-            buffers: by_name,
-            file_axes,
-            output: output.clone(),
-            code,
-            loops: Vec::new(),
-        }
-        .steps(&mut graph, &plan.graphs[MAIN])?;
-        Ok(Self { name: plan.document.name().into(), graph, buffers, notes, output })
-    }
-
-    pub(crate) fn of(
+    pub(crate) fn new(
         name: String,
         graph: Graph,
         buffers: Vec<Entry>,
@@ -159,4 +129,8 @@ impl LoadedPlan {
         }
         Ok(entry)
     }
+}
+
+pub(crate) fn unknown_buffer<'a>(plan: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+    Error::input(format!("{plan} has no buffer `{name}`; {}", suggest(name, known)))
 }

@@ -1,8 +1,8 @@
-//! Expressions, such as `0.016 / n`, and slices, such as `wall[t, 1:]`.
+//! Expressions, such as `0.016 / n`, and slices, such as `wall[t, 1:]`, as plans write them.
+//! The new value of an archive's parameter is written the same way.
 
 use graphlaunch_ir::{Expr, Number, Operator};
 
-use super::document::{Name, Span};
 use crate::names::suggest;
 
 /// The most characters in an expression or a slice.
@@ -11,13 +11,33 @@ const MAX_LENGTH: usize = 10_000;
 const MAX_DEPTH: usize = 100;
 
 /// What the index of the innermost loop is called.
-pub(super) const INNERMOST: &str = "$step";
+pub(crate) const INNERMOST: &str = "$step";
 
 type Parsed<T> = Result<T, String>;
 
+/// A range of bytes in a plan's text.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+impl From<std::ops::Range<usize>> for Span {
+    fn from(range: std::ops::Range<usize>) -> Self {
+        Self { start: range.start, end: range.end }
+    }
+}
+
+/// A word of the plan, and where it stands.
+#[derive(Clone, Debug)]
+pub(crate) struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
 /// An expression whose names have not been looked up.
 #[derive(Clone, Debug)]
-pub(super) struct Formula {
+pub(crate) struct Expression {
     term: Term,
     pub span: Span,
 }
@@ -33,23 +53,23 @@ enum Term {
 
 /// A buffer or a variable, or a slice of one.
 #[derive(Clone, Debug)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub name: Name,
     /// One index for each of the first axes.
-    pub indices: Vec<Formula>,
+    pub indices: Vec<Expression>,
     /// The start and end along the next axis.
-    pub range: Option<[Option<Formula>; 2]>,
+    pub range: Option<[Option<Expression>; 2]>,
 }
 
-impl Formula {
+impl Expression {
     pub fn number(number: Number, span: Span) -> Self {
         Self { term: Term::Number(number), span }
     }
 
     pub fn parse(text: &str, span: Span) -> Parsed<Self> {
         let mut parser = Parser::new(text, span)?;
-        let formula = parser.formula()?;
-        parser.end().map(|()| formula)
+        let expression = parser.expression()?;
+        parser.end().map(|()| expression)
     }
 
     /// The numbers and names that it is made of.
@@ -123,10 +143,10 @@ impl Place {
         let mut place = Self { name: Name { text: name.into(), span }, indices: Vec::new(), range: None };
         let mut is_open = parser.eat('[');
         while is_open {
-            let start = if parser.rest.starts_with(':') { None } else { Some(parser.formula()?) };
+            let start = if parser.rest.starts_with(':') { None } else { Some(parser.expression()?) };
             if parser.eat(':') {
                 let end =
-                    if parser.rest.starts_with([']', ',', ':']) { None } else { Some(parser.formula()?) };
+                    if parser.rest.starts_with([']', ',', ':']) { None } else { Some(parser.expression()?) };
                 place.push_range(start, end)?;
                 if parser.rest.starts_with(':') {
                     return Err("a slice must be contiguous, so it cannot have a stride".into());
@@ -145,7 +165,7 @@ impl Place {
         parser.end().map(|()| place)
     }
 
-    fn push_range(&mut self, start: Option<Formula>, end: Option<Formula>) -> Parsed<()> {
+    fn push_range(&mut self, start: Option<Expression>, end: Option<Expression>) -> Parsed<()> {
         match (&self.range, start, end) {
             (None, start, end) => self.range = Some([start, end]),
             (Some(_), None, None) => {}
@@ -158,15 +178,26 @@ impl Place {
         self.indices.is_empty() && self.range.is_none()
     }
 
-    pub fn formulas(&self) -> impl Iterator<Item = &Formula> {
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
         self.indices.iter().chain(self.range.iter().flatten().flatten())
     }
 }
 
 const NOT_CONTIGUOUS: &str = "a slice must be contiguous: after a range, only `:` may follow";
 
+/// The value of a constant that needs no declaration.
+pub(crate) fn built_in(name: &str) -> Option<Number> {
+    (name == "pi").then_some(Number::Real(std::f64::consts::PI))
+}
+
+/// A number, or arithmetic on numbers.
+pub(crate) fn parse_number(text: &str) -> Parsed<Number> {
+    let expr = Expression::parse(text, (0..0).into())?.resolve(&|name| built_in(name).map(Expr::Number))?;
+    expr.eval(&|_| None).map_err(|cause| cause.to_string())
+}
+
 /// Whether expressions can refer to something called `name`.
-pub(super) fn is_identifier(name: &str) -> bool {
+pub(crate) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_alphabetic() || c == '_') && name.chars().all(is_word)
 }
 
@@ -239,8 +270,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn formula(&mut self) -> Parsed<Formula> {
-        Ok(Formula { term: self.sum()?, span: self.span })
+    fn expression(&mut self) -> Parsed<Expression> {
+        Ok(Expression { term: self.sum()?, span: self.span })
     }
 
     fn sum(&mut self) -> Parsed<Term> {
