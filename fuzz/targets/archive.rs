@@ -10,6 +10,7 @@
 
 use std::sync::LazyLock;
 
+use graphlaunch::fronts_only::ArchiveExt;
 use graphlaunch::{Archive, Device, Mode, Options};
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use graphlaunch::front::{PeriodCheck, PeriodicLoop, input_error};
+use graphlaunch::fronts_only::{PeriodCheck, PeriodicLoop, input_error};
 use graphlaunch::{Error, Result};
 
 use crate::pointers::null;

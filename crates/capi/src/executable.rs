@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_void};
 
-use graphlaunch::front::input_error;
+use graphlaunch::fronts_only::{BufferExt, EventExt, input_error};
 use graphlaunch::{Buffer, Event, LoadedPlan, Result, Stream, Untyped};
 
 use crate::pointers::{null, take_back, target, text};

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use graphlaunch::front::input_error;
+use graphlaunch::fronts_only::{input_error, is_archive};
 use graphlaunch::{Archive, Device};
 
 use crate::executable::Executable;
@@ -24,7 +24,7 @@ pub unsafe extern "C" fn graphlaunch_plan_open(path: *const c_char, plan: *mut *
     guard("graphlaunch_plan_open", || unsafe {
         hand_out(plan, "plan", || {
             Ok(Plan(match file(path, "path")? {
-                path if Archive::is_at(path) => Source::Archive(Archive::open(path)?),
+                path if is_archive(path) => Source::Archive(Archive::open(path)?),
                 path => Source::Plan(graphlaunch::Plan::open(path)?),
             }))
         })

@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use graphlaunch::front::input_error;
+use graphlaunch::fronts_only::input_error;
 use graphlaunch::{Error, Result};
 
 pub(crate) fn null(name: &str) -> Error {

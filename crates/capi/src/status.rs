@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use graphlaunch::front::Site;
+use graphlaunch::fronts_only::Site;
 use graphlaunch::{ErrorKind, Result};
 
 /// How a call ended. Later releases may add failures.

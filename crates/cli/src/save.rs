@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use graphlaunch::{Archive, Options};
+use graphlaunch::fronts_only::is_archive;
+use graphlaunch::Options;
 use serde::Serialize;
 
 use crate::arguments::{Assignment, JobArguments, assignments};
@@ -64,7 +65,7 @@ pub fn save(arguments: &SaveArguments) -> Result<Status> {
             return Err(Failure::input("--parameters is for plans; an archive has no constants"));
         }
     }
-    if output.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) && !Archive::is_at(output) {
+    if output.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) && !is_archive(output) {
         return Err(Failure::input(format!(
             "{} exists and is not an archive; name another file",
             output.display()

@@ -1,6 +1,7 @@
 //! `graphlaunch show`.
 
 use clap::{Arg, Args};
+use graphlaunch::fronts_only::{ArchiveExt, OptionsExt};
 use graphlaunch::{Archive, ErrorKind, Format};
 
 use crate::arguments::JobArguments;

@@ -1,5 +1,6 @@
 //! What a command is given: a plan or an archive, with the command line's changes.
 
+use graphlaunch::fronts_only::{ArchiveExt, is_archive};
 use graphlaunch::{Archive, Device, LoadedPlan, Plan};
 
 use crate::arguments::{Assignment, JobArguments};
@@ -14,7 +15,7 @@ pub enum Subject {
 impl Subject {
     /// Reads the file, and makes the checks that need no device. `is_muted` says that no step will write a file.
     pub fn open(arguments: &JobArguments, is_muted: bool) -> Result<Self> {
-        let mut subject = match Archive::is_at(&arguments.plan) {
+        let mut subject = match is_archive(&arguments.plan) {
             true => Self::Archive(Archive::open(&arguments.plan)?),
             false => Self::Plan(Box::new(Plan::open(&arguments.plan)?)),
         };

@@ -113,8 +113,7 @@ impl<K: Clone + Eq + Hash> Cache<K> {
     }
 
     /// The executable for `key`, if it is there. This does not count as a use.
-    #[doc(hidden)]
-    pub fn peek(&mut self, key: &K) -> Option<&mut Executable> {
+    pub(crate) fn peek(&mut self, key: &K) -> Option<&mut Executable> {
         self.entries.get_mut(key).map(|entry| &mut *entry.executable)
     }
 

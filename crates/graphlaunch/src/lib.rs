@@ -46,7 +46,7 @@ mod executable;
 mod expression;
 mod foreign;
 #[doc(hidden)]
-pub mod front;
+pub mod fronts_only;
 mod graph;
 mod launch;
 mod loaded;
@@ -55,15 +55,14 @@ mod options;
 mod packing;
 mod periodic;
 mod plan;
-mod raw;
 #[cfg(test)]
 mod recording;
 mod report;
 mod resources;
-#[cfg(test)]
-mod sabotage;
 mod snapshot;
 mod stream;
+#[cfg(test)]
+mod testing;
 mod value;
 
 pub use archive::{Archive, KernelCollector, SaveOptions};

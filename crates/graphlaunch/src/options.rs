@@ -106,12 +106,6 @@ impl Options {
         Self { interruptible, ..self }
     }
 
-    /// Chooses among tilings by the model alone, so that compiling runs none of the graph's code.
-    #[doc(hidden)]
-    pub fn untimed(self) -> Self {
-        Self { untimed: true, ..self }
-    }
-
     /// Switches an optimisation off.
     pub fn disable(mut self, optimization: Optimization) -> Self {
         self.disabled.push(optimization);

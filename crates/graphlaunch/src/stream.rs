@@ -46,8 +46,7 @@ impl Device {
 
     /// # Safety
     /// As for [`Self::borrow_stream`], except that the stream need only live as long as `owner`.
-    #[doc(hidden)]
-    pub unsafe fn borrow_stream_of(
+    pub(crate) unsafe fn borrow_stream_of(
         &self,
         stream: *mut c_void,
         owner: Option<Box<dyn Any + Send + Sync>>,
@@ -58,6 +57,23 @@ impl Device {
             unsafe { self.gpu("a CUDA stream")?.borrow_stream(stream as usize, owner) },
             true,
         ))
+    }
+
+    /// The GPU of a `CUstream`.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    pub(crate) unsafe fn of_stream(stream: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller vouches for the stream.
+        let (ordinal, context) =
+            unsafe { graphlaunch_cuda::stream_owner(stream as usize) }.map_err(Error::backend)?;
+        let device = Self::cuda(ordinal)?;
+        if device.gpu("a CUDA stream")?.raw_context() != context {
+            return Err(Error::input(
+                "the stream belongs to a context of its own; use the GPU's primary context, as the CUDA runtime does",
+            ));
+        }
+        Ok(device)
     }
 
     /// A new event, which counts as reached until it is first marked.

@@ -9,11 +9,11 @@ const LAYERS: &[&[&str]] = &[
     &["closure", "device", "element", "event_tracking", "expression", "options"],
     &["buffer", "stream"],
     &["arguments", "code", "foreign"],
-    &["cudarc", "launch", "packing", "periodic", "raw", "resources"],
+    &["cudarc", "launch", "packing", "periodic", "resources"],
     &["graph"],
     &["executable", "loaded", "snapshot"],
     &["archive", "cache", "check", "drawing", "plan", "report"],
-    &["front"],
+    &["fronts_only"],
 ];
 
 /// The crates that can reach a device or run a schedule.
@@ -137,6 +137,12 @@ fn no_crate_depends_on_what_it_must_never_know() {
         let known: Vec<_> = forbidden.concat().into_iter().filter(|other| found.contains(*other)).collect();
         assert!(known.is_empty(), "`{name}` depends on {known:?}");
     }
+}
+
+#[test]
+fn the_fronts_module_is_the_only_hidden_item() {
+    let files = rust_files(&crates().join("graphlaunch/src"));
+    assert_eq!(files.iter().map(|file| code(file).matches("doc(hidden)").count()).sum::<usize>(), 1);
 }
 
 #[test]

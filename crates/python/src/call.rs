@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-use graphlaunch::front::Site;
+use graphlaunch::fronts_only::Site;
 use graphlaunch::{Error, Result};
 use pyo3::intern;
 use pyo3::prelude::*;

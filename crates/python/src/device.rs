@@ -1,6 +1,7 @@
 //! Devices, streams and events.
 
 use graphlaunch::SimulatorOptions;
+use graphlaunch::fronts_only::DeviceExt;
 use pyo3::prelude::*;
 
 use crate::call::{Held, call};
@@ -57,7 +58,7 @@ impl Stream {
     #[staticmethod]
     fn borrow(py: Python<'_>, device: &Device, handle: usize, owner: Py<PyAny>) -> PyResult<Self> {
         // SAFETY: the stream's owner gave the handle, and is kept.
-        let borrow = || unsafe { device.0.borrow_stream_of(handle as _, Some(Box::new(owner))) };
+        let borrow = || unsafe { device.0.borrow_stream_of(handle as _, Box::new(owner)) };
         call(py, borrow).map(|stream| Self(stream.into()))
     }
 

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use graphlaunch::fronts_only::{CacheExt, ExecutableExt};
 use graphlaunch::{Error, Progress, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBool;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 
-use graphlaunch::front::{Export, Port, Usage, input_error};
+use graphlaunch::fronts_only::{Export, Port, Usage, input_error};
 use pyo3::prelude::*;
 
 use crate::call::{call, lock};
@@ -63,7 +63,7 @@ pub(crate) fn export(
 
 #[pyfunction]
 pub(crate) fn replay_for_proof(py: Python<'_>) {
-    py.detach(|| graphlaunch::front::replay_for_proof());
+    py.detach(|| graphlaunch::fronts_only::replay_for_proof());
 }
 
 /// An interpreter that finds the same package, and calls [`replay_for_proof`].

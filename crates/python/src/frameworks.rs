@@ -2,7 +2,7 @@
 //!
 //! This module is private to the package, which passes only handles and addresses that it holds.
 
-use graphlaunch::front::{backend_error, frameworks};
+use graphlaunch::fronts_only::{backend_error, frameworks};
 use pyo3::prelude::*;
 
 use crate::call::call;

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use graphlaunch::front::{self, OpenBody, Site};
+use graphlaunch::fronts_only::{self, GraphExt, OpenBody, Site, ViewExt};
 use graphlaunch::{Edge, Error, Extent, Formula, Reduction, Result, Variable};
 use pyo3::prelude::*;
 
@@ -24,7 +24,7 @@ pub(crate) struct Body {
     site: Site,
     index: Variable,
     open: Mutex<Option<OpenBody>>,
-    closed: Mutex<front::Body>,
+    closed: Mutex<fronts_only::Body>,
 }
 
 #[pymethods]
@@ -35,7 +35,7 @@ impl Body {
 }
 
 impl Body {
-    fn steps(&self) -> front::Body {
+    fn steps(&self) -> fronts_only::Body {
         std::mem::take(&mut lock(&self.closed))
     }
 }
@@ -188,7 +188,7 @@ impl Graph {
         self.0.call(py, |graph| {
             let site = Site::caller();
             let open = Some(graph.open_body(site.clone())?).into();
-            Ok(Body { site, index: graphlaunch::Graph::new_index(), open, closed: Mutex::default() })
+            Ok(Body { site, index: fronts_only::new_index(), open, closed: Mutex::default() })
         })
     }
 

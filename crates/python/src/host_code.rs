@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
+use graphlaunch::fronts_only::ViewExt;
 use graphlaunch::{CaptureScope, Error, HostScope, Result};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyByteArray};

@@ -29,12 +29,12 @@ fn tool(py: Python<'_>, words: Vec<OsString>, launcher: (OsString, Vec<OsString>
 
 #[pyfunction]
 fn search_python_packages(folders: Vec<PathBuf>) {
-    graphlaunch::front::search_python_packages(folders);
+    graphlaunch::fronts_only::search_python_packages(folders);
 }
 
 #[pyfunction]
 fn is_forced_plain() -> bool {
-    graphlaunch::front::is_forced_plain()
+    graphlaunch::fronts_only::is_forced_plain()
 }
 
 #[pymodule]
@@ -48,7 +48,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<archive::Archive>()?;
     module.add_function(wrap_pyfunction!(export::export, module)?)?;
     module.add_function(wrap_pyfunction!(export::replay_for_proof, module)?)?;
-    graphlaunch::front::replay_through(export::replayer);
+    graphlaunch::fronts_only::replay_through(export::replayer);
     frameworks::add_to(module)?;
     module.add_class::<code::Kernel>()?;
     module.add_class::<code::Module>()?;

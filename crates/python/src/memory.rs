@@ -1,5 +1,6 @@
 //! Buffers and views, whose element type is known only at run time.
 
+use graphlaunch::fronts_only::ViewExt;
 use graphlaunch::{Buffer, ElementType, Untyped};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;

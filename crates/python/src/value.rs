@@ -1,5 +1,6 @@
 //! Numbers that a graph works out, and the arguments of kernels.
 
+use graphlaunch::fronts_only::struct_argument;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
@@ -88,7 +89,7 @@ impl Argument {
 
     #[staticmethod]
     fn bytes(bytes: &[u8]) -> Self {
-        Self::of(graphlaunch::Argument::bytes(bytes.into()))
+        Self::of(struct_argument(bytes.into()))
     }
 
     #[staticmethod]

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use graphlaunch_archive::container::{Container, Medium, is_archive};
+use graphlaunch_archive::container::{Container, Medium};
 use graphlaunch_archive::manifest::{Manifest, MemoryKind};
 use graphlaunch_archive::summary::Summary;
 use graphlaunch_ir::Number;
@@ -106,12 +106,6 @@ impl Archive {
         })
     }
 
-    /// Whether the file at `path` is meant as an archive rather than a plan: by its ending or its first bytes.
-    #[doc(hidden)]
-    pub fn is_at(path: &Path) -> bool {
-        is_archive(path)
-    }
-
     /// Gives a parameter another first value: a number, or arithmetic on numbers. It keeps its kind.
     pub fn set(&mut self, parameter: &str, value: &str) -> Result<()> {
         let known = || self.manifest.parameters.iter().map(|known| &*known.name);
@@ -154,8 +148,7 @@ impl Archive {
     }
 
     /// Makes `save` steps read their values and write nothing, unless they have been given a folder.
-    #[doc(hidden)]
-    pub fn drop_saves(&mut self) {
+    pub(crate) fn drop_saves(&mut self) {
         if matches!(self.saves, Saves::Refused) {
             self.saves = Saves::Dropped;
         }
@@ -182,13 +175,7 @@ impl Archive {
         load::load(self, device).map_err(|error| error.within(&self.name))
     }
 
-    /// The part of the summary that programs can rely on. docs/show.md promises these keys.
-    #[doc(hidden)]
-    pub fn to_json(&self) -> serde_json::Value {
-        self.summary().to_json()
-    }
-
-    fn summary(&self) -> Summary<'_> {
+    pub(crate) fn summary(&self) -> Summary<'_> {
         Summary { name: &self.name, manifest: &self.manifest, values: &self.values }
     }
 }

@@ -198,8 +198,7 @@ impl Executable {
     }
 
     /// As [`Self::run_with`], but behind the work on `stream`.
-    #[doc(hidden)]
-    pub fn run_on(
+    pub(crate) fn run_on(
         &mut self,
         stream: &Stream,
         mut observer: impl FnMut(Progress) -> ControlFlow<()>,

@@ -1,6 +1,6 @@
 //! Bodies that are opened and closed by separate calls, as a `with` block needs.
 
-use graphlaunch_ir::{BlockId, Choice, MAX_DEPTH, Op, Repeat, Site, Step, Stop, Switch, Var};
+use graphlaunch_ir::{BlockId, Choice, MAX_DEPTH, Op, Repeat, Site, Step, Stop, Switch};
 
 use crate::{Error, Graph, Result, Value, Variable, View};
 
@@ -22,10 +22,9 @@ impl Body {
     }
 }
 
-#[doc(hidden)]
 impl Graph {
     /// Makes later steps part of a new body.
-    pub fn open_body(&mut self, site: Site) -> Result<OpenBody> {
+    pub(crate) fn open_body(&mut self, site: Site) -> Result<OpenBody> {
         let (start, depth) = (self.steps.len(), self.open_bodies);
         if depth == MAX_DEPTH {
             return Err(Error::input(format!(
@@ -37,7 +36,7 @@ impl Graph {
     }
 
     /// Takes the steps of the innermost body out of the graph.
-    pub fn close_body(&mut self, OpenBody { site, start, depth }: OpenBody) -> Result<Body> {
+    pub(crate) fn close_body(&mut self, OpenBody { site, start, depth }: OpenBody) -> Result<Body> {
         if self.open_bodies != depth + 1 {
             return Err(Error::input(format!(
                 "{site}: the body replaced its graph, or went on after a panic"
@@ -51,13 +50,8 @@ impl Graph {
         self.program.add_block(body.0.into())
     }
 
-    /// An index for a loop that is yet to be recorded.
-    pub fn new_index() -> Variable {
-        Variable(Var::fresh())
-    }
-
     /// Records a loop. `test` is its flag, whether it goes on while that is set, and the passes between tests.
-    pub fn push_loop<T>(
+    pub(crate) fn push_loop<T>(
         &mut self,
         site: Site,
         count: Value,
@@ -73,7 +67,7 @@ impl Graph {
     }
 
     /// Records a choice by a flag between one body and nothing, or by number among any.
-    pub fn push_choice<T>(
+    pub(crate) fn push_choice<T>(
         &mut self,
         site: Site,
         flag: &View<T>,
@@ -89,7 +83,7 @@ impl Graph {
     }
 
     /// Makes `body` the alternative of the choice by a flag that was just recorded.
-    pub fn push_otherwise(&mut self, site: Site, body: Body) -> Result<()> {
+    pub(crate) fn push_otherwise(&mut self, site: Site, body: Body) -> Result<()> {
         let body = self.add_body(body);
         match self.steps.last_mut().map(|step| &mut step.op) {
             Some(Op::Switch(Switch { choice: Choice::If, cases, .. })) if cases.len() == 1 => {

@@ -133,9 +133,8 @@ impl Graph {
     }
 
     /// The same with a reader that can fail.
-    #[doc(hidden)]
     #[track_caller]
-    pub fn try_read_back<T: Element>(
+    pub(crate) fn try_read_back<T: Element>(
         &mut self,
         view: &View<T>,
         mut reader: impl FnMut(&[T]) -> Result<ControlFlow<()>> + Send + 'static,

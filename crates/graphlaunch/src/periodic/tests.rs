@@ -7,7 +7,7 @@ use graphlaunch_runtime::lock;
 use graphlaunch_sim::Simulator;
 
 use super::*;
-use crate::recording::wrapper::Changes;
+use crate::testing::wrapper::Changes;
 
 #[derive(Default)]
 struct Log {

@@ -1,12 +1,11 @@
 //! Tests how captures are scheduled, on a back end that stands in for stream capture.
 
 mod recorder;
-pub(crate) mod wrapper;
 
 use graphlaunch_runtime::backend::{Launch, Task, Work};
 
 use self::recorder::{Calls, Recorder};
-use self::wrapper::Changes;
+use crate::testing::wrapper::Changes;
 use crate::{
     Buffer, CaptureScope, Device, Error, Graph, Kernel, Mode, Options, Result, Source, Stream, Uses, Value,
     Verdict,

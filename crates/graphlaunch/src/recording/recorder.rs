@@ -11,7 +11,7 @@ use graphlaunch_runtime::backend::{
 use graphlaunch_runtime::lock;
 use graphlaunch_sim::Simulator;
 
-use super::wrapper::Changes;
+use crate::testing::wrapper::Changes;
 
 /// What the runtime has asked of the back end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

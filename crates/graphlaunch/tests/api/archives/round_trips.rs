@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use graphlaunch::fronts_only::OptionsExt;
 use graphlaunch::{
     Access, Archive, Argument, Device, Formula, Graph, LoadedPlan, Options, Plan, Result, SaveOptions, Source,
 };

@@ -1,6 +1,6 @@
 //! Shows that the random programs can fail: a back end that drops an edge, or the waits, is caught.
 
-#[path = "../tests/api/random_programs.rs"]
+#[path = "../../tests/api/random_programs.rs"]
 #[allow(dead_code)]
 mod random_programs;
 
@@ -10,8 +10,8 @@ use graphlaunch_runtime::backend::{Backend, Graph, Image, Module, Node, Result};
 use graphlaunch_sim::Simulator;
 
 use self::random_programs::{Bench, Program};
+use super::wrapper::Changes;
 use crate::Options;
-use crate::recording::wrapper::Changes;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Damage {

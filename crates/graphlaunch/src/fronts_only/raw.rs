@@ -1,5 +1,6 @@
-//! The raw streams and addresses that the C library is given. None of it is public API.
+//! The raw streams and addresses that the fronts are given.
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Mutex;
 
@@ -7,65 +8,80 @@ use graphlaunch_ir::Storage;
 use graphlaunch_runtime::backend;
 
 use crate::buffer::{Allocation, Owner};
-use crate::{Buffer, Device, Error, Event, Result};
+use crate::{Buffer, Device, Error, Event, Result, Stream};
 
-impl Device {
-    /// The GPU of a `CUstream`.
+/// For a stream that another language's object owns.
+pub trait DeviceExt {
+    /// As [`Device::borrow_stream`], and keeps `owner` as long as the result.
     ///
     /// # Safety
-    /// The stream must be alive.
-    pub(crate) unsafe fn of_stream(stream: *mut c_void) -> Result<Self> {
+    /// The same, except that the stream need only live as long as `owner`.
+    unsafe fn borrow_stream_of(
+        &self,
+        stream: *mut c_void,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Result<Stream>;
+}
+
+impl DeviceExt for Device {
+    unsafe fn borrow_stream_of(
+        &self,
+        stream: *mut c_void,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Result<Stream> {
         // SAFETY: the caller vouches for the stream.
-        let (ordinal, context) =
-            unsafe { graphlaunch_cuda::stream_owner(stream as usize) }.map_err(Error::backend)?;
-        let device = Self::cuda(ordinal)?;
-        if device.gpu("a CUDA stream")?.raw_context() != context {
-            return Err(Error::input(
-                "the stream belongs to a context of its own; use the GPU's primary context, as the CUDA runtime does",
-            ));
-        }
-        Ok(device)
+        unsafe { self.borrow_stream_of(stream, Some(owner)) }
     }
 }
 
-#[doc(hidden)]
-impl Event {
+/// Ordering against a stream that is known only for the length of a call.
+pub trait EventExt {
     /// Makes the event stand for the work so far on a `CUstream`.
     ///
     /// # Safety
     /// The stream must be alive.
-    pub unsafe fn record_raw(&self, stream: *mut c_void) -> Result<()> {
-        // SAFETY: the caller vouches for the stream.
-        unsafe { self.borrow(stream) }?.record(&*self.inner).map_err(Error::backend)
-    }
+    unsafe fn record_raw(&self, stream: *mut c_void) -> Result<()>;
 
     /// Makes the later work on a `CUstream` wait for the event.
     ///
     /// # Safety
     /// The stream must be alive.
-    pub unsafe fn hold_raw(&self, stream: *mut c_void) -> Result<()> {
+    unsafe fn hold_raw(&self, stream: *mut c_void) -> Result<()>;
+}
+
+impl EventExt for Event {
+    unsafe fn record_raw(&self, stream: *mut c_void) -> Result<()> {
         // SAFETY: the caller vouches for the stream.
-        unsafe { self.borrow(stream) }?.wait(&*self.inner).map_err(Error::backend)
+        unsafe { borrow(&self.device, stream) }?.record(&*self.inner).map_err(Error::backend)
     }
 
-    /// Unlike a [`Stream`](crate::Stream), the result does not wait when it is dropped.
-    unsafe fn borrow(&self, stream: *mut c_void) -> Result<Box<dyn backend::Stream>> {
-        // SAFETY: the caller vouches for the stream, and drops the result at once.
-        let stream = unsafe { self.device.gpu("a CUDA stream")?.borrow_stream(stream as usize, None) };
-        if stream.is_capturing() {
-            return Err(Error::input("the stream is being captured, and a run cannot become part of that"));
-        }
-        Ok(stream)
+    unsafe fn hold_raw(&self, stream: *mut c_void) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { borrow(&self.device, stream) }?.wait(&*self.inner).map_err(Error::backend)
     }
 }
 
-#[doc(hidden)]
-impl<T> Buffer<T> {
+/// Unlike a [`Stream`], the result does not wait when it is dropped.
+unsafe fn borrow(device: &Device, stream: *mut c_void) -> Result<Box<dyn backend::Stream>> {
+    // SAFETY: the caller vouches for the stream, and drops the result at once.
+    let stream = unsafe { device.gpu("a CUDA stream")?.borrow_stream(stream as usize, None) };
+    if stream.is_capturing() {
+        return Err(Error::input("the stream is being captured, and a run cannot become part of that"));
+    }
+    Ok(stream)
+}
+
+/// For memory that the caller allocated.
+pub trait BufferExt: Sized {
     /// A buffer of this one's name, type and shape over the device memory at `address`.
     ///
     /// # Safety
     /// That memory must be as long, and be alive whenever it is used.
-    pub unsafe fn alike_at(&self, address: u64) -> Result<Self> {
+    unsafe fn alike_at(&self, address: u64) -> Result<Self>;
+}
+
+impl<T> BufferExt for Buffer<T> {
+    unsafe fn alike_at(&self, address: u64) -> Result<Self> {
         let own = &self.part.allocation;
         let (name, bytes) = (own.name(), (own.elements() * own.ty.size()) as u64);
         let refuse =

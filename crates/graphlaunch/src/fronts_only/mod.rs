@@ -1,0 +1,33 @@
+//! What the command line, the C library and the Python package need besides the public API.
+//!
+//! This is not public API: any release may change or remove any of it. The crate hides nothing else from its
+//! documentation, and a public type gets these methods only where one of the traits here is imported.
+
+mod methods;
+mod raw;
+
+pub use graphlaunch_cuda::frameworks;
+pub use graphlaunch_ir::Site;
+pub use graphlaunch_nvrtc::search_python_packages;
+
+pub use self::methods::{
+    ArchiveExt, CacheExt, ExecutableExt, GraphExt, OptionsExt, ViewExt, is_archive, new_index,
+    struct_argument,
+};
+pub use self::raw::{BufferExt, DeviceExt, EventExt};
+use crate::Error;
+pub use crate::archive::captured::export::{Export, Port, Usage};
+pub use crate::archive::captured::replayer::{replay_for_proof, replay_through};
+pub use crate::graph::{Body, OpenBody};
+pub use crate::options::is_forced_plain;
+pub use crate::periodic::{PeriodCheck, PeriodicLoop};
+
+/// An error of the kind `Input`.
+pub fn input_error(message: impl Into<String>) -> Error {
+    Error::input(message)
+}
+
+/// The error of a call in [`frameworks`].
+pub fn backend_error(error: graphlaunch_runtime::backend::BackendError) -> Error {
+    Error::backend(error)
+}
