@@ -1,4 +1,4 @@
-# Needs Rust, C and C++ compilers, and Python 3.10 with pip and venv. NVRTC is fetched if this machine has none.
+# Needs Rust, C and C++ compilers, and Python 3.10 with pip and venv. NVRTC and nvcc are fetched if this machine has none.
 # With RODINIA_DIR set to Rodinia's data folder, `make test` also checks against its reference outputs.
 
 .PHONY: demo test test-rust test-c test-python lint header nvrtc
@@ -13,6 +13,7 @@ test: test-rust test-c test-python
 
 test-rust: nvrtc
 	cargo test --workspace
+	tools=$$(scripts/fetch-nvcc) && PATH="$$tools:$$PATH" cargo test --workspace --tests -- --ignored with_nvcc with_ptxas
 ifdef RODINIA_DIR
 	RODINIA_DIR="$(abspath $(RODINIA_DIR))" cargo test --workspace --test api -- --ignored rodinia --skip gpu
 endif

@@ -281,7 +281,7 @@ fn temporaries_share_a_slot_only_if_their_values_and_their_branches_allow() {
 
 #[test]
 #[ignore = "needs ptxas"]
-fn the_built_in_kernels_assemble_for_old_and_new_gpus() {
+fn the_built_in_kernels_for_old_and_new_gpus_assemble_with_ptxas() {
     for architecture in [75, 90] {
         let ptx =
             graphlaunch_compiler::builtin_ptx(&DeviceProfile { architecture, ..DeviceProfile::simulator() });

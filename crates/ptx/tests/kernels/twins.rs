@@ -132,15 +132,14 @@ fn what_a_twin_would_break_is_refused() {
 }
 
 #[test]
-#[ignore = "needs ptxas, beside nvcc"]
-fn the_assembler_accepts_twins() {
-    let ptxas = graphlaunch_nvrtc::find_nvcc().expect("nvcc").with_file_name("ptxas");
+#[ignore = "needs ptxas"]
+fn twins_assemble_with_ptxas() {
     let directory = tempfile::tempdir().unwrap();
     let old = OLD.replace("BODY", "");
     for text in [&ORDINARY.compiled.ptx, &COLLECTIVES.compiled.ptx, &TRICKY.compiled.ptx, &old] {
         let twins = graphlaunch_ptx::add_guarded_twins(&Module::parse(text).unwrap(), text);
         std::fs::write(directory.path().join("twins.ptx"), twins.ptx).unwrap();
-        let mut command = Command::new(&ptxas);
+        let mut command = Command::new("ptxas");
         let output =
             command.args(["-arch=sm_90", "-lineinfo", "twins.ptx"]).current_dir(&directory).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
