@@ -1,11 +1,10 @@
 //! What is refused, and where errors point.
 
-use graphlaunch::Source;
+use graphlaunch::{Device, Source};
 use graphlaunch_fusion::{Array, Edge, Formula, Kind, Operand, Reduction, check, single};
 use graphlaunch_ir::{Number, ScalarType, Site};
 use graphlaunch_model::DeviceProfile;
 
-use crate::device;
 use crate::workloads::{array, formula, real};
 
 fn arrays() -> Vec<Array> {
@@ -50,8 +49,11 @@ fn the_compiler_points_into_the_text() {
     let text = "int v = x(0, 1);\nreturn v + mistake;";
     let wrong = formula(Kind::Stencil(Edge::Wrap), text, &[("x", array(0))], 1);
     let form = single(&arrays(), &wrong, &DeviceProfile::simulator()).unwrap();
-    let message =
-        device().load(Source::cuda("generated.cu", &*form.kernels[0].source)).unwrap_err().to_string();
+    let message = Device::cpu()
+        .unwrap()
+        .load(Source::cuda("generated.cu", &*form.kernels[0].source))
+        .unwrap_err()
+        .to_string();
     assert!(message.contains("plan.toml(8)") || message.contains("plan.toml:8"), "{message}");
     assert!(message.contains("return v + mistake;"), "{message}");
 }

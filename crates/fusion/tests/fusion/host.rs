@@ -1,13 +1,21 @@
 //! Single steps against the same arithmetic on the host.
 
+use graphlaunch::Device;
 use graphlaunch_fusion::{Array, Edge, Kind, Reduction, Step};
 use graphlaunch_ir::{Number, ScalarType};
 use rand::Rng;
 
+use crate::for_seeds;
 use crate::harness::{Program, compile, with_one_nan};
 use crate::random::Random;
 use crate::workloads::{array, formula, program, real};
-use crate::{device, seeds};
+
+on_both_devices!(
+    stencils_find_their_neighbours,
+    sums_have_the_documented_order,
+    every_type_reduces,
+    a_nan_wins_a_minimum_and_a_maximum
+);
 
 fn cells(program: &Program, id: usize) -> Vec<f64> {
     let ty = program.arrays[id].ty;
@@ -26,9 +34,8 @@ fn bytes(values: impl IntoIterator<Item = f64>, ty: ScalarType) -> Vec<u8> {
     )
 }
 
-fn run(program: &Program) -> Vec<Vec<u8>> {
-    let device = device();
-    program.run_plain(&device, &compile(&device, &program.singles()), 1)
+fn run(device: &Device, program: &Program) -> Vec<Vec<u8>> {
+    program.run_plain(device, &compile(device, &program.singles()), 1)
 }
 
 fn indices(mut cell: usize, shape: &[usize]) -> Vec<i64> {
@@ -39,9 +46,8 @@ fn indices(mut cell: usize, shape: &[usize]) -> Vec<i64> {
     indices
 }
 
-#[test]
-fn stencils_find_their_neighbours() {
-    for seed in seeds(24) {
+fn stencils_find_their_neighbours(device: &Device) {
+    for_seeds(24, |seed| {
         let mut random = Random::new(seed);
         let ty = ScalarType::ALL[seed as usize % ScalarType::ALL.len()];
         let shape = if seed % 12 == 2 { vec![370, 367 + seed as usize / 12 % 2] } else { random.shape() };
@@ -81,10 +87,10 @@ fn stencils_find_their_neighbours() {
             )
         });
         assert!(
-            run(&program)[to] == bytes(expected, ty),
+            run(device, &program)[to] == bytes(expected, ty),
             "seed {seed}: {text} on {ty} {extents:?}, {edge:?}"
         );
-    }
+    });
 }
 
 /// The order of a sum, as `docs/formulas.md` gives it.
@@ -105,19 +111,17 @@ fn ordered_sum(terms: &[f32]) -> f32 {
     if blocks == 1 { partial[0] } else { ordered_sum(&partial) }
 }
 
-#[test]
-fn sums_have_the_documented_order() {
+fn sums_have_the_documented_order(device: &Device) {
     for count in [1, 5, 131, 4096, 8191, 8193, 50_000, 1_100_001] {
         let sum = formula(Kind::Reduce(Reduction::Sum), "x * k", &[("x", array(0)), ("k", real(0.3))], 1);
         let arrays = [count, 1].map(|count| Array::new(ScalarType::F32, &[count])).to_vec();
         let program = program(arrays, vec![Step::Formula(sum)]);
         let terms: Vec<f32> = cells(&program, 0).iter().map(|cell| *cell as f32 * 0.3).collect();
-        assert_eq!(run(&program)[1], ordered_sum(&terms).to_le_bytes(), "{count} terms");
+        assert_eq!(run(device, &program)[1], ordered_sum(&terms).to_le_bytes(), "{count} terms");
     }
 }
 
-#[test]
-fn every_type_reduces() {
+fn every_type_reduces(device: &Device) {
     for (at, &ty) in ScalarType::ALL.iter().enumerate() {
         let kinds = [Reduction::Sum, Reduction::Min, Reduction::Max].map(Kind::Reduce);
         let shift = if ty.is_float() || ty.is_signed_integer() { -9 } else { 9 };
@@ -128,16 +132,15 @@ fn every_type_reduces() {
         let program = program(arrays, steps);
         let terms = || cells(&program, 0).into_iter().map(|cell| f64::from((cell * 4.0) as i32 % 5 + shift));
         let totals = [terms().sum(), terms().fold(f64::MAX, f64::min), terms().fold(f64::MIN, f64::max)];
-        assert_eq!(run(&program)[1..], totals.map(|total| bytes([total], ty)), "{ty}");
+        assert_eq!(run(device, &program)[1..], totals.map(|total| bytes([total], ty)), "{ty}");
     }
 }
 
-#[test]
-fn a_nan_wins_a_minimum_and_a_maximum() {
+fn a_nan_wins_a_minimum_and_a_maximum(device: &Device) {
     let step = |how, to| {
         Step::Formula(formula(Kind::Reduce(how), "i0 == 70 ? sqrtf(-1 - x) : x", &[("x", array(0))], to))
     };
     let arrays = [200, 1, 1].map(|count| Array::new(ScalarType::F32, &[count])).to_vec();
-    let results = run(&program(arrays, vec![step(Reduction::Min, 1), step(Reduction::Max, 2)]));
+    let results = run(device, &program(arrays, vec![step(Reduction::Min, 1), step(Reduction::Max, 2)]));
     assert_eq!(results[1..], [[0xff; 4]; 2]);
 }

@@ -1,20 +1,28 @@
 //! Fused and tiled forms against the steps one at a time.
 
+use graphlaunch::Device;
 use graphlaunch_fusion::{Action, Edge, Loop, Lowered, Tiling, fuse, tile};
 use graphlaunch_ir::ScalarType;
 use graphlaunch_model::DeviceProfile;
 use rand::Rng;
 
+use crate::for_seeds;
 use crate::harness::{Program, compile};
 use crate::random::Random;
 use crate::workloads::{chain, conjugate_gradients, fdtd, heat, iterated};
-use crate::{device, seeds};
 
-fn assert_same(program: &Program, form: &Lowered, repetitions: u64, label: &str) {
-    let device = device();
-    let module = compile(&device, program.singles().iter().chain([form]));
-    let expected = program.run_plain(&device, &module, repetitions * form.passes);
-    let is_same = program.run(&device, &module, form, repetitions) == expected;
+on_both_devices!(
+    random_runs_fuse,
+    random_loops_tile,
+    the_models_choices_keep_the_bits,
+    usual_programs_fuse_into_few_launches,
+    temporaries_vanish_and_long_chains_are_split
+);
+
+fn assert_same(device: &Device, program: &Program, form: &Lowered, repetitions: u64, label: &str) {
+    let module = compile(device, program.singles().iter().chain([form]));
+    let expected = program.run_plain(device, &module, repetitions * form.passes);
+    let is_same = program.run(device, &module, form, repetitions) == expected;
     assert!(is_same, "{label}: {}\n{:?}\n{:#?}", form.summary, program.arrays, program.steps);
 }
 
@@ -30,30 +38,29 @@ fn launches(actions: &[Action]) -> usize {
     actions.iter().filter(|action| matches!(action, Action::Launch(_))).count()
 }
 
-#[test]
-fn random_runs_fuse() {
-    for seed in seeds(24) {
+fn random_runs_fuse(device: &Device) {
+    for_seeds(24, |seed| {
         let mut random = Random::new(seed);
         let program = random.program(true);
         // With one multiprocessor, small arrays get the code of large ones.
         let profile =
             DeviceProfile { multiprocessors: random.pick(&[0, 1, 132]), ..DeviceProfile::simulator() };
         assert_same(
+            device,
             &program,
             &fuse(&program.arrays, &program.steps, &profile).unwrap(),
             1,
             &format!("seed {seed}"),
         );
-    }
+    });
 }
 
-#[test]
-fn random_loops_tile() {
-    let (profile, mut tried, mut cut) = (DeviceProfile::simulator(), 0, 0);
-    for seed in seeds(48) {
+fn random_loops_tile(device: &Device) {
+    let profile = DeviceProfile::simulator();
+    let summaries = for_seeds(48, |seed| {
         let mut random = Random::new(seed);
         let program = random.program(false);
-        let Ok(body) = Loop::new(&program.arrays, &program.steps, program.index, &profile) else { continue };
+        let body = Loop::new(&program.arrays, &program.steps, program.index, &profile).ok()?;
         let rank = program.arrays[0].shape.len();
         let attempt = |_| {
             let mut tiling = Tiling { threads: [1; 3], cells: [1; 3], passes: random.0.random_range(2..5) };
@@ -65,30 +72,29 @@ fn random_loops_tile() {
                 body.demand(&tiling).is_some_and(|demand| demand.blocks * demand.warps as f64 <= 4.0);
             is_quick.then(|| body.lower(&tiling).unwrap())
         };
-        let Some(form) = (0..100).find_map(attempt) else { continue };
-        tried += 1;
-        cut += u64::from(!form.summary.ends_with(" 1 block"));
-        assert_same(&program, &form, random.pick(&[1, 2, 3]), &format!("seed {seed}"));
-    }
+        let form = (0..100).find_map(attempt)?;
+        assert_same(device, &program, &form, random.pick(&[1, 2, 3]), &format!("seed {seed}"));
+        Some(form.summary)
+    });
+    let tried = summaries.iter().flatten().count();
+    let cut = summaries.iter().flatten().filter(|summary| !summary.ends_with(" 1 block")).count();
     assert!(
-        2 * tried > seeds(48).end && 2 * cut > tried,
+        2 * tried > summaries.len() && 2 * cut > tried,
         "{tried} loops were tiled, {cut} in several blocks"
     );
 }
 
-#[test]
-fn the_models_choices_keep_the_bits() {
+fn the_models_choices_keep_the_bits(device: &Device) {
     let maps = iterated(ScalarType::F32, &[50, 41], Edge::Clamp, "3.7f * t * (1 - t)");
     let ring = iterated(ScalarType::U8, &[16, 32], Edge::Wrap, "t(-1, 1) + 3 * t(1, 0) + t(0, -1)");
     for program in [heat(&[70, 64]), heat(&[8, 24, 21]), fdtd(12, 11, 5), maps, ring] {
         let forms = tiled(&program, 12).unwrap();
         assert_eq!(launches(forms[0].interior.as_ref().unwrap_or(&forms[0].actions)), 1);
-        assert_same(&program, &forms[0], 2, "the first choice");
+        assert_same(device, &program, &forms[0], 2, "the first choice");
     }
 }
 
-#[test]
-fn usual_programs_fuse_into_few_launches() {
+fn usual_programs_fuse_into_few_launches(device: &Device) {
     let programs = [
         (chain(140_001, 32), 1),
         (fdtd(12, 11, 9), 2),
@@ -98,12 +104,11 @@ fn usual_programs_fuse_into_few_launches() {
     for (program, most) in programs {
         let form = fused(&program);
         assert!(launches(&form.actions) <= most, "{}", form.summary);
-        assert_same(&program, &form, 1, "fused");
+        assert_same(device, &program, &form, 1, "fused");
     }
 }
 
-#[test]
-fn temporaries_vanish_and_long_chains_are_split() {
+fn temporaries_vanish_and_long_chains_are_split(device: &Device) {
     let form = fused(&chain(1 << 20, 32));
     let [Action::Launch(launch)] = &form.actions[..] else { panic!("{}", form.summary) };
     let is_array = |argument: &&_| matches!(argument, graphlaunch_fusion::Argument::Array { .. });
@@ -112,7 +117,7 @@ fn temporaries_vanish_and_long_chains_are_split() {
     let long = chain(3000, 400);
     let form = fused(&long);
     assert!((4..8).contains(&launches(&form.actions)), "{}", form.summary);
-    assert_same(&long, &form, 1, "split");
+    assert_same(device, &long, &form, 1, "split");
 }
 
 #[test]
