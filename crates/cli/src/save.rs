@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use graphlaunch::fronts_only::is_archive;
 use graphlaunch::Options;
+use graphlaunch::fronts_only::is_archive;
 use serde::Serialize;
 
 use crate::arguments::{Assignment, JobArguments, assignments};

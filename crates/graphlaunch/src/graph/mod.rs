@@ -105,7 +105,8 @@ impl Graph {
         self.push(site, Op::Call(body))
     }
 
-    /// A named number that [`Executable::set`] can change between runs, without compiling again.
+    /// A named number that [`Executable::set`](crate::Executable::set) can change between runs, without
+    /// compiling again.
     /// It stays an integer, or a real number, as `initial` is.
     #[track_caller]
     pub fn parameter(&mut self, name: &str, initial: impl Into<Value>) -> Result<Variable> {
