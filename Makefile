@@ -1,7 +1,7 @@
 # Needs Rust, C and C++ compilers, and Python 3.10 with pip and venv. NVRTC and nvcc are fetched if this machine has none.
 # With RODINIA_DIR set to Rodinia's data folder, `make test` also checks against its reference outputs.
 
-.PHONY: demo test test-rust test-c test-python lint header nvrtc
+.PHONY: demo test test-rust test-c test-python test-interfaces record-interfaces lint header nvrtc
 
 BUILT := $(or $(CARGO_TARGET_DIR),target)/debug
 VENV := target/python-tests
@@ -9,7 +9,7 @@ VENV := target/python-tests
 demo: nvrtc
 	cargo run --release --quiet -p graphlaunch-cli -- run examples/hotspot/plan.toml --set n=128 --set steps=1000 --report
 
-test: test-rust test-c test-python
+test: test-rust test-c test-python test-interfaces
 
 test-rust: nvrtc
 	cargo test --workspace
@@ -28,6 +28,13 @@ test-python: nvrtc
 	$(VENV)/bin/pip install --quiet pytest numpy
 	wheel=$$(scripts/build-wheel target/wheel --debug) && $(VENV)/bin/pip install --quiet --force-reinstall --no-deps "$$wheel"
 	$(VENV)/bin/python -m pytest -q crates/python/tests
+
+# At a release, record-interfaces makes the present interfaces those that test-interfaces holds to.
+test-interfaces record-interfaces: nvrtc
+	cargo test --workspace --no-run --quiet
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r interfaces/requirements.txt
+	$(VENV)/bin/python interfaces/check.py $(BUILT) $(if $(filter record-%,$@),--record)
 
 lint:
 	cargo fmt --all --check

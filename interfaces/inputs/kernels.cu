@@ -1,0 +1,1 @@
+__global__ void total(const float* x, float* sum) { atomicAdd(sum, x[blockIdx.x]); }
