@@ -34,7 +34,7 @@ test-interfaces record-interfaces: nvrtc
 	cargo test --workspace --no-run --quiet
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet -r interfaces/requirements.txt
-	$(VENV)/bin/python interfaces/check.py $(BUILT) $(if $(filter record-%,$@),--record)
+	$(VENV)/bin/python interfaces/guard.py $(BUILT) $(if $(filter record-%,$@),--record)
 
 lint:
 	cargo fmt --all --check
