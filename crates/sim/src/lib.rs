@@ -5,6 +5,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `backend` | the traits of the runtime: modules, streams and graphs |
+//! | [`bare`] | the same interpreter and checks without those traits, for the test driver |
 //! | `decode` | a kernel's syntax tree to a `program`, once |
 //! | `formula`, `float` | what arithmetic instructions compute |
 //! | `exec` | launches, blocks and warps |
@@ -14,6 +15,7 @@
 compile_error!("the simulator stores values in the host's byte order, which must be the GPU's");
 
 mod backend;
+pub mod bare;
 mod decode;
 mod exec;
 mod float;

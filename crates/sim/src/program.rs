@@ -105,6 +105,12 @@ pub enum Special {
     BlockShape(usize),
     Block(usize),
     GridShape(usize),
+    /// Along an axis, or without one counted over all three.
+    Cluster(InCluster, Option<usize>),
+    /// The low or the high half of the address of the grid's barrier.
+    GridBarrier {
+        high: bool,
+    },
     Warp,
     /// A function of the lane's number.
     Lane(fn(u32) -> u32),
@@ -114,6 +120,18 @@ pub enum Special {
     ActiveMask,
     /// The local address of the running function's frame.
     Frame,
+}
+
+/// What a thread can ask about clusters of blocks.
+#[derive(Clone, Copy)]
+pub enum InCluster {
+    /// Its block's place in its cluster.
+    Block,
+    Shape,
+    /// Its cluster's place in the grid.
+    Index,
+    Count,
+    IsExplicit,
 }
 
 /// A load, store or atomic.

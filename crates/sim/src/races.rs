@@ -91,12 +91,13 @@ impl Record {
 /// The accesses of one replay so far.
 pub struct History<'a> {
     ancestry: &'a Ancestry,
-    by_region: HashMap<u64, Vec<Record>>,
+    by_territory: HashMap<u64, Vec<Record>>,
 }
 
 impl<'a> History<'a> {
+    /// The history of a replay that is about to start.
     pub fn new(ancestry: &'a Ancestry) -> Self {
-        Self { ancestry, by_region: HashMap::new() }
+        Self { ancestry, by_territory: HashMap::new() }
     }
 
     /// `outer` are the rivals of the conditional node whose body this is.
@@ -106,14 +107,14 @@ impl<'a> History<'a> {
 
     /// Keeps what a node touched, and adds that to `whole`.
     pub fn add(&mut self, node: usize, name: &Arc<str>, footprint: Footprint, whole: &mut Footprint) {
-        for (region, [reads, writes]) in footprint.0 {
+        for (territory, [reads, writes]) in footprint.0 {
             let record = Record { node, name: name.clone(), reads: reads.finish(), writes: writes.finish() };
             for (log, ranges) in
-                whole.0.entry(region).or_default().iter_mut().zip([&record.reads, &record.writes])
+                whole.0.entry(territory).or_default().iter_mut().zip([&record.reads, &record.writes])
             {
                 ranges.ranges().iter().for_each(|range| log.add(range.clone()));
             }
-            let records = self.by_region.entry(region).or_default();
+            let records = self.by_territory.entry(territory).or_default();
             // A later node that is not after the old record is not after this one either.
             records.retain(|old| !(self.ancestry.leads(old.node, node) && record.covers(old)));
             records.push(record);
@@ -130,9 +131,9 @@ pub struct Rivals<'a> {
 }
 
 impl<'a> Rivals<'a> {
-    pub fn in_region(self, region: u64) -> impl Iterator<Item = &'a Record> {
+    pub(crate) fn in_territory(self, territory: u64) -> impl Iterator<Item = &'a Record> {
         std::iter::successors(Some(self), |level| level.outer.copied()).flat_map(move |level| {
-            let records = level.history.by_region.get(&region).into_iter().flatten();
+            let records = level.history.by_territory.get(&territory).into_iter().flatten();
             records.filter(move |record| !level.history.ancestry.leads(record.node, level.node))
         })
     }

@@ -7,7 +7,7 @@ use super::instruction::malformed;
 use super::routine::{Binding, Decoder, FRAME, SINK};
 use crate::float::{Exact, Format, Rounding};
 use crate::formula::Formula;
-use crate::program::{Action, Special};
+use crate::program::{Action, InCluster, Special};
 use crate::registers::{LANES, Register, Source, predicate};
 use crate::types::{Kind, Type};
 
@@ -49,11 +49,13 @@ fn special(name: &str) -> Option<Special> {
     Some(match name {
         "%tid" => Special::Thread(axis?),
         "%ntid" => Special::BlockShape(axis?),
-        // Every block is a cluster of its own.
-        "%ctaid" | "%clusterid" => Special::Block(axis?),
-        "%nctaid" | "%nclusterid" => Special::GridShape(axis?),
-        "%cluster_ctaid" | "%cluster_ctarank" | "%is_explicit_cluster" => Special::Lane(|_| 0),
-        "%cluster_nctaid" | "%cluster_nctarank" => Special::Lane(|_| 1),
+        "%ctaid" => Special::Block(axis?),
+        "%nctaid" => Special::GridShape(axis?),
+        "%clusterid" => Special::Cluster(InCluster::Index, Some(axis?)),
+        "%nclusterid" => Special::Cluster(InCluster::Count, Some(axis?)),
+        "%cluster_ctaid" | "%cluster_ctarank" => Special::Cluster(InCluster::Block, axis),
+        "%cluster_nctaid" | "%cluster_nctarank" => Special::Cluster(InCluster::Shape, axis),
+        "%is_explicit_cluster" => Special::Cluster(InCluster::IsExplicit, None),
         "%warpid" => Special::Warp,
         "%nwarpid" => Special::Lane(|_| 64),
         "%smid" => Special::Processor,
@@ -67,8 +69,7 @@ fn special(name: &str) -> Option<Special> {
         "WARP_SZ" => Special::Lane(|_| LANES as u32),
         "%dynamic_smem_size" => Special::DynamicShared,
         "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => Special::Clock,
-        // These are set only in a cooperative launch.
-        "%envreg1" | "%envreg2" => Special::Lane(|_| 0),
+        "%envreg1" | "%envreg2" => Special::GridBarrier { high: name == "%envreg1" },
         _ => return None,
     })
 }

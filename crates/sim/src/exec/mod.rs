@@ -19,7 +19,7 @@ use rand::seq::SliceRandom;
 use rand::{Rng, RngCore};
 
 use crate::memory::{Bytes, Footprint, Rules, Views, lock};
-use crate::program::{Pc, Program};
+use crate::program::{InCluster, Pc, Program};
 use crate::registers::{LANES, Row};
 use block::{Block, Progress};
 
@@ -31,7 +31,7 @@ pub const PROCESSORS: u32 = 132;
 /// Blocks start in order, but for a shuffle within each wave of this many, much as on a GPU.
 const WAVE: u64 = 128;
 /// The most blocks that one host thread keeps started while they wait for one another.
-const MAX_RESIDENT: usize = 2 * PROCESSORS as usize;
+pub const MAX_RESIDENT: usize = 2 * PROCESSORS as usize;
 /// The ops, each of a whole warp, that make waking other host threads worth while.
 const PARALLEL_OPS: u64 = 20_000;
 
@@ -70,6 +70,32 @@ struct Fault {
 
 type Faulting<T> = Result<T, Box<Fault>>;
 
+/// The shape and the arguments of a launch.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// Blocks, x first.
+    pub grid: [u32; 3],
+    /// Threads a block, x first.
+    pub block: [u32; 3],
+    /// The bytes of dynamic shared memory.
+    pub shared: u32,
+    /// The parameters, laid out as the kernel declares them.
+    pub arguments: &'a [u8],
+    /// Blocks a cluster, for the special registers alone. Without it, every block is a cluster of its own.
+    pub cluster: Option<[u32; 3]>,
+    /// For a cooperative launch, the address of 8 zeroed bytes that the grid's barrier counts in; else 0.
+    pub grid_barrier: u64,
+    /// What the clock registers count from.
+    pub clock: u64,
+}
+
+impl<'a> From<&'a backend::Launch> for Request<'a> {
+    fn from(launch: &'a backend::Launch) -> Self {
+        let backend::Launch { grid, block, shared, ref arguments, .. } = *launch;
+        Self { grid, block, shared, arguments, cluster: None, grid_barrier: 0, clock: 0 }
+    }
+}
+
 /// What the blocks of one launch share.
 pub struct Launch<'a> {
     host: &'a Host,
@@ -77,6 +103,9 @@ pub struct Launch<'a> {
     rules: Rules<'a>,
     grid: [u32; 3],
     block: [u32; 3],
+    cluster: Option<[u32; 3]>,
+    grid_barrier: u64,
+    clock: u64,
     threads: usize,
     dynamic_shared: usize,
     arguments: Bytes,
@@ -105,18 +134,19 @@ struct Worker<'a> {
 
 impl<'a> Launch<'a> {
     /// The shape must be within the device's limits.
-    pub fn new(
+    pub fn new<'r>(
         host: &'a Host,
         program: &'a Program,
-        request: &backend::Launch,
+        request: impl Into<Request<'r>>,
         rules: Rules<'a>,
         random: &mut impl RngCore,
         interrupts_at_start: u64,
     ) -> Self {
+        let request = request.into();
         let threads = request.block.iter().product::<u32>() as usize;
         let blocks: u64 = request.grid.iter().map(|&extent| u64::from(extent)).product();
         let arguments = Bytes::new(request.arguments.len());
-        arguments.write(0, &request.arguments);
+        arguments.write(0, request.arguments);
         let wave_orders = [if blocks < WAVE { 0 } else { WAVE }, blocks % WAVE].map(|length| {
             let mut order: Vec<u8> = (0..length as u8).collect();
             order.shuffle(random);
@@ -128,6 +158,9 @@ impl<'a> Launch<'a> {
             rules,
             grid: request.grid,
             block: request.block,
+            cluster: request.cluster,
+            grid_barrier: request.grid_barrier,
+            clock: request.clock,
             threads,
             dynamic_shared: request.shared as usize,
             arguments,
@@ -179,6 +212,20 @@ impl<'a> Launch<'a> {
         let wave = turn / WAVE * WAVE;
         let order = &self.wave_orders[usize::from(wave + WAVE > self.blocks)];
         Some(Block::new(self, coordinates(wave + u64::from(order[(turn - wave) as usize]), self.grid)))
+    }
+
+    fn about_cluster(&self, block: [u32; 3], question: InCluster, axis: Option<usize>) -> u64 {
+        let shape = self.cluster.unwrap_or([1; 3]);
+        let place = |axis: usize| block[axis] % shape[axis];
+        u64::from(match (question, axis) {
+            (InCluster::Block, Some(axis)) => place(axis),
+            (InCluster::Block, None) => place(0) + shape[0] * (place(1) + shape[1] * place(2)),
+            (InCluster::Shape, Some(axis)) => shape[axis],
+            (InCluster::Shape, None) => shape.iter().product(),
+            (InCluster::Index, _) => axis.map_or(0, |axis| block[axis] / shape[axis]),
+            (InCluster::Count, _) => axis.map_or(0, |axis| self.grid[axis] / shape[axis]),
+            (InCluster::IsExplicit, _) => self.cluster.is_some().into(),
+        })
     }
 
     fn fail(&self, error: BackendError) {

@@ -151,10 +151,12 @@ fn read_special(
         Special::BlockShape(axis) => launch.block[axis].into(),
         Special::Block(axis) => context.block[axis].into(),
         Special::GridShape(axis) => launch.grid[axis].into(),
+        Special::Cluster(question, axis) => launch.about_cluster(context.block, question, axis),
+        Special::GridBarrier { high } => (launch.grid_barrier >> if high { 32 } else { 0 }) & 0xFFFF_FFFF,
         Special::Warp => warp as u64,
         Special::Processor => (context.block[0] % PROCESSORS).into(),
         Special::DynamicShared => launch.dynamic_shared as u64,
-        Special::Clock => context.worker.ops,
+        Special::Clock => launch.clock + context.worker.ops,
         Special::ActiveMask => path.mask.into(),
         Special::Frame => path.frame.start as u64,
     };

@@ -1,7 +1,8 @@
 //! Zeroed storage that several host threads may use at once.
 
 use std::alloc::{Layout, alloc_zeroed};
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
@@ -63,14 +64,63 @@ macro_rules! with_cells {
 }
 pub(crate) use with_cells;
 
+/// Words on the heap, or in memory that belongs to someone else.
+struct Words {
+    words: NonNull<[AtomicU64]>,
+    is_boxed: bool,
+}
+
+// SAFETY: it stands for a box or a shared slice of atomics, either of which any thread may have.
+unsafe impl Send for Words {}
+// SAFETY: as above.
+unsafe impl Sync for Words {}
+
+impl Deref for Words {
+    type Target = [AtomicU64];
+
+    #[inline(always)]
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: the words are ours, or were lent for as long as this lives.
+        unsafe { self.words.as_ref() }
+    }
+}
+
+impl Drop for Words {
+    fn drop(&mut self) {
+        if self.is_boxed {
+            // SAFETY: `Bytes::boxed` leaked this box.
+            drop(unsafe { Box::from_raw(self.words.as_ptr()) });
+        }
+    }
+}
+
 /// A run of bytes, rounded up to whole 8-byte words.
-#[derive(Default)]
-pub struct Bytes(Box<[AtomicU64]>);
+pub struct Bytes(Words);
+
+impl Default for Bytes {
+    fn default() -> Self {
+        Self::boxed(Box::default())
+    }
+}
 
 impl Bytes {
+    fn boxed(words: Box<[AtomicU64]>) -> Self {
+        Self(Words { words: Box::leak(words).into(), is_boxed: true })
+    }
+
+    /// # Safety
+    /// `start` must be aligned to 8, and `length` bytes from there, rounded up to whole words, must stay
+    /// readable and writable for as long as the result lives.
+    pub unsafe fn borrowed(start: NonNull<u8>, length: usize) -> Self {
+        Self(Words {
+            words: NonNull::slice_from_raw_parts(start.cast(), length.div_ceil(8)),
+            is_boxed: false,
+        })
+    }
+
     /// For sizes that a limit keeps small.
     pub fn new(length: usize) -> Self {
-        Self((0..length.div_ceil(8)).map(|_| AtomicU64::new(0)).collect())
+        Self::boxed((0..length.div_ceil(8)).map(|_| AtomicU64::new(0)).collect())
     }
 
     /// `None` if the host has not that much memory. Pages cost nothing until they are touched.
@@ -81,7 +131,7 @@ impl Bytes {
         let start = unsafe { alloc_zeroed(layout) }.cast::<AtomicU64>();
         // SAFETY: the global allocator gave it with this slice's layout, and zeros are valid atomics.
         (!start.is_null())
-            .then(|| Self(unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(start, words)) }))
+            .then(|| Self::boxed(unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(start, words)) }))
     }
 
     pub fn capacity(&self) -> usize {

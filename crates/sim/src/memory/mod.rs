@@ -3,14 +3,16 @@
 //! The upper bits of a generic address number a region. The first few regions are the windows
 //! onto shared, local and parameter memory. Each later one holds one allocation in its middle and
 //! is never used again, so a stray or stale pointer lands in no other buffer, and the region
-//! tells which buffer was meant.
+//! tells which buffer was meant. The test driver chooses addresses itself instead, as a [`Placement`].
 
 mod bytes;
 mod ranges;
 mod views;
 
-use std::collections::HashMap;
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -62,15 +64,34 @@ pub enum Role {
     Constant,
 }
 
+/// Memory whose address and storage come from outside the simulator.
+///
+/// # Safety
+/// The storage must be aligned to 8, and its length, rounded up to whole 8-byte words, must stay readable and
+/// writable for as long as this lives.
+pub unsafe trait Placement: Any + Send + Sync {
+    /// The addresses at which kernels see it. They must not overlap those of other live memory.
+    fn addresses(&self) -> Range<u64>;
+    /// Where its bytes are in the host's memory.
+    fn storage(&self) -> NonNull<u8>;
+}
+
+/// Finds a place for this many zeroed bytes.
+pub type Placer = fn(u64) -> Option<Arc<dyn Placement>>;
+
 /// A buffer or a module's variable.
 pub struct Allocation {
     pub addresses: Range<u64>,
+    /// The addresses that are taken to mean this allocation, in bounds or not.
+    pub territory: Range<u64>,
     pub role: Role,
     pub data: Bytes,
     /// Not zero for each byte that has no value. Only temporaries have it.
     unwritten: OnceLock<Bytes>,
     /// The name for messages, and the size of an element.
     label: Mutex<Option<(String, u64)>>,
+    /// What `data` is borrowed from, if it is.
+    pub placement: Option<Arc<dyn Placement>>,
 }
 
 impl Allocation {
@@ -124,11 +145,18 @@ impl Allocation {
 /// All live allocations of one simulator.
 #[derive(Default)]
 pub struct AddressSpace {
-    live: Mutex<HashMap<u64, Arc<Allocation>>>,
+    /// By the start of each territory.
+    live: Mutex<BTreeMap<u64, Arc<Allocation>>>,
     allocated: AtomicU64,
+    /// Where allocations go, if not in a region each.
+    placer: Option<Placer>,
 }
 
 impl AddressSpace {
+    pub fn placed_by(placer: Placer) -> Self {
+        Self { placer: Some(placer), ..Self::default() }
+    }
+
     pub fn allocate(self: &Arc<Self>, length: u64, role: Role) -> Result<Owner, BackendError> {
         let refusal = |cause: &str| {
             BackendError::new(
@@ -136,28 +164,54 @@ impl AddressSpace {
                 format!("the simulator cannot allocate {length} bytes: {cause}"),
             )
         };
+        let too_much = || refusal("this machine has too little memory; try a smaller problem");
+        if let Some(placer) = self.placer {
+            return Ok(self.attach(placer(length).ok_or_else(too_much)?, role));
+        }
         let data = usize::try_from(length).ok().filter(|_| length <= MAX_ALLOCATION).and_then(Bytes::try_new);
-        let data =
-            data.ok_or_else(|| refusal("this machine has too little memory; try a smaller problem"))?;
+        let data = data.ok_or_else(too_much)?;
         let number = FIRST_ALLOCATION + self.allocated.fetch_add(1, Ordering::Relaxed);
         if number >= REGIONS {
             return Err(refusal("it has used up its addresses; create a new device"));
         }
         let start = (number << REGION_BITS) + ALLOCATION_START;
+        let territory = region(start)..region(start) + (1 << REGION_BITS);
+        Ok(self.insert(start..start + length, territory, role, data, None))
+    }
+
+    pub fn attach(self: &Arc<Self>, placement: Arc<dyn Placement>, role: Role) -> Owner {
+        let Range { start, end } = placement.addresses();
+        // SAFETY: a placement vouches for its storage, and the allocation keeps it alive.
+        let data = unsafe { Bytes::borrowed(placement.storage(), (end - start) as usize) };
+        self.insert(start..end, start..end.max(start + 1), role, data, Some(placement))
+    }
+
+    fn insert(
+        self: &Arc<Self>,
+        addresses: Range<u64>,
+        territory: Range<u64>,
+        role: Role,
+        data: Bytes,
+        placement: Option<Arc<dyn Placement>>,
+    ) -> Owner {
         let allocation = Arc::new(Allocation {
-            addresses: start..start + length,
+            addresses,
+            territory,
+            placement,
             role,
             data,
             unwritten: OnceLock::new(),
             label: Mutex::new(None),
         });
-        lock(&self.live).insert(region(start), allocation.clone());
-        Ok(Owner { allocation, space: self.clone() })
+        lock(&self.live).insert(allocation.territory.start, allocation.clone());
+        Owner { allocation, space: self.clone() }
     }
 
-    /// The live allocation in the region of `address`.
+    /// The live allocation whose territory holds `address`.
     pub fn near(&self, address: u64) -> Option<Arc<Allocation>> {
-        lock(&self.live).get(&region(address)).cloned()
+        let live = lock(&self.live);
+        let (_, below) = live.range(..=address).next_back()?;
+        below.territory.contains(&address).then(|| below.clone())
     }
 
     /// Names the place of any global address.
@@ -182,7 +236,7 @@ pub struct Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        lock(&self.space.live).remove(&region(self.address()));
+        lock(&self.space.live).remove(&self.allocation.territory.start);
     }
 }
 

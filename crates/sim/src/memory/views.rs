@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use graphlaunch_runtime::backend::Claim;
 
-use super::{AddressSpace, Allocation, RangeLog, RangeSet, Role, region};
+use super::{AddressSpace, Allocation, RangeLog, RangeSet, Role};
 use crate::races::{Record, Rivals};
 
 /// As many buffers as nearly any kernel touches, and few enough to search one by one.
@@ -58,13 +58,13 @@ impl Problem {
     }
 }
 
-/// The addresses that a task read and wrote, by region.
+/// The addresses that a task read and wrote, by the start of each territory.
 #[derive(Default)]
-pub struct Footprint(pub BTreeMap<u64, [RangeLog; 2]>);
+pub struct Footprint(pub(crate) BTreeMap<u64, [RangeLog; 2]>);
 
 /// One allocation under the rules of one task.
 pub struct View<'a> {
-    region: u64,
+    territory: Range<u64>,
     pub allocation: Arc<Allocation>,
     readable: RangeSet,
     writable: RangeSet,
@@ -85,15 +85,26 @@ impl<'a> View<'a> {
         };
         let readable = if allocation.role == Role::Buffer { claimed(false) } else { everything() };
         let writable = claimed(true);
-        let region = region(whole.start);
+        let territory = allocation.territory.clone();
         let may_meet = |record: &&Record| {
             let meets =
                 |set: &RangeSet, writing| set.ranges().iter().any(|r| record.conflict(r, writing).is_some());
             meets(&readable, false) || meets(&writable, true)
         };
-        let rivals =
-            rules.rivals.iter().flat_map(|rivals| rivals.in_region(region)).filter(may_meet).collect();
-        Self { region, readable, writable, rivals, log: rules.rivals.map(|_| Default::default()), allocation }
+        let rivals = rules
+            .rivals
+            .iter()
+            .flat_map(|rivals| rivals.in_territory(territory.start))
+            .filter(may_meet)
+            .collect();
+        Self {
+            territory,
+            readable,
+            writable,
+            rivals,
+            log: rules.rivals.map(|_| Default::default()),
+            allocation,
+        }
     }
 
     /// Whether the task may touch all of `range`.
@@ -117,7 +128,7 @@ impl<'a> View<'a> {
 pub struct Views<'a> {
     rules: Rules<'a>,
     views: Vec<View<'a>>,
-    /// By region, the index of each view after the first few.
+    /// By the start of its territory, the index of each view after the first few.
     later: BTreeMap<u64, usize>,
 }
 
@@ -126,34 +137,35 @@ impl<'a> Views<'a> {
         Self { rules, views: Vec::new(), later: BTreeMap::new() }
     }
 
-    /// The view of the allocation in the region of `address`.
+    /// The view of the allocation whose territory holds `address`.
     #[inline]
     pub fn near(&mut self, address: u64) -> Result<&mut View<'a>, Problem> {
-        let region = region(address);
-        let among_first = self.views.iter().take(FEW).position(|view| view.region == region);
+        let among_first = self.views.iter().take(FEW).position(|view| view.territory.contains(&address));
         let index = match among_first {
             Some(index) => index,
-            None => self.find_or_open(region)?,
+            None => self.find_or_open(address)?,
         };
         Ok(&mut self.views[index])
     }
 
     #[cold]
-    fn find_or_open(&mut self, region: u64) -> Result<usize, Problem> {
-        if let Some(&index) = self.later.get(&region) {
+    fn find_or_open(&mut self, address: u64) -> Result<usize, Problem> {
+        if let Some((_, &index)) = self.later.range(..=address).next_back()
+            && self.views[index].territory.contains(&address)
+        {
             return Ok(index);
         }
         let (allocation, index) =
-            (self.rules.space.near(region).ok_or(Problem::OutOfBounds)?, self.views.len());
+            (self.rules.space.near(address).ok_or(Problem::OutOfBounds)?, self.views.len());
+        self.later.extend((index >= FEW).then_some((allocation.territory.start, index)));
         self.views.push(View::new(allocation, self.rules));
-        self.later.extend((index >= FEW).then_some((region, index)));
         Ok(index)
     }
 
     pub fn add_to(self, footprint: &mut Footprint) {
         for view in self.views {
             if let Some([reads, writes]) = view.log {
-                let [all_reads, all_writes] = footprint.0.entry(view.region).or_default();
+                let [all_reads, all_writes] = footprint.0.entry(view.territory.start).or_default();
                 all_reads.append(reads);
                 all_writes.append(writes);
             }
