@@ -531,3 +531,5 @@ pub type cuGraphConditionalHandleCreate = unsafe extern "C" fn(
     defaultLaunchValue: c_uint,
     flags: c_uint,
 ) -> CUresult;
+pub type cuGetExportTable =
+    unsafe extern "C" fn(ppExportTable: *mut *const c_void, pExportTableId: *const CUuuid) -> CUresult;

@@ -98,6 +98,12 @@ pub struct CUgraphDeviceUpdatableNode_st {
     _unused: [u8; 0],
 }
 pub type CUgraphDeviceNode = *mut CUgraphDeviceUpdatableNode_st;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct CUuuid_st {
+    pub bytes: [c_char; 16usize],
+}
+pub type CUuuid = CUuuid_st;
 pub const CU_MEM_ATTACH_GLOBAL: CUmemAttach_flags_enum = 1;
 pub const CU_MEM_ATTACH_HOST: CUmemAttach_flags_enum = 2;
 pub const CU_MEM_ATTACH_SINGLE: CUmemAttach_flags_enum = 4;
