@@ -1,7 +1,7 @@
 # Needs Rust, C and C++ compilers, and Python 3.10 with pip and venv. NVRTC and nvcc are fetched if this machine has none.
 # With RODINIA_DIR set to Rodinia's data folder, `make test` also checks against its reference outputs.
 
-.PHONY: demo test test-rust test-c test-python test-interfaces record-interfaces lint header nvrtc
+.PHONY: demo test test-rust test-c test-driver test-python test-interfaces record-interfaces lint header nvrtc
 
 BUILT := $(or $(CARGO_TARGET_DIR),target)/debug
 VENV := target/python-tests
@@ -9,7 +9,7 @@ VENV := target/python-tests
 demo: nvrtc
 	cargo run --release --quiet -p graphlaunch-cli -- run examples/hotspot/plan.toml --set n=128 --set steps=1000 --report
 
-test: test-rust test-c test-python test-interfaces
+test: test-rust test-c test-driver test-python test-interfaces
 
 test-rust: nvrtc
 	cargo test --workspace
@@ -22,6 +22,20 @@ test-c: nvrtc
 	cargo test --workspace --no-run --quiet
 	scripts/install-c target/c $(BUILT)/deps/libgraphlaunch_c.so
 	crates/capi/tests/run target/c $(BUILT)/graphlaunch cpu
+
+# The tests that need a GPU, on the stand-in of docs/test-driver.md, as the oldest and the newest driver at once.
+test-driver: nvrtc
+	cargo build --workspace --lib --tests --quiet
+	scripts/install-c target/c $(BUILT)/deps/libgraphlaunch_c.so
+	$(MAKE) --jobs 2 --output-sync=recurse --no-print-directory test-as-driver-12.4 test-as-driver-13.0
+
+# One test at a time, since some watch the whole device's memory, and a fault lasts until the process ends.
+test-as-driver-%:
+	scripts/with-test-driver $* crates/test-driver/tests/run
+	RODINIA_DIR="$(abspath $(RODINIA_DIR))" cargo test --workspace --test api \
+		--config "target.'cfg(unix)'.runner = ['$(CURDIR)/scripts/with-test-driver', '$*']" \
+		-- --ignored --test-threads 1 _gpu ::gpu --skip real_gpu $(if $(RODINIA_DIR),,--skip rodinia)
+	scripts/with-test-driver $* crates/capi/tests/run target/c $(BUILT)/graphlaunch test-driver
 
 test-python: nvrtc
 	python3 -m venv $(VENV)

@@ -30,6 +30,7 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
     ("runtime", &[&["cuda", "graphlaunch", "sim", "sys"]]),
     ("cuda", &[&["graphlaunch", "sim"]]),
     ("sim", &[&["cuda", "graphlaunch", "sys"]]),
+    ("test-driver", &[&["cuda", "graphlaunch"]]),
     ("arrays", &[RUNNING]),
     ("archive", &[&["graphlaunch", "nvrtc", "sim"]]),
     ("drawing", &[&["cuda", "graphlaunch", "nvrtc", "sim", "sys"]]),

@@ -20,7 +20,7 @@ on_both_devices! {
     }
 
     fn float_atomics_are_told_from_a_fault(device) {
-        let len = if device.is_simulator() { 1 << 10 } else { 1 << 20 };
+        let len = if crate::support::is_simulated(device) { 1 << 10 } else { 1 << 20 };
         let x = device.upload(&(0..len).map(|cell| (cell as f32 * 1.7).sin() * 1.3f32.powi(cell % 37)).collect::<Vec<_>>())?;
         let (total, counter) = (device.zeros::<f32>(2)?.named("total"), device.zeros::<i32>(1)?);
         let (sum, count, mut graph) = (load(device, KERNELS).kernel("sum")?, common(device, "count"), Graph::new(device));
@@ -38,8 +38,8 @@ on_both_devices! {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn a_false_statement_of_effects_is_a_difference_gpu() {
+#[ignore = "needs a real GPU: kernels must overlap, where the test driver reports a race"]
+fn a_false_statement_of_effects_is_a_difference_real_gpu() {
     let device = crate::support::gpu();
     let counter = device.zeros::<i32>(2).unwrap().named("counter");
     // SAFETY: the statement is false, but the race that follows stays inside the buffer.

@@ -74,13 +74,8 @@ fn the_simulator_refuses_a_cubin() {
 fn a_cubin_runs_behind_plain_edges_gpu() {
     let (device, folder) = (gpu(), tempfile::tempdir().unwrap());
     let text = "__constant__ int amount; __device__ int calls; __global__ void grow(int* x, short by) { *x += by * amount; atomicAdd(&calls, 1); }";
-    std::fs::write(folder.path().join("grow.cu"), text).unwrap();
-    let built = std::process::Command::new("nvcc")
-        .args(["-cubin", "-arch=native", "grow.cu"])
-        .current_dir(&folder)
-        .status();
-    assert!(built.unwrap().success());
-    let bytes = std::fs::read(folder.path().join("grow.cubin")).unwrap();
+    let bytes = crate::support::cubin(&device, text);
+    std::fs::write(folder.path().join("grow.cubin"), &bytes).unwrap();
     assert_mentions(
         device.load(Source::cubin("cut.cubin", &bytes[..bytes.len() / 2])).unwrap_err(),
         &["not a whole cubin"],

@@ -98,7 +98,7 @@ on_both_devices! {
 
     fn events_order_a_graph_against_other_streams(device) {
         let (slow, counter, event) = (common(device, "slow_count"), device.zeros::<i32>(2)?, device.event()?);
-        let rounds = if device.is_simulator() { 10 } else { 500_000 };
+        let rounds = if crate::support::is_simulated(device) { 10 } else { 500_000 };
         let (seen, mut first, mut second) = (device.pinned::<i32>(2)?, Graph::new(device), Graph::new(device));
         launch!(first, slow.grid(1).block(1), (&counter, rounds))?;
         first.record(&event)?;

@@ -8,11 +8,11 @@ use cudarc::nccl::{Comm, Id, ReduceOp};
 use graphlaunch::{Graph, Options, Result, Uses};
 
 use crate::capture::{Existing, mixed};
-use crate::support::{assert_mentions, common};
+use crate::support::{assert_mentions, common, is_simulated};
 
 #[test]
-#[ignore = "needs a GPU"]
-fn a_librarys_workspace_outlives_another_graph_gpu() -> Result<()> {
+#[ignore = "needs a real GPU and cuBLAS"]
+fn a_librarys_workspace_outlives_another_graph_real_gpu() -> Result<()> {
     const SIDE: usize = 32;
     const DEPTH: usize = 8192;
     let this = Existing::new();
@@ -59,8 +59,8 @@ struct OneRank(Mutex<Comm>);
 unsafe impl Send for OneRank {}
 
 #[test]
-#[ignore = "needs a GPU and NCCL"]
-fn a_lockstep_graph_holds_nccl_calls_gpu() -> Result<()> {
+#[ignore = "needs a real GPU and NCCL"]
+fn a_lockstep_graph_holds_nccl_calls_real_gpu() -> Result<()> {
     let this = Existing::new();
     let rank = OneRank(Mutex::new(Comm::from_rank(this.own.clone(), 0, 1, Id::new().unwrap()).unwrap()));
     let (x, sum, kernel) =
@@ -100,7 +100,7 @@ fn temporaries_do_not_leak_gpu() -> Result<()> {
         let scratch = this.device.temporary::<u8>(256 << 20)?;
         graph.fill(1, &scratch)?;
     }
-    for _ in 0..100 {
+    for _ in 0..if is_simulated(&this.device) { 3 } else { 100 } {
         let mut executable = graph.compile_with(&Options::new().wait(true))?;
         executable.run()?;
         assert!(memory_in_use(&this)[1] < before + 300);

@@ -1,4 +1,7 @@
-//! The public API, as a user would use it. Most tests run on the simulator and, in the GPU bundle, on a GPU.
+//! The public API, as a user would use it. Most tests run on the simulator and on a GPU.
+//!
+//! Those that need a GPU are ignored. The GPU bundle runs them, and `make test` runs them on the test driver, but for
+//! those whose names end in `real_gpu`.
 
 #[macro_use]
 mod support;

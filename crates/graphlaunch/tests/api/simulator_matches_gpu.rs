@@ -29,8 +29,8 @@ fn tolerance(text: &str, kernel: &str) -> Option<(f32, f32)> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn the_corpus_gives_the_same_bits_gpu() {
+#[ignore = "needs a real GPU: it compares the simulator with the hardware"]
+fn the_corpus_gives_the_same_bits_real_gpu() {
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
     let input: Vec<u32> = (0..WORDS).map(|_| random.random()).collect();
     let (mut kernels, mut mismatches) = (0, Vec::new());

@@ -5,7 +5,7 @@ use crate::support::common;
 on_both_devices! {
     fn queued_runs_are_ordered_against_each_other_and_the_host(device) {
         let (slow, counter) = (common(device, "slow_count"), device.zeros::<i32>(2)?);
-        let rounds = if device.is_simulator() { 10 } else { 200_000 };
+        let rounds = if crate::support::is_simulated(device) { 10 } else { 200_000 };
         let mut graph = Graph::new(device);
         graph.repeat(2, |g, _| launch!(g, slow.grid(1).block(1), (&counter, rounds)))?;
         let streams = [device.stream()?, device.stream()?, device.stream()?];

@@ -1,6 +1,6 @@
 use graphlaunch::{Device, Kernel, Mode, Module, Options, SimulatorOptions, Source};
 
-/// Makes a module of two tests of each function: one on the simulator, one on a GPU.
+/// Makes a module of two tests of each function: one on the simulator, one on a GPU or the test driver.
 macro_rules! on_both_devices {
     ($(fn $name:ident($device:ident) $body:block)*) => {$(
         mod $name {
@@ -40,6 +40,50 @@ pub fn simulator() -> Device {
 
 pub fn gpu() -> Device {
     Device::cuda(0).unwrap()
+}
+
+/// Whether the simulator runs its kernels, directly or behind the test driver, so that work must be small.
+pub fn is_simulated(device: &Device) -> bool {
+    device.is_simulator() || device.name() == "graphlaunch test driver"
+}
+
+/// A cubin for the GPU, from nvcc. The test driver cannot run machine code, so there its own linker makes one.
+pub fn cubin(device: &Device, text: &str) -> Vec<u8> {
+    use cudarc::driver::{CudaContext, sys};
+
+    if !is_simulated(device) {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("k.cu"), text).unwrap();
+        let mut nvcc = std::process::Command::new("nvcc");
+        assert!(
+            nvcc.args(["-cubin", "-arch=native", "k.cu"]).current_dir(&folder).status().unwrap().success()
+        );
+        return std::fs::read(folder.path().join("k.cubin")).unwrap();
+    }
+    let (_current, none) = (CudaContext::new(0).unwrap(), std::ptr::null_mut::<()>());
+    let (mut ptx, kind) =
+        (cudarc::nvrtc::compile_ptx(text).unwrap().to_src() + "\0", sys::CUjitInputType::CU_JIT_INPUT_PTX);
+    let (mut link, mut start, mut size, name) = (none.cast(), none.cast(), 0, c"k.ptx".as_ptr());
+    // SAFETY: there are no options, the text is terminated, and the cubin is copied before the link goes.
+    unsafe {
+        sys::cuLinkCreate_v2(0, none.cast(), none.cast(), &mut link).result().unwrap();
+        sys::cuLinkAddData_v2(
+            link,
+            kind,
+            ptx.as_mut_ptr().cast(),
+            ptx.len(),
+            name,
+            0,
+            none.cast(),
+            none.cast(),
+        )
+        .result()
+        .unwrap();
+        sys::cuLinkComplete(link, &mut start, &mut size).result().unwrap();
+        let cubin = std::slice::from_raw_parts(start.cast::<u8>(), size).to_vec();
+        sys::cuLinkDestroy(link).result().unwrap();
+        cubin
+    }
 }
 
 pub fn load(device: &Device, text: &str) -> Module {

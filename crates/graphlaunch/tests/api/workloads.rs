@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use graphlaunch::{Device, LoadedPlan, Options, Plan, Result};
 
-use crate::support::{all_forms, gpu};
+use crate::support::{all_forms, gpu, is_simulated};
 
 fn load(
     device: &Device,
@@ -34,7 +34,7 @@ fn run_all(plan: &LoadedPlan, forms: &[Options]) -> Result<()> {
     Ok(())
 }
 
-fn rodinia(device: &Device, form: &str) -> Result<()> {
+fn rodinia(device: &Device, form: &str, forms: &[Options]) -> Result<()> {
     let data =
         PathBuf::from(std::env::var_os("RODINIA_DIR").expect("RODINIA_DIR names Rodinia's data folder"));
     for (example, folder, size, steps, reference, tolerance) in [
@@ -44,7 +44,7 @@ fn rodinia(device: &Device, form: &str) -> Result<()> {
         let file = |name: &str| data.join(folder).join(name);
         let inputs = [("temp", file(&format!("temp_{size}"))), ("power", file(&format!("power_{size}")))];
         let plan = load(device, &format!("{example}/{form}"), &[("steps", steps)], &inputs)?;
-        run_all(&plan, &all_forms())?;
+        run_all(&plan, forms)?;
 
         let folder = tempfile::tempdir()?;
         plan.write("temp", folder.path().join("out"))?;
@@ -70,13 +70,16 @@ fn rodinia(device: &Device, form: &str) -> Result<()> {
 #[test]
 #[ignore = "needs Rodinia's data in RODINIA_DIR"]
 fn the_hotspots_match_rodinia_cpu() -> Result<()> {
-    rodinia(&Device::cpu()?, "plan.toml").and(rodinia(&Device::cpu()?, "stencil.toml"))
+    ["plan.toml", "stencil.toml"].iter().try_for_each(|form| rodinia(&Device::cpu()?, form, &all_forms()))
 }
 
 #[test]
 #[ignore = "needs a GPU, and Rodinia's data in RODINIA_DIR"]
 fn the_hotspots_match_rodinia_gpu() -> Result<()> {
-    rodinia(&gpu(), "plan.toml").and(rodinia(&gpu(), "stencil.toml"))
+    let device = gpu();
+    let forms =
+        if is_simulated(&device) { vec![Options::new().mode(graphlaunch::Mode::Graph)] } else { all_forms() };
+    ["plan.toml", "stencil.toml"].iter().try_for_each(|form| rodinia(&device, form, &forms))
 }
 
 /// Mode (1, 1, 1) of a box of 2 mm cells, which the discrete scheme carries exactly.
@@ -144,7 +147,12 @@ fn fdtd_carries_a_cavity_mode_cpu() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn fdtd_carries_a_cavity_mode_gpu() -> Result<()> {
-    ["plan.toml", "stencil.toml"].iter().try_for_each(|form| cavity(&gpu(), form, [25, 20, 15], &all_forms()))
+    let device = gpu();
+    let (cells, forms) = match is_simulated(&device) {
+        true => ([7, 6, 5], vec![Options::new()]),
+        false => ([25, 20, 15], all_forms()),
+    };
+    ["plan.toml", "stencil.toml"].iter().try_for_each(|form| cavity(&device, form, cells, &forms))
 }
 
 fn conjugate_gradients(device: &Device, form: &str) -> Result<()> {

@@ -42,7 +42,7 @@ fn results(plan: &LoadedPlan, options: &Options) -> Result<Vec<(String, Vec<u8>)
 
 /// Saves each example on one device, and compares its archive with its plan on another.
 fn examples_keep_their_bits(saved_on: &Device, run_on: &Device) -> Result<()> {
-    let is_small = run_on.is_simulator();
+    let is_small = support::is_simulated(run_on);
     for path in examples() {
         let bytes = bytes_of(|to| example(&path, saved_on, is_small)?.save(to))?;
         let expected = results(&example(&path, run_on, is_small)?, &Options::new())?;
@@ -129,9 +129,7 @@ fn a_header_that_changed_after_loading_does_not_reach_the_archive() -> Result<()
 #[ignore = "needs a GPU and nvcc"]
 fn a_cubin_keeps_its_variables_and_is_tied_to_its_architecture_gpu() -> Result<()> {
     let (device, folder) = (gpu(), tempfile::tempdir()?);
-    std::fs::write(folder.path().join("k.cu"), LINKED)?;
-    let mut nvcc = std::process::Command::new("nvcc");
-    assert!(nvcc.args(["-cubin", "-arch=native", "k.cu"]).current_dir(&folder).status()?.success());
+    std::fs::write(folder.path().join("k.cubin"), support::cubin(&device, LINKED))?;
     let bytes = linked_variables_follow_their_module(&device, Source::file(folder.path().join("k.cubin"))?)?;
     assert_mentions(Archive::from_bytes(bytes.clone())?, &["a cubin, tied to sm_"]);
     assert_mentions(

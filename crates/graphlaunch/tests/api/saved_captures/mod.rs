@@ -14,7 +14,7 @@ use graphlaunch::{
 };
 
 use crate::capture::{Existing, mixed};
-use crate::support::{all_forms, assert_mentions, common, gpu, simulator};
+use crate::support::{all_forms, assert_mentions, common, cubin, gpu, simulator};
 
 /// Saved on an H200 from the graph of `every_kind_of_node`.
 const FIXTURE: &[u8] = include_bytes!("version-1-sm_90.glaunch");
@@ -260,8 +260,8 @@ fn an_adopted_graph_keeps_two_kernels_of_one_name_apart_and_can_be_rebound_gpu()
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn cublas_is_saved_though_its_kernels_were_loaded_before_gpu() -> Result<()> {
+#[ignore = "needs a real GPU and cuBLAS"]
+fn cublas_is_saved_though_its_kernels_were_loaded_before_real_gpu() -> Result<()> {
     const SIDE: i32 = 32;
     const DEPTH: i32 = 8192;
     let (_alone, (_folder, path), this) = (alone(), scratch_file(), Existing::new());
@@ -283,6 +283,35 @@ fn cublas_is_saved_though_its_kernels_were_loaded_before_gpu() -> Result<()> {
     loaded.buffer("a")?.typed::<f32>()?.write(&vec![2.0; (SIDE * DEPTH) as usize])?;
     loaded.graph().compile()?.run()?;
     assert_eq!(loaded.buffer("c")?.typed::<f32>()?.to_vec()?, [10.0 * DEPTH as f32; (SIDE * SIDE) as usize]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_librarys_kernel_is_saved_though_it_was_loaded_before_gpu() -> Result<()> {
+    let (_alone, (_folder, path), this) = (alone(), scratch_file(), Existing::new());
+    let cubin = cubin(&this.device, r#"extern "C" __global__ void step(int* x) { *x += 3; }"#);
+    let (none, x) = (std::ptr::null_mut::<()>(), this.device.upload(&[1])?.named("x"));
+    let (mut library, mut kernel, mut address) = (none.cast(), none.cast(), x.address()?);
+    // SAFETY: it is a whole cubin that stays in memory, and there are no options.
+    unsafe {
+        let image = cubin.leak().as_ptr().cast();
+        sys::cuLibraryLoadData(&mut library, image, none.cast(), none.cast(), 0, none.cast(), none.cast(), 0)
+            .result()?;
+        sys::cuLibraryGetKernel(&mut kernel, library, c"step".as_ptr()).result()?;
+    }
+    let kernel = kernel as usize;
+    let graph = this.graph(2, Uses::new().writes(&x), move |this, _| {
+        let (one, arguments) = ((1, 1, 1), &mut [(&raw mut address).cast()]);
+        // SAFETY: the kernel touches `x` alone, and the driver takes a `CUkernel` in the place of a function.
+        Ok(unsafe { result::launch_kernel(kernel as _, one, one, 0, this.own.cu_stream(), arguments) }?)
+    });
+    graph.compile()?.run()?;
+    graph.save(&path)?;
+
+    let loaded = load(&path)?;
+    loaded.graph().compile()?.run()?;
+    assert_eq!(ints(&loaded, "x")?, [13]);
     Ok(())
 }
 

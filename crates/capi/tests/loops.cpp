@@ -1,0 +1,182 @@
+// The batched loop, and plans on the caller's memory and streams.
+// It uses the driver's interface alone, so that it runs on the test driver as well as on a GPU.
+
+#include <cuda.h>
+
+#include <functional>
+#include <graphlaunch.hpp>
+#include <stdexcept>
+#include <string>
+
+#include "expect.h"
+
+// *to = (*from * 3 + amount) % 10007
+static const char MIX[] = R"(
+.version 7.0
+.target sm_70
+.address_size 64
+.visible .entry mix(.param .u64 from, .param .u64 to, .param .u32 amount)
+{
+    .reg .b64 %from, %to;
+    .reg .b32 %value, %amount;
+    ld.param.u64 %from, [from];
+    ld.param.u64 %to, [to];
+    ld.param.u32 %amount, [amount];
+    ld.global.u32 %value, [%from];
+    mad.lo.s32 %value, %value, 3, %amount;
+    rem.s32 %value, %value, 10007;
+    st.global.u32 [%to], %value;
+    ret;
+}
+)";
+
+static const int CELLS = 4096;
+static CUfunction kernel;
+static CUstream stream;
+static int* cells;
+
+static CUdeviceptr address(const int* cell) { return reinterpret_cast<CUdeviceptr>(cell); }
+
+static void mix(CUstream queue, const int* from, int* to, int amount) {
+    void* arguments[] = {&from, &to, &amount};
+    cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, queue, arguments, nullptr);
+}
+
+static int first_cell(int which = 0) {
+    int value;
+    EXPECT(cuMemcpyDtoH(&value, address(cells + which), sizeof value) == CUDA_SUCCESS);
+    return value;
+}
+
+static void reset() { EXPECT(cuMemsetD8(address(cells), 0, CELLS * sizeof *cells) == CUDA_SUCCESS); }
+
+static void tick(uint64_t i) { mix(stream, cells + i % 2, cells + 1 - i % 2, 1 + i % 3); }
+
+static int after(int steps) {
+    int x = 0;
+    for (int i = 0; i < steps; i++) x = (x * 3 + 1 + i % 3) % 10007;
+    return x;
+}
+
+static void refused(const char* words, const std::function<void()>& call) {
+    std::string message = "no exception";
+    try {
+        call();
+    } catch (const std::exception& error) {
+        message = error.what();
+    }
+    if (message.find(words) == std::string::npos) fprintf(stderr, "wanted `%s` in: %s\n", words, message.c_str());
+    EXPECT(message.find(words) != std::string::npos);
+}
+
+static void any_count_gives_the_plain_loops_result() {
+    for (int steps : {0, 1, 5, 12, 13, 100, 10001}) {
+        reset();
+        int calls = 0;
+        graphlaunch::loop(stream, steps, 6, [&](uint64_t i) { calls++, tick(i); });
+        EXPECT(first_cell(steps % 2) == after(steps));
+        EXPECT(steps < 10000 || calls < 1000);
+    }
+}
+
+static void the_host_sees_each_stretch_finished_and_can_stop() {
+    reset();
+    int last = 0;
+    graphlaunch::loop(stream, 10000, 6, tick, 125, [&](int done) {
+        EXPECT(done == last + 125 && cuStreamQuery(stream) == CUDA_SUCCESS && first_cell(done % 2) == after(done));
+        return (last = done) == 1125;
+    });
+    EXPECT(last == 1125 && first_cell(1) == after(1125));
+}
+
+static void mistakes_are_refused_with_nothing_run() {
+    reset();
+    int count = 0, on_host = 0;
+    const auto loop = [](std::function<void(uint64_t)> step) { graphlaunch::loop(stream, 1000, 6, step); };
+    refused("argument 3 of `mix`", [] { graphlaunch::loop(stream, 1000, 2, tick); });
+    refused("argument 3 of `mix`", [&] { loop([&](uint64_t) { mix(stream, cells, cells, ++count); }); });
+    refused("`copy` node", [&] {
+        loop([](uint64_t i) { tick(i), cuMemcpyDtoDAsync(address(cells + 2 + i), address(cells), 4, stream); });
+    });
+    refused("`fill` node", [&] { loop([](uint64_t i) { cuMemsetD8Async(address(cells), i + 1, 4, stream); }); });
+    refused("nodes, and then", [&] { loop([](uint64_t i) { tick(i); if (i % 100 == 99) tick(i); }); });
+    graphlaunch::options thorough;
+    thorough.check = GRAPHLAUNCH_CHECK_ALL;
+    refused("to steps 330-335", [&] { graphlaunch::loop(stream, 1000, 6, [](uint64_t i) { tick(i == 333 ? 0 : i); }, thorough); });
+    refused("waited for the GPU", [&] { loop([](uint64_t i) { tick(i), cuStreamSynchronize(stream); }); });
+    refused("default stream", [&] { loop([](uint64_t i) { tick(i), mix(nullptr, cells, cells, 1); }); });
+    refused("ordinary host memory", [&] {
+        loop([&](uint64_t) { cuMemcpyHtoDAsync(address(cells), &on_host, 4, stream); });
+    });
+    refused("queued nothing", [&] { loop([](uint64_t) {}); });
+    refused("my own", [&] { loop([](uint64_t i) { tick(i), throw std::runtime_error("my own"); }); });
+    refused("returned 9 for step 0", [] { graphlaunch::loop(stream, 1000, 1, [](uint64_t) { return 9; }); });
+    EXPECT(first_cell(0) == 0 && first_cell(1) == 0);
+    graphlaunch::loop(stream, 1000, 6, tick);
+    EXPECT(first_cell() == after(1000));
+}
+
+static void the_environment_forces_the_plain_loop() {
+    setenv("GRAPHLAUNCH_PLAIN", "1", 1);
+    uint64_t next = 0;
+    graphlaunch::loop(stream, 1000, 1, [&](uint64_t i) { EXPECT(i == next++); });
+    unsetenv("GRAPHLAUNCH_PLAIN");
+    EXPECT(next == 1000);
+}
+
+static void the_per_thread_stream_and_an_open_capture_work() {
+    const CUstream own = stream;
+    reset();
+    stream = CU_STREAM_PER_THREAD;
+    graphlaunch::loop(stream, 600, 6, tick);
+    EXPECT(first_cell() == after(600));
+
+    CUgraph graph;
+    size_t nodes = 0;
+    cuStreamBeginCapture(stream = own, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    graphlaunch::loop(stream, 60, 6, tick);
+    EXPECT(cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS);
+    EXPECT(cuGraphGetNodes(graph, nullptr, &nodes) == CUDA_SUCCESS && nodes == 60);
+}
+
+static void a_plan_runs_on_the_callers_memory_in_stream_order() {
+    graphlaunch_plan* plan;
+    graphlaunch_executable* count;
+    CUstream brief;
+    int on_host[4];
+    reset();
+    SUCCEEDS(graphlaunch_plan_open("crates/capi/tests/count.toml", &plan));
+    SUCCEEDS(graphlaunch_plan_load(plan, "cuda", &count));
+    FAILS(graphlaunch_bind(count, "x", on_host, 16), INPUT, "cudaMalloc");
+    SUCCEEDS(graphlaunch_bind(count, "x", cells, 16));
+    cuStreamCreate(&brief, CU_STREAM_DEFAULT);
+    int expected = 0;
+    for (int round = 0; round < 200; round++) {
+        const CUstream queue = round < 100 ? brief : nullptr;
+        mix(queue, cells, cells, 1);
+        SUCCEEDS(round < 150 ? graphlaunch_enqueue(count, queue) : graphlaunch_run(count));
+        if (round == 99) cuStreamDestroy(brief), cuCtxSynchronize();
+        expected = (expected * 3 + 1) % 10007 + 3;
+    }
+    EXPECT(first_cell() == expected);
+    graphlaunch_free(count);
+    graphlaunch_plan_free(plan);
+}
+
+int main() {
+    CUcontext context;
+    CUmodule module;
+    CUdeviceptr memory;
+    EXPECT(cuInit(0) == CUDA_SUCCESS && cuDevicePrimaryCtxRetain(&context, 0) == CUDA_SUCCESS);
+    EXPECT(cuCtxSetCurrent(context) == CUDA_SUCCESS && cuStreamCreate(&stream, CU_STREAM_DEFAULT) == CUDA_SUCCESS);
+    EXPECT(cuModuleLoadData(&module, MIX) == CUDA_SUCCESS && cuModuleGetFunction(&kernel, module, "mix") == CUDA_SUCCESS);
+    EXPECT(cuMemAlloc(&memory, CELLS * sizeof *cells) == CUDA_SUCCESS);
+    cells = reinterpret_cast<int*>(memory);
+
+    any_count_gives_the_plain_loops_result();
+    the_host_sees_each_stretch_finished_and_can_stop();
+    the_environment_forces_the_plain_loop();
+    the_per_thread_stream_and_an_open_capture_work();
+    a_plan_runs_on_the_callers_memory_in_stream_order();
+    mistakes_are_refused_with_nothing_run();
+}
