@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use graphlaunch::fronts_only::{PeriodCheck, PeriodicLoop, input_error};
-use graphlaunch::{Error, Result};
+use graphlaunch::Result;
+use graphlaunch::fronts_only::{PeriodCheck, PeriodicLoop, input_error, run_periodic_loop};
 
 use crate::pointers::null;
 use crate::status::{Status, guard};
@@ -135,12 +135,10 @@ pub unsafe extern "C" fn graphlaunch_loop(
             match options.host.map_or(0, |host| unsafe { host(done, &mut stop, data) }) {
                 0 if stop => Ok(ControlFlow::Break(())),
                 0 => Ok(ControlFlow::Continue(())),
-                status => {
-                    Err(Error::other(format!("the host callback returned {status} after {done} steps")))
-                }
+                status => Err(format!("the host callback returned {status} after {done} steps")),
             }
         };
         // SAFETY: the caller vouches for the stream, and for the memory as in the loop that this replaces.
-        unsafe { options.describe(steps, period)?.run(stream, Arc::new(enqueue), &mut pause) }
+        unsafe { run_periodic_loop(&options.describe(steps, period)?, stream, Arc::new(enqueue), &mut pause) }
     })
 }

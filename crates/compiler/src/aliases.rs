@@ -1,22 +1,22 @@
 //! Which buffers share memory.
 
-use graphlaunch_ir::{BufferId, Program, Storage};
+use graphlaunch_ir::{BufferId, Program, SecondaryMap, Storage};
 
 /// Buffers grouped so that two groups never overlap.
 #[derive(Clone, Debug)]
 pub(crate) struct Aliases {
-    group: Vec<usize>,
+    group: SecondaryMap<BufferId, usize>,
     members: Vec<usize>,
 }
 
 impl Aliases {
     pub fn new(program: &Program) -> Self {
-        let mut by_address: Vec<usize> = (0..program.buffers.len()).collect();
+        let mut by_address: Vec<BufferId> = program.buffers.keys().collect();
         by_address.sort_by_key(|buffer| program.buffers[*buffer].address);
-        let mut aliases = Self { group: vec![0; by_address.len()], members: Vec::new() };
+        let mut aliases = Self { group: SecondaryMap::with_capacity(by_address.len()), members: Vec::new() };
         let mut end = 0;
-        for position in by_address {
-            let buffer = &program.buffers[position];
+        for id in by_address {
+            let buffer = &program.buffers[id];
             let unplaced = buffer.storage.is_internal() && buffer.address == 0;
             if unplaced || buffer.address >= end {
                 aliases.members.push(0);
@@ -25,14 +25,14 @@ impl Aliases {
                 end = end.max(buffer.range().end);
             }
             let group = aliases.members.len() - 1;
-            aliases.group[position] = group;
+            aliases.group[id] = group;
             aliases.members[group] += 1;
         }
         aliases
     }
 
     pub fn group(&self, buffer: BufferId) -> usize {
-        self.group[buffer.index()]
+        self.group[buffer]
     }
 
     /// Whether a swap of this buffer can be done by renaming. Any other memory can be reached under a

@@ -8,7 +8,7 @@ pub(crate) mod loop_state {
     /// The latch: 1 until the loop has ended.
     pub const GOING: usize = 0;
     /// The passes that it made, modulo the period of its swaps.
-    pub const PHASE: usize = 1;
+    pub const CYCLE_POSITION: usize = 1;
     pub const COUNT: usize = 2;
     /// This and the next two are sums over all the times that the loop runs.
     pub const PASSES: usize = 3;
@@ -34,7 +34,9 @@ pub(crate) fn builtin_launch<const N: usize>(
         Launch::new(Callee::Builtin(builtin, width), [blocks, 1, 1], [threads, 1, 1], vec![0; 8 * N]);
     for (offset, operand) in (0..).step_by(8).zip(operands) {
         match operand {
-            Operand::Memory(slice, access) => launch.pointers.push(Pointer { offset, slice, access }),
+            Operand::Memory(slice, access) => {
+                launch.pointers.push(Pointer { offset, to: slice.into(), access })
+            }
             Operand::Number(value, ty) => match value.constant().and_then(|number| number.to_bits(ty)) {
                 Some(bits) => launch.bytes[offset..offset + 8].copy_from_slice(&bits.to_le_bytes()),
                 None => launch.scalars.push(Scalar { offset, ty, value }),
@@ -141,9 +143,10 @@ NEXT:
 
 /// Decides, with some number of passes made, whether the loop goes on.
 fn flag_test(builtin: Builtin) -> String {
-    use loop_state::{COUNT, EXHAUSTED, GOING, PASSES, PHASE, STOPPED};
-    let [going, phase, count, passes, stopped, exhausted] =
-        [GOING, PHASE, COUNT, PASSES, STOPPED, EXHAUSTED].map(|word| format!("[%state+{}]", 8 * word));
+    use loop_state::{COUNT, CYCLE_POSITION, EXHAUSTED, GOING, PASSES, STOPPED};
+    let [going, cycle_position, count, passes, stopped, exhausted] =
+        [GOING, CYCLE_POSITION, COUNT, PASSES, STOPPED, EXHAUSTED]
+            .map(|word| format!("[%state+{}]", 8 * word));
     // An `until` loop does not look at its flag before the first pass.
     let made = match builtin {
         Builtin::Begin => format!(
@@ -186,7 +189,7 @@ COUNTED:"
     @!%skip bra DONE;
     st.global.u64 {going}, 0;
     rem.u64 %word, %made, %period;
-    st.global.u64 {phase}, %word;
+    st.global.u64 {cycle_position}, %word;
     red.global.add.u64 {passes}, %made;
     @%stops red.global.add.u64 {stopped}, 1;
     @!%stops red.global.add.u64 {exhausted}, 1;

@@ -1,25 +1,25 @@
 //! Finds the fewest edges that keep a list of steps meaning the same.
 //!
 //! Nodes are dealt onto a bounded number of lanes, each a chain. A vector clock then says in constant
-//! time whether one node already follows another, so the whole pass is linear.
+//! time whether one node already follows another, so the whole search is linear.
 
 use std::ops::Range;
 
-use graphlaunch_ir::{Edge, Hazard, Op, Program, Reason, Slice, Step};
+use graphlaunch_ir::{Edge, EntityRef, Hazard, NodeId, Op, Program, Reason, Slice, Step};
 
 use crate::aliases::Aliases;
 
 /// The most branches. The driver runs no more than this side by side.
-const LANES: usize = 32;
+pub(crate) const LANES: usize = 32;
 /// The most pieces that one buffer is tracked in. With more, neighbours are judged together.
 const MAX_SEGMENTS: usize = 256;
 
 /// For each lane, one more than the latest node on it that is known to come first; 0 for none.
 type Clock = [u32; LANES];
 
-/// A node's place in a graph.
+/// A step's place in the graph that has one node for each step.
 pub(crate) struct Link {
-    pub after: Vec<Edge>,
+    pub after: Vec<(Edge, Reason)>,
     pub lane: u8,
 }
 
@@ -67,14 +67,13 @@ struct Inference<'a> {
     /// The last node of each lane.
     tails: Vec<usize>,
     last_unknown: Option<Placed>,
-    last_side_effect: Option<Placed>,
+    last_with_hidden_state: Option<Placed>,
 }
 
 /// Puts `count` steps in one line.
 pub(crate) fn in_line(count: usize) -> Vec<Link> {
-    let edge = |position: usize| {
-        position.checked_sub(1).map(|from| Edge { from, reason: Reason::Order, relaxed: false })
-    };
+    let edge =
+        |position: usize| position.checked_sub(1).map(|from| (Edge::plain(NodeId::new(from)), Reason::Order));
     (0..count).map(|position| Link { after: edge(position).into_iter().collect(), lane: 0 }).collect()
 }
 
@@ -98,7 +97,7 @@ pub(crate) fn from_effects(program: &Program, aliases: &Aliases, steps: &[Step])
         clocks,
         tails: Vec::new(),
         last_unknown: None,
-        last_side_effect: None,
+        last_with_hidden_state: None,
     };
     let mut wanted = Vec::with_capacity(LANES + 1);
     for step in steps {
@@ -112,12 +111,6 @@ pub(crate) fn from_effects(program: &Program, aliases: &Aliases, steps: &[Step])
 fn addresses(program: &Program, slice: &Slice) -> Range<u64> {
     let (base, hull) = (program[slice.buffer].address, slice.hull(program));
     base + hull.start..base + hull.end
-}
-
-/// Whether `op` prints, or runs foreign code, whose own state no declaration covers: a library's
-/// workspace, say, or the order of a communicator's calls.
-fn has_side_effects(op: &Op) -> bool {
-    op.any(&|op| matches!(op, Op::Foreign(_)) || matches!(op, Op::Launch(launch) if launch.prints))
 }
 
 impl Inference<'_> {
@@ -151,8 +144,8 @@ impl Inference<'_> {
                 }
             }
         });
-        if let Some(earlier) = self.last_side_effect.filter(|_| has_side_effects(op)) {
-            follow(earlier, Reason::Output);
+        if let Some(earlier) = self.last_with_hidden_state.filter(|_| op.has_hidden_state()) {
+            follow(earlier, Reason::HiddenState);
         }
         if op.unknown_effects().is_some() {
             (0..).zip(&self.tails).for_each(|(lane, tail)| follow((*tail as u32, lane), Reason::Unknown));
@@ -206,11 +199,7 @@ impl Inference<'_> {
         self.tails[lane] = position;
         clock[lane] = position as u32 + 1;
         self.clocks.push(clock);
-        let after = wanted.iter().map(|((node, _), reason)| Edge {
-            from: *node as usize,
-            reason: *reason,
-            relaxed: false,
-        });
+        let after = wanted.iter().map(|((node, _), reason)| (Edge::plain(NodeId::from_u32(*node)), *reason));
         self.links.push(Link { after: after.collect(), lane: lane as u8 });
         (position as u32, lane as u8)
     }
@@ -233,8 +222,8 @@ impl Inference<'_> {
                 }
             }
         });
-        if has_side_effects(op) {
-            self.last_side_effect = Some(placed);
+        if op.has_hidden_state() {
+            self.last_with_hidden_state = Some(placed);
         }
         if op.unknown_effects().is_some() {
             self.last_unknown = Some(placed);

@@ -1,14 +1,13 @@
-//! Cuts a program into stages that are as long as they can be.
+//! Writes out nested graphs and short loops, so that stages are as long as they can be.
 //!
 //! Relaxed edges and branches stop at a graph's boundary, so nested graphs are written out in their
-//! parents, and so are short loops inside other loops. Only breaks, long loops, and choices that the
-//! host must make, end a stage.
+//! parents, and so are short loops inside other loops. Only breaks, long loops and choices are left to
+//! end a stage, and the control phase then moves those that it can to the device.
 
-use graphlaunch_ir::{BlockId, Expr, ForeignKind, Loop, Note, Op, Program, Repeat, Schedule, Step};
+use graphlaunch_ir::{Expr, Loop, Note, Op, Program, Step};
 
-use crate::control::Control;
-use crate::pieces::{Piece, gather};
-use crate::{Target, counted};
+use crate::pieces::{HostSwitch, Piece};
+use crate::{Optimizations, counted};
 
 /// An inner loop is written out if it comes to no more steps than this. A longer one hides the gap
 /// between two replays well enough on its own.
@@ -16,98 +15,107 @@ const MAX_UNROLLED_LOOP: u64 = 256;
 /// Inner loops stay loops once this many steps have been added to the program.
 const MAX_UNROLLED_TOTAL: u64 = 100_000;
 
-struct Flattener<'a> {
-    program: Program,
-    target: &'a Target,
-    control: Control<'a>,
+pub(crate) struct Flattener {
+    optimizations: Optimizations,
     merged_graphs: usize,
     unrolled_loops: usize,
     unrolled_steps: u64,
 }
 
-pub(crate) fn flatten(program: Program, target: &Target) -> Schedule {
-    let main = program.main.clone();
-    let mut flattener = Flattener {
-        program,
-        target,
-        control: Control::new(target),
-        merged_graphs: 0,
-        unrolled_loops: 0,
-        unrolled_steps: 0,
-    };
-    let mut pieces = Vec::new();
-    flattener.expand(&main, false, &mut pieces);
-    let text = match (target.passes.flatten, flattener.merged_graphs, flattener.unrolled_loops) {
-        (false, ..) => "disabled: each nested graph runs apart from its parent".into(),
-        (true, 0, 0) => "nothing is nested".into(),
-        (true, graphs, loops) => {
-            format!("merged {} and {}", counted(graphs, "nested graph"), counted(loops, "short loop"))
-        }
-    };
-    let Flattener { mut program, control, .. } = flattener;
-    let mut notes = vec![Note { pass: "flatten", text }];
-    let tallies = control.finish(&mut program, &mut pieces, &mut notes);
-    let mut stages = Vec::new();
-    let items = gather(pieces, &mut stages);
-    Schedule { program, items, stages, slots: Vec::new(), placed: Default::default(), tallies, notes }
-}
+impl Flattener {
+    pub fn new(optimizations: Optimizations) -> Self {
+        Self { optimizations, merged_graphs: 0, unrolled_loops: 0, unrolled_steps: 0 }
+    }
 
-impl Flattener<'_> {
-    /// `inside` says whether the steps are in a loop or a choice.
-    fn expand(&mut self, steps: &[Step], inside: bool, pieces: &mut Vec<Piece>) {
+    /// The pieces of a whole program.
+    pub fn flatten(&mut self, program: &Program) -> Vec<Piece> {
+        let mut pieces = Vec::with_capacity(program.main.len());
+        self.expand(program, &program.main, false, &mut pieces);
+        pieces
+    }
+
+    /// What has been written out so far.
+    pub fn note(&self) -> Note {
+        let text = match (self.optimizations.flatten, self.merged_graphs, self.unrolled_loops) {
+            (false, ..) => "disabled: each nested graph runs apart from its parent".into(),
+            (true, 0, 0) => "nothing is nested".into(),
+            (true, graphs, loops) => {
+                format!("merged {} and {}", counted(graphs, "nested graph"), counted(loops, "short loop"))
+            }
+        };
+        Note { topic: "flatten", text }
+    }
+
+    /// `is_inner` says whether the steps are in a loop or a choice.
+    #[deny(clippy::wildcard_enum_match_arm)]
+    fn expand(&mut self, program: &Program, steps: &[Step], is_inner: bool, pieces: &mut Vec<Piece>) {
         for step in steps {
             match &step.op {
                 Op::Call(body) => {
-                    let apart = !self.target.passes.flatten;
+                    let apart = !self.optimizations.flatten;
                     self.merged_graphs += 1;
-                    pieces.extend(apart.then_some(Piece::Boundary));
-                    self.expand(&self.program[*body].clone(), inside, pieces);
-                    pieces.extend(apart.then_some(Piece::Boundary));
+                    pieces.extend(apart.then_some(Piece::Cut));
+                    self.expand(program, &program[*body], is_inner, pieces);
+                    pieces.extend(apart.then_some(Piece::Cut));
                 }
-                Op::Repeat(repeat) => self.expand_loop(step, repeat, inside, pieces),
+                Op::Repeat(repeat) => {
+                    let (count, index, stop) = (repeat.count.clone(), repeat.index, repeat.stop.clone());
+                    let kept = Loop { count, index, site: step.site.clone(), stop };
+                    let body = self.body(program, &program[repeat.body]);
+                    if !self.unroll(&kept, &body, is_inner, pieces) {
+                        pieces.push(Piece::Loop(kept, body));
+                    }
+                }
                 Op::Switch(switch) => {
-                    let cases = switch.cases.iter().map(|case| self.body(*case)).collect();
-                    pieces.push(self.control.switch(&mut self.program, &step.site, switch, cases));
+                    let cases = switch.cases.iter().map(|case| self.body(program, &program[*case])).collect();
+                    let (flag, choice, site) = (switch.flag.clone(), switch.choice, step.site.clone());
+                    pieces.push(Piece::Switch(Box::new(HostSwitch { flag, choice, cases, site })));
                 }
-                Op::Foreign(foreign) if foreign.kind == ForeignKind::ReadBack => {
-                    pieces.push(Piece::Break(step.clone()))
+                Op::Break(..) | Op::ReadBack(..) => pieces.push(Piece::Break(step.clone())),
+                Op::Subgraph(subgraph) if self.optimizations.branch && subgraph.is_transparent() => {
+                    let steps = subgraph.steps.work().filter(|step| !matches!(step.op, Op::Join));
+                    pieces.extend(steps.cloned().map(Piece::Step));
                 }
-                Op::Foreign(foreign) if foreign.kind == ForeignKind::Break => {
-                    pieces.extend(self.control.pause(&mut self.program, step))
-                }
-                _ => pieces.push(Piece::Step(step.clone())),
+                Op::Launch(_)
+                | Op::Copy { .. }
+                | Op::Fill { .. }
+                | Op::Swap(..)
+                | Op::Formula(_)
+                | Op::Capture(..)
+                | Op::Subgraph(_)
+                | Op::PitchedCopy(_)
+                | Op::PitchedFill(_)
+                | Op::Join
+                | Op::Callback(..)
+                | Op::Record(_)
+                | Op::Wait(_)
+                | Op::Conditional(_) => pieces.push(Piece::Step(step.clone())),
             }
         }
     }
 
-    fn body(&mut self, block: BlockId) -> Vec<Piece> {
+    fn body(&mut self, program: &Program, steps: &[Step]) -> Vec<Piece> {
         let mut pieces = Vec::new();
-        self.expand(&self.program[block].clone(), true, &mut pieces);
+        self.expand(program, steps, true, &mut pieces);
         pieces
     }
 
-    fn expand_loop(&mut self, step: &Step, repeat: &Repeat, inside: bool, pieces: &mut Vec<Piece>) {
-        let body = self.body(repeat.body);
+    /// Writes a loop out at the end of `pieces` if it is short and its body is straight. Says whether it did.
+    pub fn unroll(&mut self, repeat: &Loop, body: &[Piece], is_inner: bool, pieces: &mut Vec<Piece>) -> bool {
         let size = |piece: &Piece| {
             if let Piece::Step(step) = piece { 1 + step.op.inner_steps().count() as u64 } else { 1 }
         };
         let size: u64 = body.iter().map(size).sum();
         let is_short = |count: &u64| {
             *count <= 1
-                || inside
+                || is_inner
                     && count.saturating_mul(size.max(1)) <= MAX_UNROLLED_LOOP
                     && self.unrolled_steps < MAX_UNROLLED_TOTAL
         };
         let can_unroll =
-            self.target.passes.flatten && repeat.stop.is_none() && body.iter().all(Piece::is_straight);
+            self.optimizations.flatten && repeat.stop.is_none() && body.iter().all(Piece::is_straight);
         let Some(count) = repeat.count.count().filter(|count| can_unroll && is_short(count)) else {
-            let kept = Loop {
-                count: repeat.count.clone(),
-                index: repeat.index,
-                site: step.site.clone(),
-                stop: repeat.stop.clone(),
-            };
-            return pieces.extend(self.control.repeat(&mut self.program, kept, body, inside));
+            return false;
         };
         self.unrolled_loops += 1;
         self.unrolled_steps += count * size;
@@ -120,5 +128,6 @@ impl Flattener<'_> {
                 piece
             }));
         }
+        true
     }
 }

@@ -1,7 +1,7 @@
-//! The pure passes that turn a graphlaunch graph into a schedule.
+//! The pure phases that turn a graphlaunch graph into a schedule.
 //!
-//! [`generate`] replaces formulas by kernels. [`compile`] then runs once for a graph. [`Compiled::region`] runs for each batch size that the runtime
-//! comes to want. Nothing here knows a driver, a file or a clock.
+//! [`generate`] replaces formulas by kernels. [`compile`] then runs once for a graph. [`Compiled::region`] runs
+//! for each batch size that the runtime comes to want. Nothing here knows a driver, a file or a clock.
 
 mod aliases;
 mod builtins;
@@ -9,6 +9,7 @@ mod control;
 mod edges;
 mod flatten;
 mod formulas;
+mod inspection;
 mod moves;
 mod pieces;
 mod place;
@@ -17,19 +18,20 @@ mod region;
 mod relax;
 mod swaps;
 
-use graphlaunch_ir::{Note, Program, Schedule, StepError, verify};
+use graphlaunch_ir::{Faults, Lowered, Note, Program, Schedule, StepError, verify_program};
 use graphlaunch_model::{DeviceProfile, LaunchCosts};
 
 pub use builtins::{builtin_ptx, builtin_symbol, builtins};
-pub use formulas::{Candidate, Form, Formula, Generated, Input, Keep, Tiled, check_formula, generate};
+pub use formulas::{Candidate, Form, Generated, Keep, Tiled, check_formula, generate};
 pub use moves::exchange;
 pub use ranges::{affected_by, check_constant, check_copy, check_ranges, number_bits, passed_only_as};
 
 use aliases::Aliases;
+use flatten::Flattener;
 
 /// Which optimisations may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Passes {
+pub struct Optimizations {
     /// Merge nested graphs and short inner loops into their parents.
     pub flatten: bool,
     /// Put neighbouring formulas in one kernel.
@@ -50,7 +52,7 @@ pub struct Passes {
     pub interruptible: bool,
 }
 
-impl Passes {
+impl Optimizations {
     /// Every optimisation.
     pub const ALL: Self = Self {
         fuse: true,
@@ -75,10 +77,10 @@ impl Passes {
     };
 }
 
-/// What the passes know of the device, and what they may do.
+/// What the phases know of the device, and what they may do.
 #[derive(Clone, Debug)]
 struct Target {
-    passes: Passes,
+    optimizations: Optimizations,
     device: DeviceProfile,
     costs: LaunchCosts,
 }
@@ -94,33 +96,52 @@ pub struct Compiled {
 
 /// Compiles `program` for `device`.
 pub fn compile(
-    program: Program,
-    passes: Passes,
+    mut program: Program,
+    optimizations: Optimizations,
     device: &DeviceProfile,
     costs: &LaunchCosts,
 ) -> Result<Compiled, StepError> {
-    verify(&program)?;
-    let passes = Passes { overlap: passes.overlap && device.has_programmatic_launch(), ..passes };
-    let target = Target { passes, device: device.clone(), costs: costs.clone() };
+    verify_program(&program).map_err(Faults::into_first)?;
+    inspection::program("verify", &program);
+    let overlap = optimizations.overlap && device.has_programmatic_launch();
+    let optimizations = Optimizations { overlap, ..optimizations };
+    let target = Target { optimizations, device: device.clone(), costs: costs.clone() };
 
-    let mut schedule = flatten::flatten(program, &target);
+    let mut flattener = Flattener::new(optimizations);
+    let pieces = flattener.flatten(&program);
+    inspection::pieces("flatten", &program, &pieces);
+
+    let controlled = control::lower(&mut program, pieces, &target, &mut flattener);
+    let mut schedule = pieces::cut_into_stages(program, controlled.pieces);
+    schedule.tallies = controlled.tallies;
+    schedule.notes = [flattener.note()].into_iter().chain(controlled.notes).collect();
+    inspection::schedule("control", &schedule, Lowered::Staged);
+
     swaps::rename(&mut schedule);
-    moves::lower(&mut schedule, passes.overlap);
-    place::apart(&mut schedule);
+    inspection::schedule("swaps", &schedule, Lowered::Renamed);
 
+    moves::lower(&mut schedule, overlap);
+    inspection::schedule("moves", &schedule, Lowered::Renamed);
+
+    place::apart(&mut schedule);
     let mut compiled = Compiled { aliases: Aliases::new(&schedule.program), schedule, target };
-    if passes.share && compiled.schedule.slots.len() > 1 {
-        let shapes: Vec<_> = compiled.shapes().collect();
+    if optimizations.share && compiled.schedule.slots.len() > 1 {
+        let shapes = compiled.shapes().collect();
         place::share(&mut compiled.schedule, &shapes, device);
         compiled.aliases = Aliases::new(&compiled.schedule.program);
+    }
+    inspection::schedule("place", &compiled.schedule, Lowered::Placed);
+
+    if tracing::enabled!(tracing::Level::DEBUG) {
+        compiled.notes().iter().for_each(|note| tracing::debug!("{}: {}", note.topic, note.text));
     }
     Ok(compiled)
 }
 
 impl Compiled {
-    /// What each pass did, or why it did nothing.
+    /// What each phase did, or why it did nothing.
     pub fn notes(&self) -> Vec<Note> {
-        let note = |pass| move |text| Note { pass, text };
+        let note = |topic| move |text| Note { topic, text };
         let edges = self
             .branch_notes()
             .into_iter()

@@ -15,7 +15,7 @@ const THREADS: u64 = 256;
 const MAX_BLOCKS: u64 = 4096;
 
 pub(crate) fn lower(schedule: &mut Schedule, relaxing: bool) {
-    for stage in &mut schedule.stages {
+    for stage in schedule.stages.values_mut() {
         lower_steps(&schedule.program, &mut stage.steps, relaxing);
     }
 }

@@ -1,6 +1,8 @@
 //! The form between a program and a schedule: nested graphs written out, stages not yet cut.
 
-use graphlaunch_ir::{Choice, Item, Loop, Slice, Stage, Step, Var};
+use graphlaunch_ir::{
+    Choice, Item, Loop, PrimaryMap, Program, Schedule, Site, Slice, Stage, StageId, Step, Var,
+};
 
 #[derive(Clone)]
 pub(crate) enum Piece {
@@ -8,12 +10,21 @@ pub(crate) enum Piece {
     /// Stands for a loop that was written out, so that its passes can still be reported.
     Unrolled(Var, u64),
     Loop(Loop, Vec<Piece>),
-    Switch(Slice, Choice, Vec<Vec<Piece>>),
+    Switch(Box<HostSwitch>),
     Break(Step),
     /// A loop that the host paces.
     Paced(Box<Stage>),
     /// No stage may span this point.
-    Boundary,
+    Cut,
+}
+
+/// A choice that the host makes.
+#[derive(Clone)]
+pub(crate) struct HostSwitch {
+    pub flag: Slice,
+    pub choice: Choice,
+    pub cases: Vec<Vec<Piece>>,
+    pub site: Site,
 }
 
 impl Piece {
@@ -35,24 +46,28 @@ pub(crate) fn straight(pieces: impl IntoIterator<Item = Piece>) -> Stage {
     stage
 }
 
+/// The schedule of `pieces`, in which no temporary is placed yet.
+pub(crate) fn cut_into_stages(program: Program, pieces: Vec<Piece>) -> Schedule {
+    let mut stages = PrimaryMap::new();
+    let items = gather(pieces, &mut stages);
+    let (slots, placed, notes) = Default::default();
+    Schedule { program, items, stages, slots, placed, tallies: None, notes }
+}
+
 /// Makes a stage of each straight run of pieces, and of each loop whose body is one such run.
-pub(crate) fn gather(pieces: Vec<Piece>, stages: &mut Vec<Stage>) -> Vec<Item> {
-    let add = |stages: &mut Vec<Stage>, stage| {
-        stages.push(stage);
-        Item::Stage(stages.len() - 1)
-    };
+fn gather(pieces: Vec<Piece>, stages: &mut PrimaryMap<StageId, Stage>) -> Vec<Item> {
     let mut items = Vec::new();
     let mut pieces = pieces.into_iter().peekable();
     while pieces.peek().is_some() {
         let stage = straight(std::iter::from_fn(|| pieces.next_if(Piece::is_straight)));
         if !stage.steps.is_empty() || !stage.unrolled.is_empty() {
-            items.push(add(stages, stage));
+            items.push(Item::Stage(stages.push(stage)));
         }
         items.push(match pieces.next() {
             Some(Piece::Loop(repeat, body)) => {
                 let body = gather(body, stages);
                 match body[..] {
-                    [] => add(stages, Stage { repeat: Some(repeat), ..Stage::default() }),
+                    [] => Item::Stage(stages.push(Stage { repeat: Some(repeat), ..Stage::default() })),
                     [Item::Stage(only)] if stages[only].repeat.is_none() => {
                         stages[only].repeat = Some(repeat);
                         Item::Stage(only)
@@ -60,11 +75,12 @@ pub(crate) fn gather(pieces: Vec<Piece>, stages: &mut Vec<Stage>) -> Vec<Item> {
                     _ => Item::Loop(repeat, body),
                 }
             }
-            Some(Piece::Switch(flag, choice, cases)) => {
+            Some(Piece::Switch(switch)) => {
+                let HostSwitch { flag, choice, cases, .. } = *switch;
                 Item::Switch(flag, choice, cases.into_iter().map(|case| gather(case, stages)).collect())
             }
             Some(Piece::Break(step)) => Item::Break(step),
-            Some(Piece::Paced(stage)) => add(stages, *stage),
+            Some(Piece::Paced(stage)) => Item::Stage(stages.push(*stage)),
             _ => continue,
         });
     }

@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use graphlaunch_ir::{BufferId, Builtin, Callee, Item, Note, Op, Program, Schedule, Slice, Storage};
+use graphlaunch_ir::{
+    BufferId, Builtin, Callee, Item, Note, Op, PrimaryMap, Program, Schedule, Slice, SlotId, StageId, Storage,
+};
 use graphlaunch_model::{DeviceProfile, PassShape};
 
 /// Internal buffers are compiled at addresses from here up, which no real allocation has.
@@ -16,39 +18,40 @@ const LARGE_BYTES: usize = 16 << 20;
 
 /// Gives each temporary that a step uses a slot of its own.
 pub(crate) fn apart(schedule: &mut Schedule) {
-    if schedule.program.buffers.iter().any(|buffer| buffer.storage.is_internal()) {
+    if schedule.program.buffers.values().any(|buffer| buffer.storage.is_internal()) {
         let used = Lives::of(schedule).uses.into_keys().map(|buffer| vec![buffer]).collect();
         assign(schedule, used);
     }
 }
 
-fn assign(schedule: &mut Schedule, slots: Vec<Vec<BufferId>>) {
+fn assign(schedule: &mut Schedule, slots: PrimaryMap<SlotId, Vec<BufferId>>) {
     let buffers = &mut schedule.program.buffers;
     schedule.slots = slots
-        .iter()
-        .map(|slot| slot.iter().map(|buffer| buffers[buffer.index()].bytes()).max().unwrap_or(0))
+        .values()
+        .map(|slot| slot.iter().map(|buffer| buffers[*buffer].bytes()).max().unwrap_or(0))
         .collect();
-    schedule.placed = slots
-        .iter()
-        .enumerate()
-        .flat_map(|(position, slot)| slot.iter().map(move |buffer| (*buffer, position)))
-        .collect();
+    schedule.placed =
+        slots.iter().flat_map(|(slot, tenants)| tenants.iter().map(move |buffer| (*buffer, slot))).collect();
     let mut next = ARENA;
     let mut take = |bytes: usize| {
         let address = next;
         next += (bytes as u64 + 1).next_multiple_of(256);
         address
     };
-    let addresses: Vec<u64> = schedule.slots.iter().map(|bytes| take(*bytes)).collect();
-    for (id, buffer) in (0..).map(BufferId).zip(buffers).filter(|(_, buffer)| buffer.storage.is_internal()) {
+    let addresses: PrimaryMap<SlotId, u64> = schedule.slots.values().map(|bytes| take(*bytes)).collect();
+    for (id, buffer) in buffers.iter_mut().filter(|(_, buffer)| buffer.storage.is_internal()) {
         buffer.address =
             schedule.placed.get(&id).map_or_else(|| take(buffer.bytes()), |slot| addresses[*slot]);
     }
 }
 
 /// Lets temporaries share slots. `shapes` are the stages' without sharing.
-pub(crate) fn share(schedule: &mut Schedule, shapes: &[Option<PassShape>], device: &DeviceProfile) {
-    let (lives, before) = (Lives::of(schedule), schedule.slots.iter().sum::<usize>());
+pub(crate) fn share(
+    schedule: &mut Schedule,
+    shapes: &PrimaryMap<StageId, Option<PassShape>>,
+    device: &DeviceProfile,
+) {
+    let (lives, before) = (Lives::of(schedule), schedule.slots.values().sum::<usize>());
     let is_tight = before as u64 > device.memory / 4;
     let mut spans: Vec<(BufferId, Range<usize>)> =
         lives.uses.iter().map(|(buffer, uses)| (*buffer, lives.span(uses))).collect();
@@ -77,8 +80,8 @@ pub(crate) fn share(schedule: &mut Schedule, shapes: &[Option<PassShape>], devic
     if slots.len() < schedule.slots.len() {
         assign(schedule, slots.into_iter().map(|(tenants, ..)| tenants).collect());
         let text =
-            format!("temporaries of {before} bytes share {} bytes", schedule.slots.iter().sum::<usize>());
-        schedule.notes.push(Note { pass: "place", text });
+            format!("temporaries of {before} bytes share {} bytes", schedule.slots.values().sum::<usize>());
+        schedule.notes.push(Note { topic: "place", text });
     }
 }
 
@@ -98,7 +101,7 @@ struct Lives<'a> {
     /// Each scope's steps, and whether it is a loop.
     scopes: Vec<(Range<usize>, bool)>,
     open: Vec<usize>,
-    stage_at: Vec<Option<usize>>,
+    stage_at: Vec<Option<StageId>>,
 }
 
 /// Whether `op` writes all of each slice that it may write.
@@ -107,6 +110,7 @@ fn writes_whole(program: &Program, op: &Op) -> bool {
         Op::Launch(launch) if launch.guard.is_none() => match launch.callee {
             Callee::Builtin(builtin, _) => matches!(builtin, Builtin::Copy | Builtin::Fill),
             Callee::Kernel(kernel) => program[kernel].writes_whole,
+            Callee::Borrowed(_) => false,
         },
         op => matches!(op, Op::Copy { .. } | Op::Fill { .. }),
     }
@@ -125,7 +129,7 @@ impl<'a> Lives<'a> {
         lives
     }
 
-    fn note(&mut self, buffer: BufferId, overwrites: bool, escapes: bool) {
+    fn add_use(&mut self, buffer: BufferId, overwrites: bool, escapes: bool) {
         if self.program[buffer].storage == Storage::Temporary {
             let position = self.stage_at.len() - 1;
             self.uses.entry(buffer).or_default().push(Use {
@@ -137,13 +141,13 @@ impl<'a> Lives<'a> {
         }
     }
 
-    fn step(&mut self, op: &Op, stage: Option<usize>) {
+    fn step(&mut self, op: &Op, stage: Option<StageId>) {
         self.stage_at.push(stage);
         let (program, mut read) = (self.program, Vec::new());
         op.each_slice(|slice, access| read.extend(access.reads.then_some(slice.buffer)));
         op.each_slice(|slice, access| {
             let is_whole = *slice == Slice::whole(program, slice.buffer) && writes_whole(program, op);
-            self.note(
+            self.add_use(
                 slice.buffer,
                 is_whole && access.writes && !read.contains(&slice.buffer),
                 op.unknown_effects().is_some(),
@@ -153,7 +157,7 @@ impl<'a> Lives<'a> {
 
     fn flag(&mut self, flag: Option<&Slice>) {
         self.stage_at.push(None);
-        flag.into_iter().for_each(|flag| self.note(flag.buffer, false, false));
+        flag.into_iter().for_each(|flag| self.add_use(flag.buffer, false, false));
     }
 
     fn scope(&mut self, is_loop: bool, inside: impl FnOnce(&mut Self)) {
@@ -187,7 +191,7 @@ impl<'a> Lives<'a> {
                                 .and_then(|repeat| repeat.stop.as_ref())
                                 .map(|stop| &stop.flag),
                         );
-                        stage.renaming.displaced().for_each(|(buffer, _)| lives.note(buffer, false, true));
+                        stage.renaming.displaced().for_each(|(buffer, _)| lives.add_use(buffer, false, true));
                         stage.steps.iter().for_each(|step| lives.step(&step.op, Some(*position)));
                     };
                     if stage.repeat.is_some() { self.scope(true, body) } else { body(self) }

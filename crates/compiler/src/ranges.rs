@@ -9,7 +9,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use graphlaunch_ir::{
-    BlockId, Bounds, Expr, Number, Op, Program, ScalarType, Slice, Step, StepError, Storage, Var,
+    BlockId, Bounds, Expr, Grid, Number, Op, PrimaryMap, Program, ScalarType, Slice, Step, StepError,
+    Storage, Var,
 };
 
 /// The most steps that are examined for one run.
@@ -35,28 +36,28 @@ pub fn check_copy(from: &Range<u64>, to: &Range<u64>, size: u64) -> Result<(), S
 /// The part of `program` that must be checked again when `parameter` changes.
 pub fn affected_by(program: &Program, parameter: Var) -> Program {
     let mut part = program.clone();
-    let mut pruned: Vec<BlockId> = Vec::new();
-    let prune = |steps: &[Step], part: &Program, pruned: &[BlockId]| -> Vec<Step> {
+    let mut pruned: PrimaryMap<BlockId, BlockId> = PrimaryMap::new();
+    let prune = |steps: &[Step], part: &Program, pruned: &PrimaryMap<BlockId, BlockId>| -> Vec<Step> {
         let keep = |step: &Step| {
             let mut step = step.clone();
             if step.op.uses(parameter) {
                 if let Op::Launch(launch) = &mut step.op {
                     let launch = Arc::make_mut(launch);
                     launch.pointers.retain(|pointer| {
-                        pointer.slice.start.count().and(pointer.slice.len.count()).is_none()
+                        pointer.to.slice.start.count().and(pointer.to.slice.len.count()).is_none()
                     });
                     launch.scalars.retain(|scalar| scalar.value.constant().is_none());
                 }
                 return Some(step);
             }
-            step.op.blocks_mut().iter_mut().for_each(|block| *block = pruned[block.index()]);
+            step.op.blocks_mut().iter_mut().for_each(|block| *block = pruned[*block]);
             step.op.blocks().iter().any(|block| !part[*block].is_empty()).then_some(step)
         };
         steps.iter().filter_map(keep).collect()
     };
-    for block in &program.blocks {
+    for block in program.blocks.values() {
         let steps = prune(block, &part, &pruned);
-        pruned.push(part.add_block(steps.into()));
+        pruned.push(part.blocks.push(steps.into()));
     }
     part.main = prune(&program.main, &part, &pruned).into();
     part
@@ -66,7 +67,7 @@ pub fn affected_by(program: &Program, parameter: Var) -> Program {
 /// them all then needs no other check.
 pub fn passed_only_as(program: &Program, parameter: Var) -> Option<Vec<ScalarType>> {
     let mut types = Vec::new();
-    for step in program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter()) {
+    for step in program.all_steps() {
         let (before, mut uses) = (types.len(), 0);
         let passed = |value: &Expr, ty| (*value == Expr::Var(parameter)).then_some(ty);
         match &step.op {
@@ -99,6 +100,10 @@ pub fn check_constant(program: &Program, op: &Op) -> Result<(), String> {
     } else {
         Search { program, parameters: &BTreeMap::new(), scope: Vec::new(), effort: 1 }.evaluate(op)
     }
+}
+
+fn declared_values(op: &Op) -> impl Iterator<Item = &Expr> {
+    op.declared().into_iter().flat_map(|declared| &declared.values)
 }
 
 struct Search<'a> {
@@ -209,7 +214,11 @@ impl Search<'_> {
         });
         slices?;
         match op {
-            Op::Launch(launch) => launch.scalars.iter().try_for_each(|scalar| fits(&scalar.value, scalar.ty)),
+            Op::Launch(launch) => {
+                launch.grid.eval(&value_of)?;
+                launch.scalars.iter().try_for_each(|scalar| fits(&scalar.value, scalar.ty))
+            }
+            Op::Subgraph(subgraph) => subgraph.steps.work().try_for_each(|step| self.evaluate(&step.op)),
             Op::Fill { value, to } => fits(value, self.program[to.buffer].ty),
             Op::Repeat(repeat) => {
                 count(&repeat.count).map(drop).map_err(|cause| format!("as a number of passes, {cause}"))
@@ -224,8 +233,19 @@ impl Search<'_> {
                     self.program[to.buffer].ty.size() as u64,
                 )
             }
-            Op::Foreign(foreign) => foreign.values.iter().try_for_each(|value| fits(value, ScalarType::F64)),
-            Op::Swap(..) | Op::Call(_) | Op::Switch(_) | Op::Conditional(_) => Ok(()),
+            Op::Formula(_) | Op::Capture(..) | Op::Callback(..) | Op::Break(..) => {
+                declared_values(op).try_for_each(|value| fits(value, ScalarType::F64))
+            }
+            Op::Swap(..)
+            | Op::Call(_)
+            | Op::Switch(_)
+            | Op::PitchedCopy(_)
+            | Op::PitchedFill(_)
+            | Op::Join
+            | Op::ReadBack(..)
+            | Op::Record(_)
+            | Op::Wait(_)
+            | Op::Conditional(_) => Ok(()),
         }
     }
 
@@ -250,12 +270,28 @@ impl Search<'_> {
         });
         proven
             && match op {
-                Op::Launch(launch) => launch.scalars.iter().all(|scalar| fits(&scalar.value, scalar.ty)),
+                Op::Launch(launch) => {
+                    let is_valid = |(axis, most): (&Expr, u32)| matches!(self.bounds(axis), Some((Number::Int(low), Number::Int(high))) if low >= 1 && high <= most.into());
+                    launch.grid.exprs().iter().zip(Grid::MAX).all(is_valid)
+                        && launch.scalars.iter().all(|scalar| fits(&scalar.value, scalar.ty))
+                }
+                Op::Subgraph(subgraph) => subgraph.steps.work().all(|step| self.prove(&step.op)),
                 Op::Fill { value, to } => fits(value, self.program[to.buffer].ty),
                 Op::Repeat(repeat) => fits(&repeat.count, ScalarType::U64),
                 Op::Copy { from, to } => from.len == to.len && !self.may_overlap(from, to),
-                Op::Foreign(foreign) => foreign.values.iter().all(|value| fits(value, ScalarType::F64)),
-                Op::Swap(..) | Op::Call(_) | Op::Switch(_) | Op::Conditional(_) => true,
+                Op::Formula(_) | Op::Capture(..) | Op::Callback(..) | Op::Break(..) => {
+                    declared_values(op).all(|value| fits(value, ScalarType::F64))
+                }
+                Op::Swap(..)
+                | Op::Call(_)
+                | Op::Switch(_)
+                | Op::PitchedCopy(_)
+                | Op::PitchedFill(_)
+                | Op::Join
+                | Op::ReadBack(..)
+                | Op::Record(_)
+                | Op::Wait(_)
+                | Op::Conditional(_) => true,
             }
     }
 }

@@ -10,10 +10,10 @@ use crate::moves::exchange;
 pub(crate) fn rename(schedule: &mut Schedule) {
     let aliases = Aliases::new(&schedule.program);
     let mut notes = BTreeSet::new();
-    for stage in &mut schedule.stages {
+    for stage in schedule.stages.values_mut() {
         rename_stage(&schedule.program, &aliases, stage, &mut notes);
     }
-    schedule.notes.extend(notes.into_iter().map(|text| Note { pass: "swap", text }));
+    schedule.notes.extend(notes.into_iter().map(|text| Note { topic: "swap", text }));
 }
 
 pub(crate) fn rename_stage(

@@ -1,76 +1,55 @@
-//! A copy of someone else's graph, which can be queued like any other work.
+//! A copy of someone else's graph.
 
+use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
 use graphlaunch_runtime::backend::{self, Result};
 use graphlaunch_runtime::lock;
 
-use crate::capture::{self, OwnedGraph, pointer};
+use crate::capture::OwnedGraph;
 use crate::context::Context;
-use crate::ours;
-use crate::stream::Stream;
-use crate::sys::{Handle, NULL, NodeParams, node_type};
+use crate::graph::Executable;
+use crate::sys::{CUgraph, CUstream};
 
-/// A `CUgraph`, copied.
-pub struct AdoptedGraph {
+/// A `CUgraph`, copied. The driver does not lock graphs, so the mutexes do.
+pub(crate) struct AdoptedGraph {
     context: Arc<Context>,
-    /// The graph, and its executable once it has been launched on its own. Neither is thread-safe.
-    handles: Mutex<(OwnedGraph, Handle)>,
+    pub graph: Mutex<OwnedGraph>,
+    /// Made when it is first launched on its own.
+    executable: Mutex<Option<Executable>>,
 }
 
+impl backend::AdoptedGraph for AdoptedGraph {}
+
 impl AdoptedGraph {
-    pub(crate) fn new(context: Arc<Context>, original: Handle) -> Result<Self> {
-        let mut copy = NULL;
+    /// # Safety
+    /// `original` must be a live graph of `context`.
+    pub unsafe fn new(context: Arc<Context>, original: CUgraph) -> Result<Self> {
+        let mut copy = null_mut();
         // SAFETY: the caller vouches for the graph, and the pointer is to a local.
         let copied = context.call("copy the graph", |api| unsafe { (api.cuGraphClone)(&mut copy, original) });
         copied.map_err(|mut error| {
             error.message += "; a graph with conditional or allocation nodes cannot be copied, so capture the code that made it instead";
             error
         })?;
-        Ok(Self { handles: Mutex::new((OwnedGraph::over(context.clone(), copy), NULL)), context })
+        Ok(Self {
+            graph: Mutex::new(OwnedGraph::over(context.clone(), copy)),
+            executable: Mutex::default(),
+            context,
+        })
     }
 
-    /// Launches the graph on `stream`, or adds it to the capture that is open there.
+    /// Launches the graph on a stream that is not being captured.
     ///
     /// # Safety
-    /// All that its nodes touch must stay alive until they have run.
-    pub unsafe fn enqueue(&self, stream: &dyn backend::Stream) -> Result<()> {
-        let (context, handle, (graph, executable)) =
-            (&self.context, ours::<Stream>(stream)?.handle, &mut *lock(&self.handles));
-        if stream.is_capturing() {
-            let ((parent, after), mut node, mut params) =
-                (capture::position(context, handle)?, NULL, NodeParams::new(node_type::CHILD));
-            params.of.handle = graph.handle;
-            // SAFETY: the handles are alive, and the list has the stated length.
-            context.call("add the adopted graph", |api| unsafe {
-                (api.cuGraphAddNode_v2)(
-                    &mut node,
-                    parent,
-                    pointer(&after),
-                    std::ptr::null(),
-                    after.len(),
-                    &mut params,
-                )
-            })?;
-            return capture::continue_after(context, handle, &[node]);
-        }
-        if *executable == NULL {
-            // SAFETY: the graph is alive.
-            context.call_aside("instantiate the adopted graph", |api| unsafe {
-                (api.cuGraphInstantiateWithFlags)(executable, graph.handle, 0)
-            })?;
-        }
-        // SAFETY: the handles are alive, and the caller vouches for the memory.
-        context.call("launch the adopted graph", |api| unsafe { (api.cuGraphLaunch)(*executable, handle) })
-    }
-}
-
-impl Drop for AdoptedGraph {
-    fn drop(&mut self) {
-        let executable = lock(&self.handles).1;
-        if executable != NULL {
-            // SAFETY: it is ours, and the driver frees one in flight when it has finished.
-            self.context.release(|api| unsafe { (api.cuGraphExecDestroy)(executable) });
-        }
+    /// The stream must be alive, and all that the nodes touch must stay so until they have run.
+    pub unsafe fn launch(&self, stream: CUstream) -> Result<()> {
+        let executable = &mut *lock(&self.executable);
+        let executable = match executable {
+            Some(executable) => executable,
+            None => executable.insert(Executable::new(self.context.clone(), &lock(&self.graph))?),
+        };
+        // SAFETY: the caller's promise is passed on.
+        unsafe { executable.launch(stream) }
     }
 }

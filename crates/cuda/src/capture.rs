@@ -3,58 +3,53 @@
 //! Captured nodes go straight into the graph, not into a child: a child cannot hold the allocation
 //! nodes that libraries add, and relaxed edges do not cross its boundary.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use graphlaunch_runtime::backend::{BackendError, Capture, Failure, Result};
 
+use crate::api::{Handle, pointer};
 use crate::context::Context;
 use crate::ours;
 use crate::stream::Stream;
-use crate::sys::{CAPTURE_ACTIVE, CAPTURE_THREAD_LOCAL, Handle, NULL, SET_DEPENDENCIES};
-
-const UNJOINED: i32 = 904;
+use crate::sys::{self, CUDA_ERROR_STREAM_CAPTURE_UNJOINED as UNJOINED, CUgraph, CUgraphNode, CUstream};
 
 /// A `CUgraph` that is destroyed on drop.
 pub(crate) struct OwnedGraph {
     context: Arc<Context>,
-    pub handle: Handle,
+    pub handle: Handle<CUgraph>,
 }
 
 fn foreign(message: impl Into<String>) -> BackendError {
     BackendError::new(Failure::Foreign, message)
 }
 
-/// A list's address for the driver, which wants null for an empty one.
-pub(crate) fn pointer<T>(list: &[T]) -> *const T {
-    if list.is_empty() { std::ptr::null() } else { list.as_ptr() }
-}
-
 impl OwnedGraph {
     pub fn new(context: Arc<Context>) -> Result<Self> {
-        let mut handle = NULL;
+        let mut handle = null_mut();
         // SAFETY: the pointer is to a local.
         context.call("create a graph", |api| unsafe { (api.cuGraphCreate)(&mut handle, 0) })?;
-        Ok(Self { context, handle })
+        Ok(Self::over(context, handle))
     }
 
     /// Takes over `handle`.
-    pub fn over(context: Arc<Context>, handle: Handle) -> Self {
-        Self { context, handle }
+    pub fn over(context: Arc<Context>, handle: CUgraph) -> Self {
+        Self { context, handle: Handle(handle) }
     }
 
     pub fn node_count(&self) -> Result<usize> {
         let mut count = 0;
         // SAFETY: the graph is alive, and a null list asks for the count alone.
         self.context.call("count a graph's nodes", |api| unsafe {
-            (api.cuGraphGetNodes)(self.handle, std::ptr::null_mut(), &mut count)
+            (api.cuGraphGetNodes)(self.handle.0, null_mut(), &mut count)
         })?;
         Ok(count)
     }
 
     /// Adds what `capture` queues, behind the nodes `after`. Gives the nodes that it ends with.
-    pub fn capture(&mut self, capture: &Capture, after: &[Handle]) -> Result<Vec<Handle>> {
+    pub fn capture(&mut self, capture: &Capture, after: &[CUgraphNode]) -> Result<Vec<CUgraphNode>> {
         let (context, stream, before) =
-            (self.context.clone(), ours::<Stream>(&*capture.stream)?.handle, self.node_count()?);
+            (self.context.clone(), ours::<Stream>(&*capture.stream)?.handle.0, self.node_count()?);
         if capture.stream.is_capturing() {
             return Err(foreign(
                 "its stream is being captured already; give each thread a stream of its own",
@@ -65,21 +60,21 @@ impl OwnedGraph {
         context.call("begin a capture", |api| unsafe {
             (api.cuStreamBeginCaptureToGraph)(
                 stream,
-                self.handle,
+                self.handle.0,
                 pointer(after),
                 std::ptr::null(),
                 after.len(),
-                CAPTURE_THREAD_LOCAL,
+                sys::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
             )
         })?;
         let called = context.current(|_| (capture.enqueue)());
         let ends = position(&context, stream);
-        let mut same_graph = NULL;
-        // SAFETY: this thread began the capture. Ending it, even a ruined one, frees all its streams.
+        let mut same_graph = null_mut();
+        // SAFETY: this thread began the capture. Ending it, even an invalidated one, frees all its streams.
         let ended = context.current(|api| unsafe { (api.cuStreamEndCapture)(stream, &mut same_graph) });
-        if ended != 0 {
+        if ended != sys::CUDA_SUCCESS {
             // The driver destroys the graph of a capture that failed.
-            self.handle = NULL;
+            self.handle.0 = null_mut();
             let said = called
                 .as_ref()
                 .err()
@@ -111,17 +106,17 @@ impl OwnedGraph {
 
 impl Drop for OwnedGraph {
     fn drop(&mut self) {
-        if self.handle != NULL {
+        if !self.handle.0.is_null() {
             // SAFETY: it is ours, and an executable does not need it.
-            self.context.release(|api| unsafe { (api.cuGraphDestroy)(self.handle) });
+            self.context.release(|api| unsafe { (api.cuGraphDestroy)(self.handle.0) });
         }
     }
 }
 
 /// The graph that `stream` is being captured into, and the nodes that its next work would follow.
-pub(crate) fn position(context: &Context, stream: Handle) -> Result<(Handle, Vec<Handle>)> {
+pub(crate) fn position(context: &Context, stream: CUstream) -> Result<(CUgraph, Vec<CUgraphNode>)> {
     let (mut status, mut id, mut graph, mut nodes, mut edges, mut count) =
-        (0, 0, NULL, std::ptr::null(), std::ptr::null(), 0);
+        (0, 0, null_mut(), std::ptr::null(), std::ptr::null(), 0);
     // SAFETY: the stream is alive, and the pointers are to locals.
     context.call("query a capture", |api| unsafe {
         (api.cuStreamGetCaptureInfo_v3)(
@@ -134,7 +129,7 @@ pub(crate) fn position(context: &Context, stream: Handle) -> Result<(Handle, Vec
             &mut count,
         )
     })?;
-    if status != CAPTURE_ACTIVE {
+    if status != sys::CU_STREAM_CAPTURE_STATUS_ACTIVE {
         return Err(foreign("the stream is not being captured, or its capture has failed"));
     }
     if count == 0 {
@@ -145,15 +140,15 @@ pub(crate) fn position(context: &Context, stream: Handle) -> Result<(Handle, Vec
 }
 
 /// Makes the next work on a stream that is being captured follow `nodes`.
-pub(crate) fn continue_after(context: &Context, stream: Handle, nodes: &[Handle]) -> Result<()> {
+pub(crate) fn continue_after(context: &Context, stream: CUstream, nodes: &[CUgraphNode]) -> Result<()> {
     // SAFETY: the handles are alive, and the list has the stated length.
     context.call("extend a capture", |api| unsafe {
         (api.cuStreamUpdateCaptureDependencies_v2)(
             stream,
-            pointer(nodes),
+            pointer(nodes).cast_mut(),
             std::ptr::null(),
             nodes.len(),
-            SET_DEPENDENCIES,
+            sys::CU_STREAM_SET_CAPTURE_DEPENDENCIES,
         )
     })
 }

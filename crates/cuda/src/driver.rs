@@ -1,11 +1,11 @@
 //! Loads and starts the driver, once for the process.
 
-use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use graphlaunch_runtime::backend::{BackendError, Failure, Result};
 
-use crate::sys::{Api, Status};
+use crate::api::Api;
+use crate::sys;
 
 /// The oldest driver that has edge data, conditional nodes and parameter queries.
 pub const MINIMUM_VERSION: u32 = 12_040;
@@ -33,9 +33,7 @@ fn load() -> Result<Driver> {
     let mut version = 0;
     // SAFETY: every driver has this function with this type, and it needs no initialisation.
     unsafe {
-        if let Ok(get_version) =
-            library.get::<unsafe extern "C" fn(*mut c_int) -> Status>("cuDriverGetVersion")
-        {
+        if let Ok(get_version) = library.get::<sys::functions::cuDriverGetVersion>("cuDriverGetVersion") {
             get_version(&mut version);
         }
     }

@@ -5,17 +5,19 @@
 //! as Python has them.
 
 use std::ffi::c_int;
+use std::ptr::null_mut;
 
 use graphlaunch_runtime::backend::{BackendError, Failure, Result};
 
+use crate::api::Api;
 use crate::driver::driver;
-use crate::sys::{Api, CAPTURE_RELAXED, Handle, NULL, POINTER_DEVICE_ORDINAL, Status};
+use crate::sys::{self, CUDA_SUCCESS, CUresult};
 
 /// Makes a call to the driver's `function`. Whatever the status, a failure is of the kind `Driver`.
-fn call(function: &str, call: impl FnOnce(&Api) -> Status) -> Result<()> {
+fn call(function: &str, call: impl FnOnce(&Api) -> CUresult) -> Result<()> {
     let driver = driver()?;
     match call(&driver.api) {
-        0 => Ok(()),
+        CUDA_SUCCESS => Ok(()),
         status => {
             Err(BackendError::new(Failure::Driver, format!("{function} failed: {}", driver.describe(status))))
         }
@@ -26,35 +28,40 @@ fn call(function: &str, call: impl FnOnce(&Api) -> Status) -> Result<()> {
 pub fn device_of(address: u64) -> Result<Option<usize>> {
     let (api, mut ordinal): (_, c_int) = (&driver()?.api, 0);
     // SAFETY: this attribute is an `int`, and any address may be asked about.
-    let status =
-        unsafe { (api.cuPointerGetAttribute)((&raw mut ordinal).cast(), POINTER_DEVICE_ORDINAL, address) };
-    Ok((status == 0).then_some(ordinal as usize))
+    let status = unsafe {
+        (api.cuPointerGetAttribute)(
+            (&raw mut ordinal).cast(),
+            sys::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            address,
+        )
+    };
+    Ok((status == CUDA_SUCCESS).then_some(ordinal as usize))
 }
 
 /// A `CUstream` in the GPU's primary context. Neither is ever released.
 ///
 /// It is a blocking stream: while it is captured, work for the legacy stream fails instead of running.
 pub fn blocking_stream(ordinal: i32) -> Result<usize> {
-    let (mut device, mut context, mut stream) = (0, NULL, NULL);
+    let (mut device, mut context, mut stream) = (0, null_mut(), null_mut());
     // SAFETY: the pointers are to locals, the context is retained, and the push is undone.
     unsafe {
         call("cuDeviceGet", |api| (api.cuDeviceGet)(&mut device, ordinal))?;
         call("cuDevicePrimaryCtxRetain", |api| (api.cuDevicePrimaryCtxRetain)(&mut context, device))?;
         call("cuCtxPushCurrent_v2", |api| (api.cuCtxPushCurrent_v2)(context))?;
-        let created = call("cuStreamCreate", |api| (api.cuStreamCreate)(&mut stream, 0));
+        let created = call("cuStreamCreate", |api| (api.cuStreamCreate)(&mut stream, sys::CU_STREAM_DEFAULT));
         call("cuCtxPopCurrent_v2", |api| (api.cuCtxPopCurrent_v2)(&mut context))?;
         created?;
     }
-    Ok(stream.0)
+    Ok(stream as usize)
 }
 
 /// A thread's `CUstreamCaptureMode`, which says what it may do while a capture is open.
 #[derive(Clone, Copy, Debug)]
-pub struct CaptureMode(c_int);
+pub struct CaptureMode(sys::CUstreamCaptureMode);
 
 impl CaptureMode {
     /// The thread may allocate during a capture, as a pool must when it grows.
-    pub const RELAXED: Self = Self(CAPTURE_RELAXED);
+    pub const RELAXED: Self = Self(sys::CU_STREAM_CAPTURE_MODE_RELAXED);
 }
 
 /// Gives this thread `mode`, and returns the one that it had.
@@ -74,8 +81,8 @@ pub fn exchange_capture_mode(mut mode: CaptureMode) -> Result<CaptureMode> {
 pub unsafe fn capture_status(stream: usize) -> Result<Option<u32>> {
     let (api, mut status) = (&driver()?.api, 0);
     // SAFETY: the caller vouches for the stream, and the pointer is to a local.
-    let answered = unsafe { (api.cuStreamIsCapturing)(Handle(stream), &mut status) } == 0;
-    Ok(answered.then_some(status as u32))
+    let answered = unsafe { (api.cuStreamIsCapturing)(stream as _, &mut status) } == CUDA_SUCCESS;
+    Ok(answered.then_some(status))
 }
 
 /// Begins a capture in the relaxed mode.
@@ -85,7 +92,7 @@ pub unsafe fn capture_status(stream: usize) -> Result<Option<u32>> {
 pub unsafe fn begin_capture(stream: usize) -> Result<()> {
     // SAFETY: the caller vouches for the stream.
     call("cuStreamBeginCapture_v2", |api| unsafe {
-        (api.cuStreamBeginCapture_v2)(Handle(stream), CAPTURE_RELAXED)
+        (api.cuStreamBeginCapture_v2)(stream as _, sys::CU_STREAM_CAPTURE_MODE_RELAXED)
     })
 }
 
@@ -94,10 +101,10 @@ pub unsafe fn begin_capture(stream: usize) -> Result<()> {
 /// # Safety
 /// The stream must be alive.
 pub unsafe fn end_capture(stream: usize) -> Result<Option<usize>> {
-    let (api, mut graph) = (&driver()?.api, NULL);
+    let (api, mut graph) = (&driver()?.api, null_mut());
     // SAFETY: the caller vouches for the stream, and the pointer is to a local.
-    unsafe { (api.cuStreamEndCapture)(Handle(stream), &mut graph) };
-    Ok((graph != NULL).then_some(graph.0))
+    unsafe { (api.cuStreamEndCapture)(stream as _, &mut graph) };
+    Ok((!graph.is_null()).then_some(graph as usize))
 }
 
 /// The number of nodes in a `CUgraph`.
@@ -107,9 +114,7 @@ pub unsafe fn end_capture(stream: usize) -> Result<Option<usize>> {
 pub unsafe fn node_count(graph: usize) -> Result<usize> {
     let mut count = 0;
     // SAFETY: the caller vouches for the graph, and a null list asks for the count alone.
-    call("cuGraphGetNodes", |api| unsafe {
-        (api.cuGraphGetNodes)(Handle(graph), std::ptr::null_mut(), &mut count)
-    })?;
+    call("cuGraphGetNodes", |api| unsafe { (api.cuGraphGetNodes)(graph as _, null_mut(), &mut count) })?;
     Ok(count)
 }
 
@@ -119,7 +124,7 @@ pub unsafe fn node_count(graph: usize) -> Result<usize> {
 /// The graph must be alive and the caller's own.
 pub unsafe fn destroy_graph(graph: usize) -> Result<()> {
     // SAFETY: the caller vouches for the graph.
-    call("cuGraphDestroy", |api| unsafe { (api.cuGraphDestroy)(Handle(graph)) })
+    call("cuGraphDestroy", |api| unsafe { (api.cuGraphDestroy)(graph as _) })
 }
 
 /// Queues a copy of `bytes` on `stream`.
@@ -128,5 +133,5 @@ pub unsafe fn destroy_graph(graph: usize) -> Result<()> {
 /// The stream must be alive, and both ranges must stay allocated for as long as the copy can run.
 pub unsafe fn copy(to: u64, from: u64, bytes: usize, stream: usize) -> Result<()> {
     // SAFETY: the caller vouches for the stream and the ranges.
-    call("cuMemcpyAsync", |api| unsafe { (api.cuMemcpyAsync)(to, from, bytes, Handle(stream)) })
+    call("cuMemcpyAsync", |api| unsafe { (api.cuMemcpyAsync)(to, from, bytes, stream as _) })
 }

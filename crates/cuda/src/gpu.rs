@@ -6,25 +6,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
 use graphlaunch_runtime::backend::{
-    self, Backend, BackendError, Capture, DeviceProfile, Failure, Image, Node, Recording, Result, Space,
-    Stream as _,
+    self, Backend, BackendError, Capture, DeviceProfile, Failure, Image, Node, Result, Space, Stream as _,
+    captured,
 };
 
-use crate::builder::Chooser;
+use crate::adopted::AdoptedGraph;
 use crate::capture::OwnedGraph;
+use crate::chooser::Chooser;
 use crate::context::Context;
 use crate::driver::{device_count, driver};
+use crate::function::Function;
 use crate::graph::Graph;
 use crate::module::Module;
 use crate::stream::{Event, Stream};
-use crate::sys::{HOST_PORTABLE_AND_MAPPED, Handle, device_attribute};
-use crate::{AdoptedGraph, inspect};
+use crate::{reader, sys};
 
 /// A CUDA device.
 pub struct Gpu {
     pub(crate) context: Arc<Context>,
     profile: DeviceProfile,
-    /// Host copies go here, since the legacy stream would wait for, or ruin, other people's work.
+    /// Host copies go here, since the legacy stream would wait for, or invalidate the capture of, other people's work.
     pub(crate) transfers: Stream,
     chooser: Arc<Chooser>,
 }
@@ -57,12 +58,12 @@ impl Gpu {
         let profile = DeviceProfile {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
             simulated: false,
-            architecture: 10 * attribute(device_attribute::CAPABILITY_MAJOR)?
-                + attribute(device_attribute::CAPABILITY_MINOR)?,
+            architecture: 10 * attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             driver_version: Some(driver.version),
-            multiprocessors: attribute(device_attribute::MULTIPROCESSORS)?,
+            multiprocessors: attribute(sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             memory: memory as u64,
-            max_shared_per_block: attribute(device_attribute::MAX_SHARED_PER_BLOCK_OPT_IN)?,
+            max_shared_per_block: attribute(sys::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         };
         let context = Arc::new(Context::retain(driver, device)?);
         let chooser = Arc::new(Chooser::default());
@@ -78,20 +79,12 @@ impl Gpu {
         stream: usize,
         owner: Option<Box<dyn Any + Send + Sync>>,
     ) -> Box<dyn backend::Stream> {
-        Box::new(Stream::borrowed(self.context.clone(), self.chooser.clone(), Handle(stream), owner))
-    }
-
-    /// Copies a `CUgraph`.
-    ///
-    /// # Safety
-    /// It must be a graph of this GPU's primary context.
-    pub unsafe fn adopt_graph(&self, graph: usize) -> Result<AdoptedGraph> {
-        AdoptedGraph::new(self.context.clone(), Handle(graph))
+        Box::new(Stream::borrowed(self.context.clone(), self.chooser.clone(), stream as _, owner))
     }
 
     /// The `CUcontext`.
     pub fn raw_context(&self) -> usize {
-        self.context.handle.0
+        self.context.handle.0 as usize
     }
 
     /// The bytes of device memory that no process has allocated.
@@ -110,7 +103,7 @@ impl Gpu {
         if bytes > 0 {
             // SAFETY: the caller vouches for the ranges, and the copy ends before this returns.
             self.context.call_aside("copy memory", |api| unsafe {
-                (api.cuMemcpyAsync)(to, from, bytes, self.transfers.handle)
+                (api.cuMemcpyAsync)(to, from, bytes, self.transfers.handle.0)
             })?;
         }
         self.transfers.synchronize()
@@ -128,7 +121,11 @@ impl Backend for Gpu {
         let allocated = self.context.call_aside(&format!("allocate {bytes} bytes"), |api| unsafe {
             match space {
                 Space::Device => (api.cuMemAlloc_v2)(&mut address, size),
-                Space::Pinned => (api.cuMemHostAlloc)(&mut address, size, HOST_PORTABLE_AND_MAPPED),
+                Space::Pinned => (api.cuMemHostAlloc)(
+                    (&raw mut address).cast(),
+                    size,
+                    sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP,
+                ),
             }
         });
         allocated.map_err(|mut error| {
@@ -146,7 +143,7 @@ impl Backend for Gpu {
         let memory = Memory { context: self.context.clone(), address, space };
         // SAFETY: the range is the new allocation.
         self.context.call_aside("clear memory", |api| unsafe {
-            (api.cuMemsetD8Async)(address, 0, size, self.transfers.handle)
+            (api.cuMemsetD8Async)(address, 0, size, self.transfers.handle.0)
         })?;
         self.transfers.synchronize()?;
         Ok(Box::new(memory))
@@ -187,10 +184,23 @@ impl Backend for Gpu {
         unsafe { crate::is_device_memory(self.raw_context(), address) }.unwrap_or(false)
     }
 
-    fn inspect(&self, capture: &Capture) -> Result<Recording> {
+    fn read_capture(&self, capture: &Capture) -> Result<captured::Graph> {
         let mut graph = OwnedGraph::new(self.context.clone())?;
         graph.capture(capture, &[])?;
-        inspect::describe(&self.context, graph.handle)
+        reader::read(&self.context, graph.handle.0)
+    }
+
+    unsafe fn borrow(
+        &self,
+        kernel: &captured::Kernel,
+        owner: Arc<dyn Any + Send + Sync>,
+    ) -> Result<Arc<dyn backend::Function>> {
+        Ok(Arc::new(Function::borrowed(self.context.clone(), kernel, owner)))
+    }
+
+    unsafe fn adopt(&self, graph: usize) -> Result<Arc<dyn backend::AdoptedGraph>> {
+        // SAFETY: the caller vouches for the graph.
+        Ok(Arc::new(unsafe { AdoptedGraph::new(self.context.clone(), graph as _) }?))
     }
 
     fn assemble(&self, ptx: &str) -> Result<Option<Vec<u8>>> {
@@ -232,7 +242,7 @@ impl Drop for Memory {
         self.context.release(|api| unsafe {
             match self.space {
                 Space::Device => (api.cuMemFree_v2)(self.address),
-                Space::Pinned => (api.cuMemFreeHost)(self.address),
+                Space::Pinned => (api.cuMemFreeHost)(self.address as _),
             }
         });
     }

@@ -1,53 +1,117 @@
 //! Executable graphs.
 
+use std::mem::{Discriminant, discriminant};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
-use graphlaunch_runtime::backend::{self, BackendError, Failure, Node, Result, Task, Work};
+use graphlaunch_ir::PrimaryMap;
+use graphlaunch_runtime::backend::{
+    self, Attributes, BackendError, BodyId, Edge, Failure, Function, Node, NodeId, Result, Task, Work,
+};
 
-use crate::builder::{Added, Builder, Chooser, with_node_params};
+use crate::api::Handle;
+use crate::builder::{Added, Builder};
 use crate::capture::OwnedGraph;
+use crate::chooser::Chooser;
 use crate::context::Context;
-use crate::module::{attributes, with_kernel_params};
+use crate::function::with_kernel_params;
 use crate::ours;
+use crate::params::with_node_params;
 use crate::stream::{Stream, blame};
-use crate::sys::{Handle, NULL, UpdateInfo};
+use crate::sys::{self, CUgraphExec, CUgraphNode, CUstream};
+
+/// A `CUgraphExec` that is destroyed on drop.
+pub(crate) struct Executable {
+    context: Arc<Context>,
+    handle: Handle<CUgraphExec>,
+}
+
+impl Executable {
+    pub fn new(context: Arc<Context>, source: &OwnedGraph) -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: the source graph is alive, and the pointer is to a local.
+        context.call_aside("instantiate a graph", |api| unsafe {
+            (api.cuGraphInstantiateWithFlags)(&mut handle, source.handle.0, 0)
+        })?;
+        Ok(Self { context, handle: Handle(handle) })
+    }
+
+    /// # Safety
+    /// The stream must be alive, and all that the nodes touch must stay so until they have run.
+    #[inline]
+    pub unsafe fn launch(&mut self, stream: CUstream) -> Result<()> {
+        // SAFETY: the executable is alive, and the caller vouches for the rest.
+        self.context.call("launch a graph", |api| unsafe { (api.cuGraphLaunch)(self.handle.0, stream) })
+    }
+}
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and the driver frees one in flight when it has finished.
+        self.context.release(|api| unsafe { (api.cuGraphExecDestroy)(self.handle.0) });
+    }
+}
 
 pub(crate) struct Graph {
-    context: Arc<Context>,
     chooser: Arc<Chooser>,
-    executable: Handle,
-    /// Patches name the nodes of the first source graph, so it stays, and with it its kernels.
+    executable: Executable,
+    /// Patches name the nodes of the first source graph, so it stays.
     source: OwnedGraph,
-    added: Vec<Added>,
-    nodes: Vec<Node>,
+    added: PrimaryMap<NodeId, Added>,
+    forms: PrimaryMap<NodeId, Form>,
 }
 
-fn build(context: &Arc<Context>, chooser: &Chooser, nodes: &[Node]) -> Result<(OwnedGraph, Vec<Added>)> {
+/// What a patch or an update must find unchanged in a node.
+struct Form {
+    kind: Discriminant<Work>,
+    after: Vec<Edge>,
+    parent: Option<BodyId>,
+    attributes: Attributes,
+    /// The source graph goes on naming these after an update, so they are kept alive.
+    _function: Option<Arc<dyn Function>>,
+    _event: Option<Arc<dyn backend::Event>>,
+}
+
+impl Form {
+    fn of(node: &Node) -> Self {
+        let work = &node.task.work;
+        let launch = if let Work::Launch(launch) = work { Some(launch) } else { None };
+        Self {
+            kind: discriminant(work),
+            after: node.after.clone(),
+            parent: node.parent,
+            attributes: launch.map(|launch| launch.attributes.clone()).unwrap_or_default(),
+            _function: launch.map(|launch| launch.function.clone()),
+            _event: if let Work::Record(event) | Work::Wait(event) = work {
+                Some(event.clone())
+            } else {
+                None
+            },
+        }
+    }
+
+    /// Why `work` cannot take this node's place, if it cannot.
+    fn mismatch(&self, work: &Work) -> Option<&'static str> {
+        match work {
+            _ if discriminant(work) != self.kind => Some("a node has changed its kind"),
+            // Some drivers accept this, and silently keep the old attributes.
+            Work::Launch(launch) if launch.attributes != self.attributes => {
+                Some("a launch's cluster, cooperation or other attributes have changed")
+            }
+            _ => None,
+        }
+    }
+}
+
+fn build(
+    context: &Arc<Context>,
+    chooser: &Chooser,
+    nodes: &[Node],
+) -> Result<(OwnedGraph, PrimaryMap<NodeId, Added>)> {
     let mut source = OwnedGraph::new(context.clone())?;
-    let mut builder = Builder::new(context, chooser, source.handle, Vec::new());
+    let mut builder = Builder::new(context, chooser, source.handle.0, Vec::new());
     nodes.iter().try_for_each(|node| builder.add(node, Some(&mut source)))?;
     Ok((source, builder.finish()?.0))
-}
-
-/// What an update must find unchanged: the edges, and of each task its kind and its attributes.
-fn form(node: &Node) -> Node {
-    let work = match &node.task.work {
-        Work::Launch(launch) => Work::Launch(backend::Launch {
-            arguments: Vec::new(),
-            function: launch.function.clone(),
-            moves: None,
-            ..*launch
-        }),
-        Work::Capture(capture) => {
-            Work::Capture(backend::Capture { stream: capture.stream.clone(), enqueue: Arc::new(|| Ok(())) })
-        }
-        other => other.clone(),
-    };
-    Node {
-        task: Task { work, label: node.task.label.clone(), claims: None },
-        after: node.after.clone(),
-        parent: node.parent,
-    }
 }
 
 fn refusal(why: &str) -> BackendError {
@@ -56,16 +120,14 @@ fn refusal(why: &str) -> BackendError {
 
 impl Graph {
     pub fn instantiate(context: Arc<Context>, chooser: Arc<Chooser>, nodes: &[Node]) -> Result<Self> {
-        let ((source, added), mut executable) = (build(&context, &chooser, nodes)?, NULL);
-        // SAFETY: the source graph is alive, and the pointer is to a local.
-        context.call_aside("instantiate a graph", |api| unsafe {
-            (api.cuGraphInstantiateWithFlags)(&mut executable, source.handle, 0)
-        })?;
-        Ok(Self { context, chooser, executable, source, added, nodes: nodes.iter().map(form).collect() })
+        let (source, added) = build(&context, &chooser, nodes)?;
+        let executable = Executable::new(context, &source)?;
+        Ok(Self { chooser, executable, source, added, forms: nodes.iter().map(Form::of).collect() })
     }
 
-    fn set(&self, node: Handle, work: &Work) -> Result<()> {
-        let (context, executable, doing) = (&self.context, self.executable, "change a graph's node");
+    fn set(&self, node: CUgraphNode, work: &Work) -> Result<()> {
+        let (context, executable, doing) =
+            (&self.executable.context, self.executable.handle.0, "change a graph's node");
         // SAFETY: the handles are alive, and the driver copies the parameters.
         unsafe {
             match work {
@@ -82,31 +144,31 @@ impl Graph {
 
     /// Why `nodes` cannot take the place of this graph's, as far as that can be told without the driver.
     fn mismatch(&self, nodes: &[Node]) -> Option<&'static str> {
-        if nodes.len() != self.nodes.len() {
+        if nodes.len() != self.forms.len() {
             return Some("its number of nodes has changed");
         }
-        self.nodes.iter().zip(nodes).find_map(|(old, new)| match (&old.task.work, &new.task.work) {
-            _ if (&old.after, old.parent) != (&new.after, new.parent) => Some("its edges have changed"),
-            (Work::Conditional { .. }, _) => Some("it has conditional nodes"),
-            // Some drivers accept this, and silently keep the old attributes.
-            (Work::Launch(old), Work::Launch(new)) if attributes(old) != attributes(new) => {
-                Some("a launch's cluster or cooperation has changed")
+        self.forms.iter().zip(nodes).find_map(|((id, old), new)| {
+            if (&old.after, old.parent) != (&new.after, new.parent) {
+                Some("its edges have changed")
+            } else if matches!(self.added[id], Added::Conditional(_)) {
+                Some("it has conditional nodes")
+            } else {
+                old.mismatch(&new.task.work)
             }
-            (old, new) => (std::mem::discriminant(old) != std::mem::discriminant(new))
-                .then_some("a node has changed its kind"),
         })
     }
 }
 
 impl backend::Graph for Graph {
-    fn patch(&mut self, node: usize, task: &Task) -> Result<()> {
-        let patched = match &self.added[node] {
-            Added::Node(node) => self.set(*node, &task.work),
-            Added::Conditional { value, choosers, .. } => {
-                let launch = self.chooser.launch(&self.context, *value, &task.work)?;
-                choosers.iter().try_for_each(|chooser| self.set(*chooser, &launch))
+    fn patch(&mut self, node: NodeId, task: &Task) -> Result<()> {
+        let patched = match (&self.added[node], self.forms[node].mismatch(&task.work)) {
+            (_, Some(why)) => Err(refusal(why)),
+            (Added::Node(node), None) => self.set(node.0, &task.work),
+            (Added::Conditional(conditional), None) => {
+                let launch = self.chooser.launch(&self.executable.context, conditional.value, &task.work)?;
+                conditional.choosers.iter().try_for_each(|chooser| self.set(chooser.0, &launch))
             }
-            Added::Captured(..) => Err(refusal("captured nodes cannot be patched")),
+            (Added::Captured { .. }, None) => Err(refusal("what captured code queued cannot be patched")),
         };
         patched.map_err(|error| blame(error, task))
     }
@@ -115,47 +177,49 @@ impl backend::Graph for Graph {
         if let Some(why) = self.mismatch(nodes) {
             return Err(refusal(why));
         }
-        let ((source, added), mut info) =
-            (build(&self.context, &self.chooser, nodes)?, UpdateInfo::default());
+        let context = &self.executable.context;
+        let (source, added) = build(context, &self.chooser, nodes)?;
         // The driver pairs nodes by their order, so a capture of another size would shift ours.
-        if self
-            .added
-            .iter()
-            .zip(&added)
-            .any(|pair| matches!(pair, (Added::Captured(_, old), Added::Captured(_, new)) if old != new))
-        {
+        let graph_size =
+            |added: &Added| if let Added::Captured { graph_size, .. } = added { *graph_size } else { 0 };
+        if !self.added.values().map(graph_size).eq(added.values().map(graph_size)) {
             return Err(refusal("captured code has queued a different number of nodes"));
         }
+        let mut info = sys::CUgraphExecUpdateResultInfo::default();
         // SAFETY: both graphs are alive, and the pointer is to a local.
-        let updated = self.context.call_aside("update a graph", |api| unsafe {
-            (api.cuGraphExecUpdate_v2)(self.executable, source.handle, &mut info)
+        let updated = context.call_aside("update a graph", |api| unsafe {
+            (api.cuGraphExecUpdate_v2)(self.executable.handle.0, source.handle.0, &mut info)
         });
         updated.map_err(|error| match info.result {
-            2 => refusal("the edges among its captured nodes have changed"),
-            3 => refusal("a captured node has changed its kind"),
-            4 | 7 => refusal("a kernel was replaced by one that the driver cannot put in its place"),
-            5 => refusal("a copy or a fill has changed in a way that the driver cannot follow"),
-            6 => refusal("it holds nodes that the driver cannot update, such as allocations"),
-            8 => refusal("a launch's attributes have changed"),
+            sys::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED => {
+                refusal("the edges among its captured nodes have changed")
+            }
+            sys::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED => {
+                refusal("a captured node has changed its kind")
+            }
+            sys::CU_GRAPH_EXEC_UPDATE_ERROR_FUNCTION_CHANGED
+            | sys::CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE => {
+                refusal("a kernel was replaced by one that the driver cannot put in its place")
+            }
+            sys::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED => {
+                refusal("a copy or a fill has changed in a way that the driver cannot follow")
+            }
+            sys::CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED => {
+                refusal("it holds nodes that the driver cannot update, such as allocations")
+            }
+            sys::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED => {
+                refusal("a launch's attributes have changed")
+            }
             _ => error,
         })
     }
 
     fn raw(&self) -> Option<(usize, usize)> {
-        Some((self.source.handle.0, self.executable.0))
+        Some((self.source.handle.0 as usize, self.executable.handle.0 as usize))
     }
 
     unsafe fn replay(&mut self, stream: &dyn backend::Stream) -> Result<()> {
-        let stream = ours::<Stream>(stream)?;
-        // SAFETY: both handles are alive, and the caller vouches for the memory.
-        self.context
-            .call("launch a graph", |api| unsafe { (api.cuGraphLaunch)(self.executable, stream.handle) })
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // SAFETY: it is ours, and the driver frees one in flight when it has finished.
-        self.context.release(|api| unsafe { (api.cuGraphExecDestroy)(self.executable) });
+        // SAFETY: the stream is alive, and the caller vouches for the memory.
+        unsafe { self.executable.launch(ours::<Stream>(stream)?.handle.0) }
     }
 }

@@ -1,25 +1,21 @@
-//! Modules and their kernels.
+//! Modules.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString};
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::ptr::null_mut;
+use std::sync::Arc;
 
-use graphlaunch_runtime::backend::{self, BackendError, Failure, FunctionInfo, Image, Launch, Result};
-use graphlaunch_runtime::lock;
+use graphlaunch_runtime::backend::{self, BackendError, Failure, Image, Result};
 
+use crate::api::Handle;
 use crate::context::Context;
-use crate::sys::{
-    Attribute, Handle, JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE, JIT_INPUT_PTX, KernelParams, NULL,
-    function_attribute,
-};
-use crate::{inspect_cubin, ours};
-
-/// The shared memory that a block may have without asking.
-const DEFAULT_SHARED: u32 = 48 << 10;
+use crate::function::Function;
+use crate::inspect_cubin;
+use crate::sys::{self, CUfunction, CUmodule};
 
 pub(crate) struct Module {
     pub context: Arc<Context>,
-    pub handle: Handle,
+    pub handle: Handle<CUmodule>,
     /// Lazy loading may read the image again.
     words: Vec<u64>,
     bytes: usize,
@@ -41,9 +37,11 @@ impl Module {
         // SAFETY: the words have room for the bytes.
         unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), image.as_mut_ptr().cast(), bytes.len()) };
 
-        let (mut handle, mut log) = (NULL, vec![0u8; 4096]);
-        let (mut options, mut values) =
-            ([JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE], [log.as_mut_ptr() as usize, log.len() - 1]);
+        let (mut handle, mut log) = (null_mut(), vec![0u8; 4096]);
+        let (mut options, mut values) = (
+            [sys::CU_JIT_ERROR_LOG_BUFFER, sys::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES],
+            [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len() - 1)],
+        );
         // SAFETY: the image is terminated text or a whole ELF file, and the log has the stated room.
         let loaded = context.call_aside(&format!("load {name}"), |api| unsafe {
             (api.cuModuleLoadDataEx)(
@@ -59,7 +57,7 @@ impl Module {
             error.message = format!("{}\n{log}", error.message).trim_end().into();
             error
         })?;
-        Ok(Self { context, handle, words: image, bytes: bytes.len() })
+        Ok(Self { context, handle: Handle(handle), words: image, bytes: bytes.len() })
     }
 
     pub fn image(&self) -> &[u8] {
@@ -68,13 +66,13 @@ impl Module {
     }
 
     /// The function `symbol`, loaded completely.
-    pub fn loaded_function(&self, symbol: &str) -> Result<Handle> {
+    pub fn loaded_function(&self, symbol: &str) -> Result<CUfunction> {
         let (context, doing, symbol) =
             (&self.context, &format!("load the kernel {symbol}"), c_string(symbol)?);
-        let mut handle = NULL;
+        let mut handle = null_mut();
         // SAFETY: the module is alive, and the pointers are to locals.
         context.call_aside(doing, |api| unsafe {
-            (api.cuModuleGetFunction)(&mut handle, self.handle, symbol.as_ptr())
+            (api.cuModuleGetFunction)(&mut handle, self.handle.0, symbol.as_ptr())
         })?;
         // SAFETY: the function is alive.
         context.call_aside(doing, |api| unsafe { (api.cuFuncLoad)(handle) })?;
@@ -84,8 +82,8 @@ impl Module {
 
 /// Machine code for `ptx`, from the compiler that loading it would use.
 pub(crate) fn assemble(context: &Context, ptx: &str) -> Result<Vec<u8>> {
-    let (text, doing, none) = (c_string(ptx)?, "compile PTX", std::ptr::null_mut());
-    let (mut link, mut code, mut size) = (NULL, std::ptr::null(), 0);
+    let (text, doing, none) = (c_string(ptx)?, "compile PTX", null_mut());
+    let (mut link, mut code, mut size) = (null_mut(), null_mut(), 0);
     // SAFETY: there are no options, the text is terminated, and the code is copied before the link goes.
     unsafe {
         context.call_aside(doing, |api| (api.cuLinkCreate_v2)(0, none, none.cast(), &mut link))?;
@@ -93,8 +91,8 @@ pub(crate) fn assemble(context: &Context, ptx: &str) -> Result<Vec<u8>> {
             .call_aside(doing, |api| {
                 (api.cuLinkAddData_v2)(
                     link,
-                    JIT_INPUT_PTX,
-                    text.as_ptr().cast(),
+                    sys::CU_JIT_INPUT_PTX,
+                    text.as_ptr().cast_mut().cast(),
                     ptx.len() + 1,
                     c"generated".as_ptr(),
                     0,
@@ -103,7 +101,7 @@ pub(crate) fn assemble(context: &Context, ptx: &str) -> Result<Vec<u8>> {
                 )
             })
             .and_then(|()| context.call_aside(doing, |api| (api.cuLinkComplete)(link, &mut code, &mut size)))
-            .map(|()| std::slice::from_raw_parts(code, size).to_vec());
+            .map(|()| std::slice::from_raw_parts(code.cast::<u8>(), size).to_vec());
         context.release(|api| (api.cuLinkDestroy)(link));
         assembled
     }
@@ -111,29 +109,15 @@ pub(crate) fn assemble(context: &Context, ptx: &str) -> Result<Vec<u8>> {
 
 impl backend::Module for Module {
     fn function(self: Arc<Self>, symbol: &str) -> Result<Arc<dyn backend::Function>> {
-        let (context, doing, handle) =
-            (&self.context, &format!("load the kernel {symbol}"), self.loaded_function(symbol)?);
-        let attribute = |attribute| {
-            let mut value = 0;
-            // SAFETY: the function is alive, and the pointer is to a local.
-            context
-                .call(doing, |api| unsafe { (api.cuFuncGetAttribute)(&mut value, attribute, handle) })
-                .map(|()| value as u32)
-        };
-        let info = FunctionInfo {
-            params: params(context, handle),
-            max_threads: attribute(function_attribute::MAX_THREADS)?,
-            static_shared: attribute(function_attribute::STATIC_SHARED)?,
-            registers: Some(attribute(function_attribute::REGISTERS)?),
-        };
-        Ok(Arc::new(Function { module: self, handle, info, allowed_shared: Mutex::new(0) }))
+        let handle = self.loaded_function(symbol)?;
+        Ok(Arc::new(Function::own(self, handle, symbol)?))
     }
 
     fn variable(&self, symbol: &str) -> Result<Range<u64>> {
         let (mut address, mut bytes, name) = (0, 0, c_string(symbol)?);
         // SAFETY: the module is alive, and the pointers are to locals.
         self.context.call_aside(&format!("find the variable {symbol}"), |api| unsafe {
-            (api.cuModuleGetGlobal_v2)(&mut address, &mut bytes, self.handle, name.as_ptr())
+            (api.cuModuleGetGlobal_v2)(&mut address, &mut bytes, self.handle.0, name.as_ptr())
         })?;
         Ok(address..address + bytes as u64)
     }
@@ -142,88 +126,6 @@ impl backend::Module for Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: the module is ours, and all who queued its kernels have waited for them.
-        self.context.release(|api| unsafe { (api.cuModuleUnload)(self.handle) });
+        self.context.release(|api| unsafe { (api.cuModuleUnload)(self.handle.0) });
     }
-}
-
-/// The driver gives no count of parameters, so ask until it refuses.
-pub(crate) fn params(context: &Context, function: Handle) -> Vec<Range<usize>> {
-    let param = |index| {
-        let (mut offset, mut size) = (0, 0);
-        // SAFETY: the function is alive, and the pointers are to locals.
-        let status = context
-            .current(|api| unsafe { (api.cuFuncGetParamInfo)(function, index, &mut offset, &mut size) });
-        (status == 0).then_some(offset..offset + size)
-    };
-    (0..).map_while(param).collect()
-}
-
-struct Function {
-    module: Arc<Module>,
-    handle: Handle,
-    info: FunctionInfo,
-    /// The dynamic shared memory that has been asked for so far.
-    allowed_shared: Mutex<u32>,
-}
-
-impl backend::Function for Function {
-    fn info(&self) -> &FunctionInfo {
-        &self.info
-    }
-}
-
-impl Function {
-    fn allow_shared(&self, bytes: u32) -> Result<()> {
-        let mut allowed = lock(&self.allowed_shared);
-        if bytes > *allowed {
-            // SAFETY: the function is alive.
-            self.module.context.call("reserve shared memory", |api| unsafe {
-                (api.cuFuncSetAttribute)(self.handle, function_attribute::MAX_DYNAMIC_SHARED, bytes as i32)
-            })?;
-            *allowed = bytes;
-        }
-        Ok(())
-    }
-}
-
-/// The attributes that `launch` needs besides its shape.
-pub(crate) fn attributes(launch: &Launch) -> Vec<Attribute> {
-    let cluster = launch.cluster.map(|cluster| Attribute::new(Attribute::CLUSTER, &cluster));
-    launch
-        .cooperative
-        .then(|| Attribute::new(Attribute::COOPERATIVE, &[1]))
-        .into_iter()
-        .chain(cluster)
-        .collect()
-}
-
-/// Calls `call` with the driver's form of `launch`, whose pointers last for that call only.
-pub(crate) fn with_kernel_params<T>(
-    launch: &Launch,
-    call: impl FnOnce(KernelParams) -> Result<T>,
-) -> Result<T> {
-    let function = ours::<Function>(&*launch.function)?;
-    if launch.shared + function.info.static_shared > DEFAULT_SHARED {
-        function.allow_shared(launch.shared)?;
-    }
-    let (mut few, mut many) = ([std::ptr::null_mut::<c_void>(); 32], Vec::new());
-    let params = &function.info.params;
-    let pointers = few.get_mut(..params.len()).unwrap_or_else(|| {
-        many.resize(params.len(), std::ptr::null_mut());
-        &mut many
-    });
-    for (pointer, param) in pointers.iter_mut().zip(params) {
-        *pointer = launch.arguments[param.clone()].as_ptr().cast_mut().cast();
-    }
-    call(KernelParams {
-        function: function.handle,
-        grid: launch.grid,
-        block: launch.block,
-        shared: launch.shared,
-        padding: 0,
-        params: pointers.as_mut_ptr(),
-        extra: std::ptr::null_mut(),
-        kernel: NULL,
-        context: NULL,
-    })
 }

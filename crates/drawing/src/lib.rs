@@ -22,10 +22,9 @@ mod text;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use graphlaunch_compiler::{Compiled, Formula, builtin_ptx};
-use graphlaunch_ir::{Callee, Number, Op, Program, Stage, Var};
+use graphlaunch_compiler::{Compiled, builtin_ptx};
+use graphlaunch_ir::{Callee, CaptureId, KernelId, Number, Op, PrimaryMap, Program, Stage, Var, captured};
 use graphlaunch_model::DeviceProfile;
-use graphlaunch_runtime::backend::RecordedNode;
 
 use self::sheet::{Sheet, printable};
 use self::steps::Drafter;
@@ -33,19 +32,17 @@ use self::steps::Drafter;
 /// The most notes under a drawing.
 const MAX_NOTES: usize = 40;
 
-/// What each capture holds, by its attachment's position, or why that is not known.
-pub type Captures = Result<HashMap<usize, Vec<RecordedNode>>, &'static str>;
+/// What each capture holds, or why that is not known.
+pub type Captures = Result<HashMap<CaptureId, captured::Graph>, &'static str>;
 
 /// What a drawing shows that is not in the program.
 pub struct Facts<'a> {
     /// The device that occupancy is worked out for.
     pub device: &'a DeviceProfile,
     /// In the order of the program's kernels.
-    pub kernels: Vec<KernelUsage>,
+    pub kernels: PrimaryMap<KernelId, KernelUsage>,
     /// The modules of those kernels, each once.
     pub modules: Vec<Module>,
-    /// The program's formulas.
-    pub formulas: &'a [Arc<Formula>],
     /// The insides of its captured steps.
     pub captures: Captures,
 }
@@ -124,7 +121,7 @@ impl Drawing {
         }
         let is_builtin =
             |op: &Op| matches!(op, Op::Launch(launch) if matches!(launch.callee, Callee::Builtin(..)));
-        if schedule.stages.iter().flat_map(Stage::all_steps).any(|step| is_builtin(&step.op)) {
+        if schedule.stages.values().flat_map(Stage::all_steps).any(|step| is_builtin(&step.op)) {
             modules
                 .push(Module { name: "the built-in kernels".into(), ptx: Some(builtin_ptx(device).into()) });
         }

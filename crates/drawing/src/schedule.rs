@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use graphlaunch_ir::{self as ir, Builtin, Callee, Choice, Expr, Item, Loop, Op, Reason, Slice};
+use graphlaunch_ir::{
+    self as ir, BodyId, Builtin, Callee, Choice, Expr, Item, Loop, NodeId, Op, PrimaryMap, Reason, Slice,
+    StageId,
+};
 
 use super::analysis::analyze;
 use super::sheet::{Edge, Node, Sheet, listed};
@@ -11,39 +14,36 @@ use crate::Compilation;
 
 /// A region's nodes, sorted by the body that they are in.
 struct Bodies<'a> {
-    nodes: &'a [ir::Node],
-    members: HashMap<Option<(usize, usize)>, Vec<usize>>,
+    nodes: &'a PrimaryMap<NodeId, ir::Node>,
+    members: HashMap<Option<BodyId>, Vec<NodeId>>,
 }
 
 impl<'a> Bodies<'a> {
-    fn new(nodes: &'a [ir::Node]) -> Self {
-        let mut members: HashMap<_, Vec<usize>> = HashMap::new();
-        nodes
-            .iter()
-            .enumerate()
-            .for_each(|(position, node)| members.entry(node.parent).or_default().push(position));
+    fn new(nodes: &'a PrimaryMap<NodeId, ir::Node>) -> Self {
+        let mut members: HashMap<_, Vec<NodeId>> = HashMap::new();
+        nodes.iter().for_each(|(position, node)| members.entry(node.parent).or_default().push(position));
         Self { nodes, members }
     }
 
-    fn of(&self, parent: Option<(usize, usize)>) -> &[usize] {
+    fn of(&self, parent: Option<BodyId>) -> &[NodeId] {
         self.members.get(&parent).map_or(&[], Vec::as_slice)
     }
 
     /// The state of the loop whose pass this node ends, if it is the test of a flag.
-    fn tested(&self, position: usize) -> Option<&Slice> {
+    fn tested(&self, position: NodeId) -> Option<&Slice> {
         let Op::Launch(launch) = &self.nodes[position].step.op else { return None };
         let state =
             launch.pointers.first().filter(|_| matches!(launch.callee, Callee::Builtin(Builtin::Test, _)));
-        state.map(|pointer| &pointer.slice)
+        state.map(|pointer| &pointer.to.slice)
     }
 
     /// The nodes in one pass of a WHILE node's body, and the passes in that body. A later pass is
     /// either written out with guards, or is one IF node.
-    fn passes(&self, body: &[usize]) -> (usize, usize) {
+    fn passes(&self, body: &[NodeId]) -> (usize, usize) {
         let Some(last) = body.iter().position(|member| self.tested(*member).is_some()) else {
             return (body.len(), 1);
         };
-        let inside = body.iter().flat_map(|member| self.of(Some((*member, 0))));
+        let inside = body.iter().flat_map(|member| self.of(Some(BodyId { node: *member, case: 0 })));
         let tests =
             body.iter().chain(inside).filter(|member| self.tested(**member) == self.tested(body[last]));
         (last + 1, tests.count())
@@ -76,7 +76,7 @@ impl Drafter<'_> {
         Node { title: format!("{verb} {passes}"), site: written_at(&repeat.site), ..Node::default() }
     }
 
-    fn stage(&mut self, compilation: &Compilation<'_>, position: usize) -> Node {
+    fn stage(&mut self, compilation: &Compilation<'_>, position: StageId) -> Node {
         let compiled = compilation.compiled;
         let (stage, program) = (&compiled.schedule.stages[position], self.program);
         let mut node = match &stage.repeat {
@@ -91,7 +91,7 @@ impl Drafter<'_> {
 
         // A second pass shows the edges between passes.
         let is_repeated = stage.repeat.is_some() && stage.steps.len() <= MAX_NODES;
-        let region = compiled.region(position, 1 + u64::from(is_repeated));
+        let region = compiled.outline(position, 1 + u64::from(is_repeated));
         let bodies = Bodies::new(&region.nodes);
         let (pass, next) = bodies.of(None).split_at(stage.steps.len());
         node.bodies.push(self.pass(&bodies, pass, next));
@@ -99,18 +99,18 @@ impl Drafter<'_> {
     }
 
     /// The nodes of `pass`, with the edges that lead from them into `next`, which is the same again or empty.
-    fn pass(&mut self, bodies: &Bodies<'_>, pass: &[usize], next: &[usize]) -> Sheet {
+    fn pass(&mut self, bodies: &Bodies<'_>, pass: &[NodeId], next: &[NodeId]) -> Sheet {
         let mut sheet = self.sheet(pass, |this, member| this.compiled_node(bodies, *member));
         let (drawn, program) = (&pass[..sheet.nodes.len()], self.program);
         for (position, node) in sheet.nodes.iter_mut().enumerate() {
             let own = &bodies.nodes[pass[position]];
             let again = next.get(position).map(|member| (&bodies.nodes[*member], true));
             for (target, carried) in [(own, false)].into_iter().chain(again) {
-                node.after.extend(target.after.iter().rev().filter_map(|edge| {
+                node.after.extend(target.after.iter().rev().filter_map(|(edge, reason)| {
                     Some(Edge {
                         from: drawn.binary_search(&edge.from).ok()?,
-                        reason: Some(program.reason_text(as_in(edge.reason, &target.step.op, &own.step.op))),
-                        relaxed: edge.relaxed,
+                        reason: Some(program.reason_text(as_in(*reason, &target.step.op, &own.step.op))),
+                        relaxed: edge.is_relaxed(),
                         carried,
                         critical: false,
                     })
@@ -120,11 +120,12 @@ impl Drafter<'_> {
         analyze(sheet)
     }
 
-    fn compiled_node(&mut self, bodies: &Bodies<'_>, position: usize) -> Node {
+    fn compiled_node(&mut self, bodies: &Bodies<'_>, position: NodeId) -> Node {
         let own = &bodies.nodes[position];
         let mut node = self.step(&own.step, own.waits());
         let Op::Conditional(conditional) = &own.step.op else { return node };
-        for body in (0..conditional.bodies.len()).map(|body| bodies.of(Some((position, body)))) {
+        for body in (0..conditional.bodies.len()).map(|case| bodies.of(Some(BodyId { node: position, case })))
+        {
             let (length, passes) =
                 if conditional.choice == Choice::While { bodies.passes(body) } else { (body.len(), 1) };
             node.details.extend((passes > 1).then(|| format!("one pass of a block of {passes}")));

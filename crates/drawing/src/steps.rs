@@ -1,9 +1,10 @@
 //! Makes nodes of recorded and of captured steps.
 
-use graphlaunch_ir::{Callee, Choice, ForeignKind, Launch, Op, Printer, Program, Site, Step};
+use graphlaunch_ir::{
+    Callee, Choice, Dag, EntityRef, Launch, Number, Op, Printer, Program, Site, Step, captured,
+};
 use graphlaunch_model::occupancy;
 use graphlaunch_names::{readable, short};
-use graphlaunch_runtime::backend::RecordedNode;
 
 use super::analysis::analyze;
 use super::sheet::{Edge, Kernel, Node, Sheet};
@@ -65,14 +66,15 @@ impl<'a> Drafter<'a> {
                 return Node { title: self.printer.op(op), ..node };
             }
             Op::Launch(launch) => self.add_launch(&mut node, launch, waits),
-            Op::Foreign(foreign) if foreign.kind == ForeignKind::Capture => match &self.facts.captures {
+            Op::Subgraph(subgraph) => node.bodies.push(self.dag(&subgraph.steps, Self::captured_step)),
+            Op::Capture(id, _) => match &self.facts.captures {
                 Ok(captures) => {
-                    node.bodies.extend(captures.get(&foreign.id).map(|nodes| self.captured(nodes)))
+                    node.bodies.extend(captures.get(id).map(|graph| self.dag(graph, Self::captured_node)))
                 }
                 Err(why) => node.details.push((*why).into()),
             },
-            Op::Foreign(foreign) if foreign.kind.is_formula() => {
-                let words = self.facts.formulas[foreign.id].text.split_whitespace();
+            Op::Formula(formula) => {
+                let words = formula.text.split_whitespace();
                 node.details.push(words.collect::<Vec<_>>().join(" "));
             }
             Op::Fill { .. } => node.title = self.printer.op(op),
@@ -91,20 +93,38 @@ impl<'a> Drafter<'a> {
         node
     }
 
-    fn add_launch(&self, node: &mut Node, launch: &Launch, waits: bool) {
+    /// Gives `node` the title and the kernel of `launch`.
+    fn add_kernel(&self, node: &mut Node, launch: &Launch, waits: bool) {
+        // A grid that varies is drawn as it is on the first pass.
+        let first_values =
+            |var| Some(self.program.initial_values().get(&var).copied().unwrap_or(Number::Int(0)));
+        let shape = [launch.grid.eval(&first_values).unwrap_or([0; 3]), launch.block];
         let (name, mut usage) = (self.program.callee_name(launch.callee), None);
-        if let Callee::Kernel(kernel) = launch.callee {
-            node.title = format!("launch {}", short(name));
-            usage = self.facts.kernels.get(kernel.index()).map(|kernel| {
-                kernel.twin.filter(|_| waits || launch.guard.is_some()).unwrap_or(kernel.plain)
-            });
+        match launch.callee {
+            Callee::Kernel(kernel) => {
+                node.title = format!("launch {}", short(name));
+                usage = self.facts.kernels.get(kernel).map(|kernel| {
+                    kernel.twin.filter(|_| waits || launch.guard.is_some()).unwrap_or(kernel.plain)
+                });
+            }
+            Callee::Borrowed(kernel) => {
+                let borrowed = self.borrowed(&self.program[kernel].kernel, shape, launch.shared);
+                (node.title, node.kernel) = (borrowed.title, borrowed.kernel);
+                return;
+            }
+            Callee::Builtin(..) => {}
         }
         let shared = launch.shared + usage.map_or(0, |usage| usage.static_shared);
-        let registers = usage.and_then(|usage| usage.registers);
-        node.kernel = Some(self.kernel(name.into(), [launch.grid, launch.block], shared, registers));
-        node.details.extend(launch.cooperative.then(|| "cooperative".into()));
-        node.details
-            .extend(launch.cluster.map(|axes| format!("clusters of {}", axes.iter().product::<u32>())));
+        node.kernel = Some(self.kernel(name.into(), shape, shared, usage.and_then(|usage| usage.registers)));
+    }
+
+    fn add_launch(&self, node: &mut Node, launch: &Launch, waits: bool) {
+        self.add_kernel(node, launch, waits);
+        node.details.extend((!launch.grid.exprs().is_empty()).then(|| "its grid varies".into()));
+        node.details.extend(launch.attributes.is_cooperative().then(|| "cooperative".into()));
+        node.details.extend(
+            launch.attributes.cluster().map(|axes| format!("clusters of {}", axes.iter().product::<u32>())),
+        );
         node.details.extend(launch.guard.as_ref().map(|_| "idle once the loop has ended".into()));
     }
 
@@ -122,29 +142,49 @@ impl<'a> Drafter<'a> {
         Kernel { name, grid, block, shared, registers, waves }
     }
 
-    fn captured(&mut self, nodes: &[RecordedNode]) -> Sheet {
-        analyze(self.sheet(nodes, |this, recorded| {
-            let kernel = recorded.kernel.as_ref().map(|kernel| {
-                this.kernel(readable(&kernel.symbol), kernel.shape, kernel.shared, Some(kernel.registers))
-            });
-            let after = recorded.after.iter().map(|edge| Edge {
-                from: edge.from,
-                relaxed: edge.relaxed,
+    /// A sheet of captured work, with the edges that it came with.
+    fn dag<W>(&mut self, dag: &Dag<W>, draw: fn(&mut Self, &W) -> Node) -> Sheet {
+        analyze(self.sheet(dag.nodes.as_values_slice(), |this, node| {
+            let edge = |edge: &graphlaunch_ir::Edge| Edge {
+                from: edge.from.index(),
+                relaxed: edge.is_relaxed(),
                 ..Edge::default()
-            });
-            Node {
-                title: kernel
-                    .as_ref()
-                    .map_or(recorded.kind.into(), |kernel| format!("launch {}", short(&kernel.name))),
-                kernel,
-                after: after.collect(),
-                bodies: (!recorded.inner.is_empty())
-                    .then(|| this.captured(&recorded.inner))
-                    .into_iter()
-                    .collect(),
-                ..Node::default()
-            }
+            };
+            Node { after: node.after.iter().map(edge).collect(), ..draw(this, &node.work) }
         }))
+    }
+
+    fn captured_node(&mut self, work: &captured::Work) -> Node {
+        match work {
+            captured::Work::Launch(launch) => {
+                self.borrowed(&launch.kernel, [launch.grid, launch.block], launch.shared)
+            }
+            captured::Work::Child(child) if !child.nodes.is_empty() => Node {
+                title: work.kind().into(),
+                bodies: vec![self.dag(child, Self::captured_node)],
+                ..Node::default()
+            },
+            _ => Node { title: work.kind().into(), ..Node::default() },
+        }
+    }
+
+    /// A step of a subgraph. Its line and its operands are those of the whole, so they are not repeated.
+    fn captured_step(&mut self, step: &Step) -> Node {
+        let mut node = Node { title: self.program.title(&step.op), ..Node::default() };
+        if let Op::Launch(launch) = &step.op {
+            self.add_kernel(&mut node, launch, false);
+        }
+        node
+    }
+
+    fn borrowed(&self, kernel: &captured::Kernel, shape: [[u32; 3]; 2], shared: u32) -> Node {
+        let kernel = self.kernel(
+            readable(&kernel.symbol),
+            shape,
+            shared + kernel.static_shared,
+            Some(kernel.registers),
+        );
+        Node { title: format!("launch {}", short(&kernel.name)), kernel: Some(kernel), ..Node::default() }
     }
 }
 

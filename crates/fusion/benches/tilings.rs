@@ -13,7 +13,7 @@ mod workloads;
 use std::time::Instant;
 
 use graphlaunch::{Device, Graph, Options};
-use graphlaunch_fusion::{Edge, Loop, Lowered, Rated, Tiling, fuse, tile};
+use graphlaunch_fusion::{Boundary, Loop, Lowered, Rated, Tiling, fuse, tile};
 use graphlaunch_ir::ScalarType;
 use graphlaunch_model::DeviceProfile;
 use harness::{Loaded, Memory, Program, compile};
@@ -42,12 +42,12 @@ const WORKLOADS: &[Workload] = &[
     ("fdtd-64", || fdtd(64, 64, 64)),
     ("heat-1001", || heat(&[1001, 1001])),
     ("heat-128x128", || heat(&[128, 128, 128])),
-    ("wide-700", || iterated(ScalarType::F64, &[700, 700], Edge::Clamp, WIDE)),
-    ("life-1024", || iterated(ScalarType::U8, &[1024, 1024], Edge::Wrap, LIFE)),
+    ("wide-700", || iterated(ScalarType::F64, &[700, 700], Boundary::Clamp, WIDE)),
+    ("life-1024", || iterated(ScalarType::U8, &[1024, 1024], Boundary::Wrap, LIFE)),
     ("line-100000", || {
-        iterated(ScalarType::F32, &[100_000], Edge::Wrap, "0.5f * t + 0.25f * (t(-1) + t(1))")
+        iterated(ScalarType::F32, &[100_000], Boundary::Wrap, "0.5f * t + 0.25f * (t(-1) + t(1))")
     }),
-    ("logistic-1000000", || iterated(ScalarType::F32, &[1_000_000], Edge::Clamp, "3.7f * t * (1 - t)")),
+    ("logistic-1000000", || iterated(ScalarType::F32, &[1_000_000], Boundary::Clamp, "3.7f * t * (1 - t)")),
     ("chain-32", || chain(1 << 20, 32)),
     ("gradients-64", || conjugate_gradients(64)),
     ("gradients-512", || conjugate_gradients(512)),

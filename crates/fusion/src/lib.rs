@@ -24,9 +24,10 @@ mod tile;
 mod writer;
 
 pub use fuse::{fuse, single};
+pub use graphlaunch_ir::{Boundary, FormulaKind, Reduction};
 pub use lowered::{Action, Argument, Kernel, Launch, Lowered};
 pub use operation::check;
-pub use steps::{Array, ArrayId, Edge, Formula, Kind, Operand, Reduction, Step};
+pub use steps::{Array, ArrayId, Formula, Operand, Step};
 pub use tile::{Demand, Loop, Rated, Tiling, tile};
 
 /// What the kernels must be compiled with. Contracting `a * b + c` would let fusion change the bits.

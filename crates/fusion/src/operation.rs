@@ -6,7 +6,7 @@ use graphlaunch_ir::{Expr, ScalarType, Site};
 
 use crate::text::Text;
 use crate::writer::{c_type, computed_as};
-use crate::{Array, ArrayId, Edge, Formula, Kind, Operand, Reduction, Step};
+use crate::{Array, ArrayId, Boundary, Formula, FormulaKind, Operand, Reduction, Step};
 
 const INDEX_NAMES: [&str; 3] = ["i0", "i1", "i2"];
 
@@ -62,7 +62,7 @@ pub(crate) struct Operation {
     pub inputs: Vec<Input>,
     /// Without one, the result is the only input, bit for bit.
     pub function: Option<Function>,
-    pub edge: Edge,
+    pub edge: Boundary,
     pub reduction: Option<Reduction>,
     /// A guess at the instructions for one cell.
     pub instructions: f64,
@@ -130,7 +130,7 @@ impl Operation {
             shape: shape.to_vec(),
             inputs: vec![input],
             function: None,
-            edge: Edge::Clamp,
+            edge: Boundary::Clamp,
             reduction: None,
             instructions: 0.0,
             is_harmless: true,
@@ -208,8 +208,8 @@ impl Operation {
             shape,
             inputs,
             function: Some(function),
-            edge: if let Kind::Stencil(edge) = formula.kind { edge } else { Edge::Clamp },
-            reduction: if let Kind::Reduce(reduction) = formula.kind { Some(reduction) } else { None },
+            edge: if let FormulaKind::Stencil(edge) = formula.kind { edge } else { Boundary::Clamp },
+            reduction: if let FormulaKind::Reduce(reduction) = formula.kind { Some(reduction) } else { None },
             instructions: text.instructions(&names),
             is_harmless: text.is_harmless(),
         })
@@ -270,14 +270,14 @@ fn check_names(names: &[&str]) -> Result<(), String> {
 fn domain(arrays: &[Array], formula: &Formula) -> Result<Vec<usize>, String> {
     let output = lookup(arrays, formula.to)?;
     match formula.kind {
-        Kind::Stencil(_) if !(1..=3).contains(&output.shape.len()) => {
+        FormulaKind::Stencil(_) if !(1..=3).contains(&output.shape.len()) => {
             Err(format!("a stencil has one to three axes, but its output has the shape {:?}", output.shape))
         }
-        Kind::Map | Kind::Stencil(_) => Ok(output.shape.clone()),
-        Kind::Reduce(_) if output.cells() != 1 => {
+        FormulaKind::Map | FormulaKind::Stencil(_) => Ok(output.shape.clone()),
+        FormulaKind::Reduce(_) if output.cells() != 1 => {
             Err(format!("a reduction gives one element, but its output has the shape {:?}", output.shape))
         }
-        Kind::Reduce(_) => {
+        FormulaKind::Reduce(_) => {
             let mut largest: Option<&Array> = None;
             for (_, operand) in &formula.with {
                 if let Operand::Array(id) = operand {
@@ -292,7 +292,7 @@ fn domain(arrays: &[Array], formula: &Formula) -> Result<Vec<usize>, String> {
 }
 
 fn array_input(
-    kind: Kind,
+    kind: FormulaKind,
     shape: &[usize],
     name: &str,
     id: ArrayId,
@@ -303,7 +303,7 @@ fn array_input(
     if offsets.is_none() && array.cells() == 1 {
         return Ok(if long_axes(shape).is_empty() { Input::Cell(id) } else { Input::Broadcast(id) });
     }
-    let Kind::Stencil(edge) = kind else {
+    let FormulaKind::Stencil(edge) = kind else {
         return if offsets.is_some() {
             Err(format!("`{name}` has offsets, but only a stencil has neighbours"))
         } else if long_axes(&array.shape) == long_axes(shape) {
@@ -330,7 +330,7 @@ fn array_input(
         return Ok(Input::Cell(id));
     }
     match edge {
-        Edge::Value(value) if value.to_bits(array.ty).is_none() => {
+        Boundary::Value(value) if value.to_bits(array.ty).is_none() => {
             Err(format!("the edge value {value} does not fit `{name}`, which holds {}", array.ty))
         }
         _ => Ok(Input::Near(id, offsets)),

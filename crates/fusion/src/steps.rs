@@ -1,6 +1,6 @@
 //! What the generator is given.
 
-use graphlaunch_ir::{Expr, Number, ScalarType, Site};
+use graphlaunch_ir::{Expr, FormulaKind, ScalarType, Site};
 
 /// An index into the slice of [`Array`]s. The scratch arrays of a result follow the caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,44 +56,11 @@ pub enum Operand {
     },
 }
 
-/// What a stencil finds beyond an input's bounds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Edge {
-    /// The nearest cell.
-    Clamp,
-    /// The cell as far in from the opposite side.
-    Wrap,
-    /// This number, as a cell of the input would hold it.
-    Value(Number),
-}
-
-/// How a reduction combines its terms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reduction {
-    /// Their sum. Integers wrap around.
-    Sum,
-    /// The least, or NaN if any is.
-    Min,
-    /// The greatest, or NaN if any is.
-    Max,
-}
-
-/// What a formula does with its text.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    /// Evaluates it for each cell of the output.
-    Map,
-    /// The same, with neighbours at constant offsets.
-    Stencil(Edge),
-    /// Evaluates it for each cell of the inputs, and combines the terms into one cell.
-    Reduce(Reduction),
-}
-
 /// A `map`, `stencil` or `reduce` step. It reads all its inputs before it writes its output.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Formula {
     /// Which of the three it is.
-    pub kind: Kind,
+    pub kind: FormulaKind,
     /// A CUDA C expression, or a function body if it has a `return`.
     pub text: String,
     /// Where the compiler's errors in the text should point.

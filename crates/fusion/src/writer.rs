@@ -5,7 +5,7 @@ use std::fmt::Write;
 use graphlaunch_ir::{Expr, ScalarType};
 
 use crate::operation::{Function, Input, Operation};
-use crate::{Argument, Array, ArrayId, Edge, Kernel};
+use crate::{Argument, Array, ArrayId, Boundary, Kernel};
 
 const PRELUDE: &str = include_str!("prelude.cuh");
 
@@ -144,7 +144,7 @@ impl<'a> Writer<'a> {
         let mut edge_values: Vec<(ScalarType, String)> = Vec::new();
         let name_input = |input: &Input| match (input, operation.edge) {
             (Input::Number(value, ty), _) => name_number(self, value, *ty),
-            (Input::Near(id, _), Edge::Value(value)) => {
+            (Input::Near(id, _), Boundary::Value(value)) => {
                 let ty = self.arrays[id.0].ty;
                 let known = edge_values.iter().find(|(known, _)| *known == ty).map(|(_, name)| name.clone());
                 known.unwrap_or_else(|| {

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use graphlaunch_ir::{Callee, Expr, ForeignKind, Number, Op, Program, Repeat, Step};
+use graphlaunch_captured::changed;
+use graphlaunch_ir::{Callee, Expr, Number, Op, Program, Repeat, Step};
 
 use crate::buffer::Allocation;
-use crate::foreign::changed;
+
 use crate::{Error, Executable, Graph, Mode, Options, Result, Snapshot};
 
 /// How often mode `plain` is repeated to see whether it agrees with itself.
@@ -149,7 +150,7 @@ impl Checker<'_> {
         let found = first
             .iter()
             .zip(&second)
-            .find_map(|((_, step, one), (.., other))| Some((step, changed(one, other)?)));
+            .find_map(|(one, other)| Some((&one.label, changed(&one.graph, &other.graph)?)));
         Ok(found.map(|(step, change)| format!("{step}: {change}, and a graph would freeze the first. Declare what varies with `Uses::value`, or keep it in a buffer")))
     }
 
@@ -179,18 +180,19 @@ impl Checker<'_> {
             difference: None,
             warnings: not_numbers(&plain),
             frozen,
-            has_closures: !self.graph.resources.attachments.is_empty(),
+            has_closures: self.program.all_steps().any(|step| step.op.is_foreign()),
         };
-        let steps = || self.program.blocks.iter().flat_map(|block| block.iter()).chain(&all);
-        let is_event = |op: &Op| matches!(op, Op::Foreign(foreign) if matches!(foreign.kind, ForeignKind::Record | ForeignKind::Wait));
-        check.warnings.extend(steps().find(|step| step.op.unknown_effects().is_some() && !is_event(&step.op)).map(|step| {
+
+        let is_event = |op: &Op| matches!(op, Op::Record(_) | Op::Wait(_));
+        check.warnings.extend(self.program.all_steps().find(|step| step.op.unknown_effects().is_some() && !is_event(&step.op)).map(|step| {
             format!("the step at {} may touch memory that the graph does not name, which is neither compared nor restored; name it with `keep_alive`", step.site)
         }));
         if let Some(difference) = first_difference(&plain, &self.run(&all, &self.options)?) {
             let (prefix, difference) = self.narrow(all, difference)?;
             let adds_floats = matches!(prefix.last().map(|step| &step.op), Some(Op::Launch(launch))
-                if matches!(launch.callee, Callee::Kernel(kernel) if self.graph.resources.kernels[kernel.index()].has_float_atomics()));
-            let is_foreign = matches!(prefix.last().map(|step| &step.op), Some(Op::Foreign(_)));
+                if matches!(launch.callee, Callee::Kernel(kernel) if self.graph.resources.kernels[kernel].has_float_atomics()));
+            let is_foreign =
+                prefix.last().is_some_and(|step| step.op.is_foreign() || matches!(step.op, Op::Formula(_)));
             check.verdict = if check.frozen.is_some() {
                 Verdict::Frozen
             } else if adds_floats || !is_foreign && self.differ(&prefix, &plainly, REPEATS)?.is_some() {

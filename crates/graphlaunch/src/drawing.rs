@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use graphlaunch_drawing::{Captures, Compilation, Facts, KernelUsage, Module, Usage};
-use graphlaunch_runtime::Attachment;
+
 use graphlaunch_runtime::backend::FunctionInfo;
 
 use crate::closure::check_may_wait;
@@ -115,7 +115,7 @@ fn facts<'a>(
     generated: &[Arc<KernelCode>],
     captures: Captures,
 ) -> Facts<'a> {
-    let kernels = || resources.kernels.iter().chain(generated);
+    let kernels = || resources.kernels.values().chain(generated);
     let usage = |info: &FunctionInfo| Usage { static_shared: info.static_shared, registers: info.registers };
     let usages = kernels().map(|kernel| KernelUsage {
         plain: usage(kernel.loaded.function.info()),
@@ -126,17 +126,11 @@ fn facts<'a>(
         .map(|kernel| &kernel.module)
         .filter(|module| seen.insert(Arc::as_ptr(module)))
         .map(|module| Module { name: module.source.name.to_string(), ptx: module.loaded_ptx.clone() });
-    Facts {
-        device: device.profile(),
-        kernels: usages.collect(),
-        modules: modules.collect(),
-        formulas: &resources.formulas,
-        captures,
-    }
+    Facts { device: device.profile(), kernels: usages.collect(), modules: modules.collect(), captures }
 }
 
 fn has_captures(resources: &Resources) -> bool {
-    resources.attachments.iter().any(|attachment| matches!(attachment, Attachment::Capture(..)))
+    !resources.attachments.captures.is_empty()
 }
 
 fn inspect(executable: &mut Executable) -> Result<Captures> {
@@ -152,7 +146,7 @@ fn inspect(executable: &mut Executable) -> Result<Captures> {
     check_may_wait("draw captured code")?;
     let found = executable.executor.inspect_captures().map_err(Error::run)?;
     // Of the passes of a loop that was written out, the first one stays.
-    Ok(Ok(found.into_iter().rev().map(|(id, _, recording)| (id, recording.outline)).collect()))
+    Ok(Ok(found.into_iter().rev().map(|inspected| (inspected.capture, inspected.graph)).collect()))
 }
 
 impl Drawing {

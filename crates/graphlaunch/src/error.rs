@@ -114,6 +114,15 @@ impl Error {
         }
     }
 
+    pub(crate) fn captured(error: graphlaunch_captured::Error) -> Self {
+        match error {
+            graphlaunch_captured::Error::Input(message) => Self::input(message),
+            graphlaunch_captured::Error::Other(message) => Self::other(message),
+            graphlaunch_captured::Error::Backend(error) => Self::backend(error),
+            graphlaunch_captured::Error::Archive(error) => Self::archive(error),
+        }
+    }
+
     pub(crate) fn compiler(error: graphlaunch_nvrtc::Error) -> Self {
         use graphlaunch_nvrtc::Error::{Compile, UnknownInstance};
         let kind = match error {

@@ -50,13 +50,13 @@ pub mod fronts_only;
 mod graph;
 mod launch;
 mod loaded;
+mod log;
 mod names;
 mod options;
 mod packing;
-mod periodic;
+
 mod plan;
-#[cfg(test)]
-mod recording;
+
 mod report;
 mod resources;
 mod snapshot;

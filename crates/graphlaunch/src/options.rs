@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use graphlaunch_compiler::Passes;
+use graphlaunch_compiler::Optimizations;
 use graphlaunch_runtime::Policy;
 
 use crate::names::suggest;
@@ -112,8 +112,8 @@ impl Options {
         self
     }
 
-    /// The mode, passes and policy that these options and the environment come to.
-    pub(crate) fn resolve(&self) -> Result<(Mode, Passes, Policy)> {
+    /// The mode, optimisations and policy that these options and the environment come to.
+    pub(crate) fn resolve(&self) -> Result<(Mode, Optimizations, Policy)> {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
         let locating = is_set("GRAPHLAUNCH_LOCATE_FAULTS");
         let mode = if locating || is_set("GRAPHLAUNCH_PLAIN") { Mode::Plain } else { self.mode };
@@ -123,12 +123,12 @@ impl Options {
             (Mode::Plain, _) => Policy::Plain,
             (_, Some(size)) if self.lockstep.is_some() => Policy::Lockstep(size),
             (_, Some(size)) => Policy::Batch(size),
-            (Mode::Graph, None) => Policy::Customary,
+            (Mode::Graph, None) => Policy::LikeHandWritten,
             (Mode::Auto, None) => Policy::Model,
         };
-        let allowed = if mode == Mode::Auto { Passes::ALL } else { Passes::LINE };
+        let allowed = if mode == Mode::Auto { Optimizations::ALL } else { Optimizations::LINE };
         let is_on = |optimization| !self.disabled.contains(&optimization);
-        let passes = Passes {
+        let optimizations = Optimizations {
             flatten: allowed.flatten && is_on(Optimization::Flatten),
             fuse: allowed.fuse && is_on(Optimization::Fuse),
             tile: allowed.tile && is_on(Optimization::Tile),
@@ -138,7 +138,7 @@ impl Options {
             interruptible: self.interruptible,
             ..allowed
         };
-        Ok((mode, passes, policy))
+        Ok((mode, optimizations, policy))
     }
 }
 

@@ -23,11 +23,11 @@ impl Executable {
 impl Report {
     fn of(executable: &Executable) -> Self {
         let loading: BTreeSet<&String> =
-            executable.resources.kernels.iter().flat_map(|kernel| &kernel.module.notes).collect();
+            executable.resources.kernels.values().flat_map(|kernel| &kernel.module.notes).collect();
         let mut notes: Vec<_> = loading.into_iter().map(|text| ("source", text.clone())).collect();
-        let mut by_pass: Vec<_> = executable.executor.notes().collect();
-        by_pass.splice(1..1, executable.fusion_notes());
-        notes.extend(by_pass.into_iter().map(|note| (note.pass, note.text)));
+        let mut by_phase: Vec<_> = executable.executor.notes().collect();
+        by_phase.splice(1..1, executable.fusion_notes());
+        notes.extend(by_phase.into_iter().map(|note| (note.topic, note.text)));
         for (stage, batching) in
             executable.executor.batchings().filter(|(_, batching)| **batching != Batching::default())
         {
@@ -39,7 +39,7 @@ impl Report {
                         .compiled()
                         .schedule
                         .program
-                        .passes
+                        .tiled_passes
                         .iter()
                         .any(|(index, _)| *index == repeat.index) =>
                 {

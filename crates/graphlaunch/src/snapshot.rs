@@ -17,7 +17,7 @@ pub struct Snapshot {
 impl Graph {
     /// Copies every buffer that the graph names or [keeps alive](Self::keep_alive), temporaries apart.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let lasting = self.resources.buffers.iter().filter(|buffer| buffer.storage != Storage::Temporary);
+        let lasting = self.resources.buffers.values().filter(|buffer| buffer.storage != Storage::Temporary);
         let contents = lasting.map(|buffer| Ok((buffer.clone(), Part::whole(buffer.clone()).download()?)));
         Ok(Snapshot { contents: contents.collect::<Result<_>>()? })
     }

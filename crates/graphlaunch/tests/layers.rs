@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 /// This crate's modules, lowest first. A module may name only those in the rows before its own.
 const LAYERS: &[&[&str]] = &[
-    &["error", "names", "value"],
+    &["error", "log", "names", "value"],
     &["closure", "device", "element", "event_tracking", "expression", "options"],
     &["buffer", "stream"],
     &["arguments", "code", "foreign"],
-    &["cudarc", "launch", "packing", "periodic", "resources"],
+    &["cudarc", "launch", "packing", "resources"],
     &["graph"],
     &["executable", "loaded", "snapshot"],
     &["archive", "cache", "check", "drawing", "plan", "report"],
@@ -32,8 +32,9 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
     ("sim", &[&["cuda", "graphlaunch", "sys"]]),
     ("test-driver", &[&["cuda", "graphlaunch"]]),
     ("arrays", &[RUNNING]),
-    ("archive", &[&["graphlaunch", "nvrtc", "sim"]]),
-    ("drawing", &[&["cuda", "graphlaunch", "nvrtc", "sim", "sys"]]),
+    ("archive", &[RUNNING, &["nvrtc"]]),
+    ("captured", &[&["graphlaunch", "sim"]]),
+    ("drawing", &[RUNNING, &["nvrtc"]]),
     ("names", &[RUNNING, &["ir"]]),
     ("subprocess", &[RUNNING, &["archive"]]),
     ("explain", &[RUNNING, &["tracer"]]),

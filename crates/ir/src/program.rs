@@ -4,61 +4,49 @@ use std::collections::BTreeMap;
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
-use crate::{Expr, Number, ScalarType, Step, Var};
+use cranelift_entity::PrimaryMap;
 
-macro_rules! table {
-    ($id:ident, $entry:ty, $field:ident, $add:ident) => {
-        #[doc = concat!("A position in [`Program::", stringify!($field), "`].")]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $id(pub u32);
+use crate::{BlockId, BorrowedId, BufferId, Expr, KernelId, Number, ScalarType, Step, Var, captured};
 
-        impl $id {
-            /// The position, for side tables.
-            pub fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-
+macro_rules! index_by {
+    ($($id:ident => $field:ident: $entry:ty),*) => {$(
         impl Index<$id> for Program {
             type Output = $entry;
 
             fn index(&self, id: $id) -> &$entry {
-                &self.$field[id.index()]
+                &self.$field[id]
             }
         }
-
-        impl Program {
-            #[doc = concat!("Appends to [`Program::", stringify!($field), "`].")]
-            pub fn $add(&mut self, entry: $entry) -> $id {
-                self.$field.push(entry);
-                $id(self.$field.len() as u32 - 1)
-            }
-        }
-    };
+    )*};
 }
 
-table!(BufferId, Buffer, buffers, add_buffer);
-table!(KernelId, Kernel, kernels, add_kernel);
-table!(BlockId, Block, blocks, add_block);
+index_by!(BufferId => buffers: Buffer, KernelId => kernels: Kernel, BorrowedId => borrowed: Borrowed, BlockId => blocks: Block);
 
 /// A graph as it was recorded. It means its steps, one after the other.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     /// All memory that the steps name.
-    pub buffers: Vec<Buffer>,
+    pub buffers: PrimaryMap<BufferId, Buffer>,
     /// The user's kernels.
-    pub kernels: Vec<Kernel>,
+    pub kernels: PrimaryMap<KernelId, Kernel>,
+    /// The kernels of captured work.
+    pub borrowed: PrimaryMap<BorrowedId, Borrowed>,
     /// The values that may change between runs.
     pub parameters: Vec<Parameter>,
     /// The bodies of loops and nested graphs. A block uses only earlier ones, so none can recurse.
-    pub blocks: Vec<Block>,
+    pub blocks: PrimaryMap<BlockId, Block>,
     /// What runs.
     pub main: Block,
     /// For each loop that tiling made, by its index, the pass of the user's loop that it has come to.
-    pub passes: Vec<(Var, Expr)>,
+    pub tiled_passes: Vec<(Var, Expr)>,
 }
 
 impl Program {
+    /// Every step of every block, whether or not it can run.
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        self.blocks.values().chain([&self.main]).flat_map(|block| block.iter())
+    }
+
     /// The steps of `block` with `var` replaced by `with`, in the blocks below it too.
     pub fn substituted(&mut self, block: BlockId, var: Var, with: &Expr) -> Vec<Step> {
         let mut steps = self[block].to_vec();
@@ -66,7 +54,7 @@ impl Program {
             step.op.substitute(var, with);
             for inner in step.op.blocks_mut() {
                 let steps = self.substituted(*inner, var, with);
-                *inner = self.add_block(steps.into());
+                *inner = self.blocks.push(steps.into());
             }
         }
         steps
@@ -161,6 +149,15 @@ pub struct Kernel {
     pub twin: Result<usize, Arc<str>>,
     /// Whether it writes all of each slice that it may write, as only generated kernels are known to.
     pub writes_whole: bool,
+}
+
+/// A kernel that someone else loaded.
+#[derive(Clone, Debug)]
+pub struct Borrowed {
+    /// What messages call it.
+    pub name: Arc<str>,
+    /// What the driver knows of it.
+    pub kernel: Arc<captured::Kernel>,
 }
 
 /// A named number that may change between runs.

@@ -3,8 +3,8 @@
 use std::fmt::{self, Write};
 
 use crate::{
-    Builtin, Callee, Choice, Expr, ForeignKind, Hazard, Item, Op, Operator, Program, Reason, Region,
-    Renaming, Schedule, Slice, Step, Stop, Switch, Var,
+    Builtin, Callee, Choice, Edge, Expr, FormulaKind, Hazard, Item, Op, Operator, Program, Reason, Region,
+    Renaming, Schedule, Slice, Step, Stop, Subgraph, Switch, Var,
 };
 
 /// Names loop indices `i0`, `i1`, ... in order of appearance, so that the text is repeatable.
@@ -64,7 +64,17 @@ impl<'a> Printer<'a> {
     /// An operation, without the steps inside it.
     pub fn op(&mut self, op: &Op) -> String {
         match op {
-            Op::Launch(_) | Op::Foreign(_) => {
+            Op::Launch(_)
+            | Op::Formula(_)
+            | Op::Capture(..)
+            | Op::Subgraph(_)
+            | Op::PitchedCopy(_)
+            | Op::PitchedFill(_)
+            | Op::Callback(..)
+            | Op::Break(..)
+            | Op::ReadBack(..)
+            | Op::Record(_)
+            | Op::Wait(_) => {
                 let mut operands = Vec::new();
                 op.each_slice(|slice, access| {
                     let verb = [["passes", "writes"], ["reads", "updates"]][usize::from(access.reads)]
@@ -75,6 +85,8 @@ impl<'a> Printer<'a> {
                     operands.extend(
                         launch.scalars.iter().map(|scalar| format!("takes {}", self.expr(&scalar.value))),
                     );
+                    let grid: Vec<String> = launch.grid.exprs().iter().map(|axis| self.expr(axis)).collect();
+                    operands.extend((!grid.is_empty()).then(|| format!("grid {}", grid.join(" x "))));
                     operands.extend(launch.prints.then(|| "prints".into()));
                     operands.extend(launch.guard.as_ref().map(|_| "guarded".into()));
                 }
@@ -90,7 +102,7 @@ impl<'a> Printer<'a> {
             Op::Repeat(repeat) => {
                 format!("repeat {}", self.passes(&repeat.count, repeat.index, repeat.stop.as_ref()))
             }
-            Op::Swap(..) | Op::Call(_) => self.program.title(op),
+            Op::Swap(..) | Op::Call(_) | Op::Join => self.program.title(op),
         }
     }
 
@@ -119,6 +131,9 @@ impl<'a> Printer<'a> {
         for step in steps {
             let text = self.op(&step.op);
             self.line(depth, &text);
+            if let Op::Subgraph(subgraph) = &step.op {
+                self.subgraph(subgraph, depth + 1);
+            }
             let program = self.program;
             let bodies: Vec<&[Step]> = match &step.op {
                 Op::Conditional(conditional) => conditional.bodies.iter().map(Vec::as_slice).collect(),
@@ -130,6 +145,14 @@ impl<'a> Printer<'a> {
                 }
                 self.steps(body, depth + 1);
             }
+        }
+    }
+
+    fn subgraph(&mut self, subgraph: &Subgraph, depth: usize) {
+        for (id, node) in &subgraph.steps.nodes {
+            let edges: String = node.after.iter().map(|edge| format!("; {}", arrow(*edge))).collect();
+            let text = format!("{id} = {}{edges}", self.op(&node.work.op));
+            self.line(depth, &text);
         }
     }
 
@@ -189,6 +212,10 @@ impl<'a> Printer<'a> {
     }
 }
 
+fn arrow(edge: Edge) -> String {
+    format!("{} {}", edge.from, if edge.is_relaxed() { "~>" } else { "->" })
+}
+
 fn choice_name(choice: Choice) -> &'static str {
     match choice {
         Choice::If => "if",
@@ -202,6 +229,7 @@ impl Program {
     pub fn callee_name(&self, callee: Callee) -> &str {
         match callee {
             Callee::Kernel(kernel) => &self[kernel].name,
+            Callee::Borrowed(kernel) => &self[kernel].name,
             Callee::Builtin(Builtin::Copy, _) => "copy",
             Callee::Builtin(Builtin::Fill, _) => "fill",
             Callee::Builtin(Builtin::Exchange, _) => "swap",
@@ -213,7 +241,7 @@ impl Program {
     /// An operation in a few words, for messages.
     pub fn title(&self, op: &Op) -> String {
         match op {
-            Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_)) => {
+            Op::Launch(launch) if !matches!(launch.callee, Callee::Builtin(..)) => {
                 format!("launch {}", self.callee_name(launch.callee))
             }
             Op::Launch(launch) => self.callee_name(launch.callee).into(),
@@ -224,18 +252,20 @@ impl Program {
             Op::Repeat(_) => "repeat".into(),
             Op::Switch(switch) => choice_name(switch.choice).into(),
             Op::Conditional(conditional) => choice_name(conditional.choice).into(),
-            Op::Foreign(foreign) => match foreign.kind {
-                ForeignKind::Capture => "capture",
-                ForeignKind::Callback => "callback",
-                ForeignKind::Record => "record",
-                ForeignKind::Wait => "wait",
-                ForeignKind::Break => "host step",
-                ForeignKind::ReadBack => "read-back",
-                ForeignKind::Map => "map",
-                ForeignKind::Stencil => "stencil",
-                ForeignKind::Reduce => "reduce",
-            }
-            .into(),
+            Op::Formula(formula) => match formula.kind {
+                FormulaKind::Map => "map".into(),
+                FormulaKind::Stencil(_) => "stencil".into(),
+                FormulaKind::Reduce(_) => "reduce".into(),
+            },
+            Op::Capture(..) | Op::Subgraph(_) => "capture".into(),
+            Op::PitchedCopy(_) => "copy".into(),
+            Op::PitchedFill(_) => "fill".into(),
+            Op::Join => "empty node".into(),
+            Op::Callback(..) => "callback".into(),
+            Op::Break(..) => "host step".into(),
+            Op::ReadBack(..) => "read-back".into(),
+            Op::Record(_) => "record".into(),
+            Op::Wait(_) => "wait".into(),
         }
     }
 
@@ -245,7 +275,8 @@ impl Program {
             Reason::Conflict(buffer, Hazard::ReadAfterWrite) => format!("reads {}", self[buffer].name),
             Reason::Conflict(buffer, Hazard::WriteAfterRead) => format!("overwrites {}", self[buffer].name),
             Reason::Conflict(buffer, Hazard::WriteAfterWrite) => format!("rewrites {}", self[buffer].name),
-            Reason::Output => "side effects".into(),
+            Reason::HiddenState => "side effects".into(),
+            Reason::Given => "captured".into(),
             Reason::Unknown => "unknown effects".into(),
             Reason::Order => "order".into(),
         }
@@ -254,16 +285,13 @@ impl Program {
     /// A region as text: one node a line, `->` for a plain edge and `~>` for a relaxed one.
     pub fn region_text(&self, region: &Region) -> String {
         let mut printer = Printer::new(self);
-        for (position, node) in region.nodes.iter().enumerate() {
-            let mut text = format!("n{position} = {}", printer.op(&node.step.op));
-            for edge in &node.after {
-                let arrow = if edge.relaxed { "~>" } else { "->" };
-                let _ = write!(text, "; n{} {arrow} {}", edge.from, self.reason_text(edge.reason));
+        for (id, node) in &region.nodes {
+            let mut text = format!("{id} = {}", printer.op(&node.step.op));
+            for (edge, reason) in &node.after {
+                let _ = write!(text, "; {} {}", arrow(*edge), self.reason_text(*reason));
             }
-            printer.line(
-                std::iter::successors(node.parent, |(parent, _)| region.nodes[*parent].parent).count(),
-                &text,
-            );
+            let depth = std::iter::successors(node.parent, |body| region.nodes[body.node].parent).count();
+            printer.line(depth, &text);
         }
         printer.renaming(&region.renaming, 0);
         printer.text

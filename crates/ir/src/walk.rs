@@ -1,11 +1,26 @@
 //! Visiting and rewriting the parts of an operation.
 //!
-//! These reach the bodies of a conditional node, which it holds, but not the blocks that a loop, a
-//! switch or a call names.
+//! These reach the bodies of a conditional node and the steps of a subgraph, which it holds, but not the
+//! blocks that a loop, a switch or a call names. Each match names every kind of operation, since a slice or
+//! an expression that was missed would not be renamed or patched.
+
+#![deny(clippy::wildcard_enum_match_arm)]
 
 use std::sync::Arc;
 
-use crate::{Access, BlockId, BufferId, Expr, Op, Repeat, Slice, Step, Var};
+use crate::{BlockId, BufferId, Declared, Expr, Op, Repeat, Slice, Step, Var};
+
+/// A part of an operation that a rewrite can change.
+enum Part<'a> {
+    Slice(&'a mut Slice),
+    Number(&'a mut Expr),
+    Swapped(&'a mut BufferId),
+}
+
+fn declared_parts(declared: &mut Declared, visit: &mut dyn FnMut(Part<'_>)) {
+    declared.operands.iter_mut().for_each(|(slice, _)| visit(Part::Slice(slice)));
+    declared.values.iter_mut().map(Part::Number).for_each(visit);
+}
 
 impl Op {
     /// The steps inside a conditional node.
@@ -14,67 +29,9 @@ impl Op {
         bodies.iter().flatten()
     }
 
-    /// The steps inside a conditional node, to change them.
-    pub fn inner_steps_mut(&mut self) -> impl Iterator<Item = &mut Step> {
-        let bodies =
-            if let Self::Conditional(conditional) = self { &mut conditional.bodies[..] } else { &mut [] };
-        bodies.iter_mut().flatten()
-    }
-
-    /// Whether this operation, or one inside it, passes `test`.
+    /// Whether this operation, or one in the bodies of its conditional node, passes `test`.
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         test(self) || self.inner_steps().any(|step| step.op.any(test))
-    }
-
-    /// Calls `visit` on each slice.
-    pub fn each_slice<'a>(&'a self, mut visit: impl FnMut(&'a Slice, Access)) {
-        self.visit_slices(&mut visit);
-    }
-
-    fn visit_slices<'a>(&'a self, visit: &mut impl FnMut(&'a Slice, Access)) {
-        match self {
-            Self::Launch(launch) => {
-                launch.pointers.iter().for_each(|pointer| visit(&pointer.slice, pointer.access));
-                launch.variables.iter().for_each(|(slice, access)| visit(slice, *access));
-                launch.guard.iter().for_each(|guard| visit(guard, Access::READ));
-            }
-            Self::Copy { from, to } => {
-                visit(from, Access::READ);
-                visit(to, Access::WRITE);
-            }
-            Self::Fill { to, .. } => visit(to, Access::WRITE),
-            Self::Repeat(repeat) => repeat.stop.iter().for_each(|stop| visit(&stop.flag, Access::READ)),
-            Self::Switch(switch) => visit(&switch.flag, Access::READ),
-            Self::Foreign(foreign) => {
-                foreign.operands.iter().for_each(|(slice, access)| visit(slice, *access))
-            }
-            Self::Conditional(conditional) => {
-                visit(&conditional.flag, Access::READ);
-                conditional.tally.iter().for_each(|tally| visit(tally, Access::READ_WRITE));
-                self.inner_steps().for_each(|step| step.op.visit_slices(visit));
-            }
-            Self::Swap(..) | Self::Call(_) => {}
-        }
-    }
-
-    fn each_own_slice_mut(&mut self, mut visit: impl FnMut(&mut Slice)) {
-        match self {
-            Self::Launch(launch) => {
-                let launch = Arc::make_mut(launch);
-                launch.pointers.iter_mut().for_each(|pointer| visit(&mut pointer.slice));
-                launch.variables.iter_mut().for_each(|(slice, _)| visit(slice));
-                launch.guard.iter_mut().for_each(visit);
-            }
-            Self::Copy { from, to } => [from, to].into_iter().for_each(visit),
-            Self::Fill { to, .. } => visit(to),
-            Self::Repeat(repeat) => repeat.stop.iter_mut().for_each(|stop| visit(&mut stop.flag)),
-            Self::Switch(switch) => visit(&mut switch.flag),
-            Self::Foreign(foreign) => foreign.operands.iter_mut().for_each(|(slice, _)| visit(slice)),
-            Self::Conditional(conditional) => {
-                conditional.tally.iter_mut().chain([&mut conditional.flag]).for_each(visit)
-            }
-            Self::Swap(..) | Self::Call(_) => {}
-        }
     }
 
     /// Calls `visit` on each expression.
@@ -86,13 +43,84 @@ impl Op {
         self.visit_numbers(&mut visit);
     }
 
+    /// Calls `visit` on each expression that is not part of a slice.
     fn visit_numbers(&self, visit: &mut impl FnMut(&Expr)) {
         match self {
-            Self::Launch(launch) => launch.scalars.iter().for_each(|scalar| visit(&scalar.value)),
+            Self::Launch(launch) => {
+                launch.scalars.iter().for_each(|scalar| visit(&scalar.value));
+                launch.grid.exprs().iter().for_each(visit);
+            }
             Self::Fill { value, .. } => visit(value),
             Self::Repeat(repeat) => visit(&repeat.count),
-            Self::Foreign(foreign) => foreign.values.iter().for_each(visit),
-            _ => self.inner_steps().for_each(|step| step.op.visit_numbers(visit)),
+            Self::Formula(_) | Self::Capture(..) | Self::Callback(..) | Self::Break(..) => {
+                self.declared().into_iter().flat_map(|declared| &declared.values).for_each(visit)
+            }
+            Self::Subgraph(subgraph) => subgraph.steps.work().for_each(|step| step.op.visit_numbers(visit)),
+            Self::Conditional(_) => self.inner_steps().for_each(|step| step.op.visit_numbers(visit)),
+            Self::Copy { .. }
+            | Self::Swap(..)
+            | Self::Call(_)
+            | Self::Switch(_)
+            | Self::PitchedCopy(_)
+            | Self::PitchedFill(_)
+            | Self::Join
+            | Self::ReadBack(..)
+            | Self::Record(_)
+            | Self::Wait(_) => {}
+        }
+    }
+
+    /// Calls `visit` on each part. A launch or a subgraph that `is_affected` rejects stays shared, and is skipped.
+    fn rewrite(&mut self, is_affected: &impl Fn(&Self) -> bool, visit: &mut dyn FnMut(Part<'_>)) {
+        if matches!(self, Self::Launch(_) | Self::Subgraph(_)) && !is_affected(self) {
+            return;
+        }
+        match self {
+            Self::Launch(launch) => {
+                let launch = Arc::make_mut(launch);
+                launch.pointers.iter_mut().for_each(|pointer| visit(Part::Slice(&mut pointer.to.slice)));
+                launch.variables.iter_mut().for_each(|(slice, _)| visit(Part::Slice(slice)));
+                launch.guard.iter_mut().for_each(|guard| visit(Part::Slice(guard)));
+                launch.window.iter_mut().for_each(|window| visit(Part::Slice(&mut window.slice)));
+                launch.scalars.iter_mut().for_each(|scalar| visit(Part::Number(&mut scalar.value)));
+                launch.grid.exprs_mut().iter_mut().map(Part::Number).for_each(visit);
+            }
+            Self::Copy { from, to } => [from, to].map(Part::Slice).into_iter().for_each(visit),
+            Self::Fill { value, to } => [Part::Number(value), Part::Slice(to)].into_iter().for_each(visit),
+            Self::Swap(one, other) => [one, other].map(Part::Swapped).into_iter().for_each(visit),
+            Self::Repeat(repeat) => {
+                repeat.stop.iter_mut().for_each(|stop| visit(Part::Slice(&mut stop.flag)));
+                visit(Part::Number(&mut repeat.count));
+            }
+            Self::Switch(switch) => visit(Part::Slice(&mut switch.flag)),
+            Self::Formula(formula) => declared_parts(&mut formula.declared, visit),
+            Self::Capture(_, declared) | Self::Callback(_, declared) | Self::Break(_, declared) => {
+                declared_parts(declared, visit)
+            }
+            Self::Subgraph(subgraph) => {
+                let subgraph = Arc::make_mut(subgraph);
+                declared_parts(&mut subgraph.declared, visit);
+                subgraph.steps.nodes.values_mut().for_each(|node| node.work.op.rewrite(is_affected, visit));
+            }
+            Self::PitchedCopy(copy) => {
+                let sides = [copy.from.address.location_mut(), copy.to.address.location_mut()];
+                sides.into_iter().flatten().for_each(|location| visit(Part::Slice(&mut location.slice)));
+            }
+            Self::PitchedFill(fill) => fill
+                .to
+                .location_mut()
+                .into_iter()
+                .for_each(|location| visit(Part::Slice(&mut location.slice))),
+            Self::ReadBack(_, from) => visit(Part::Slice(from)),
+            Self::Conditional(conditional) => {
+                conditional
+                    .tally
+                    .iter_mut()
+                    .chain([&mut conditional.flag])
+                    .for_each(|slice| visit(Part::Slice(slice)));
+                conditional.bodies.iter_mut().flatten().for_each(|step| step.op.rewrite(is_affected, visit));
+            }
+            Self::Call(_) | Self::Join | Self::Record(_) | Self::Wait(_) => {}
         }
     }
 
@@ -105,67 +133,44 @@ impl Op {
 
     /// Replaces `var` by `with`.
     pub fn substitute(&mut self, var: Var, with: &Expr) {
-        if matches!(self, Self::Launch(_)) && !self.uses(var) {
-            return;
-        }
         let replace = |expr: &mut Expr| {
             if expr.constant().is_none() {
                 *expr = expr.substitute(var, with);
             }
         };
-        self.each_own_slice_mut(|slice| {
-            replace(&mut slice.start);
-            replace(&mut slice.len);
+        self.rewrite(&|op| op.uses(var), &mut |part| match part {
+            Part::Slice(slice) => [&mut slice.start, &mut slice.len].into_iter().for_each(replace),
+            Part::Number(number) => replace(number),
+            Part::Swapped(_) => {}
         });
-        match self {
-            Self::Launch(launch) => {
-                Arc::make_mut(launch).scalars.iter_mut().for_each(|scalar| replace(&mut scalar.value))
-            }
-            Self::Fill { value, .. } => replace(value),
-            Self::Repeat(repeat) => replace(&mut repeat.count),
-            Self::Foreign(foreign) => foreign.values.iter_mut().for_each(replace),
-            _ => self.inner_steps_mut().for_each(|step| step.op.substitute(var, with)),
-        }
     }
 
     /// Replaces each buffer.
-    pub fn rename(&mut self, rename: impl Fn(BufferId) -> BufferId + Copy) {
-        let mut changes = !matches!(self, Self::Launch(_));
-        self.each_slice(|slice, _| changes |= rename(slice.buffer) != slice.buffer);
-        if !changes {
-            return;
-        }
-        self.each_own_slice_mut(|slice| slice.buffer = rename(slice.buffer));
-        if let Self::Swap(one, other) = self {
-            (*one, *other) = (rename(*one), rename(*other));
-        }
-        self.inner_steps_mut().for_each(|step| step.op.rename(rename));
+    pub fn rename(&mut self, rename: impl Fn(BufferId) -> BufferId) {
+        let is_affected = |op: &Self| {
+            let mut changes = false;
+            op.each_slice(|slice, _| changes |= rename(slice.buffer) != slice.buffer);
+            changes
+        };
+        self.rewrite(&is_affected, &mut |part| match part {
+            Part::Slice(Slice { buffer, .. }) | Part::Swapped(buffer) => *buffer = rename(*buffer),
+            Part::Number(_) => {}
+        });
     }
 
     /// The blocks that the operation runs.
     pub fn blocks(&self) -> &[BlockId] {
-        match self {
-            Self::Call(body) | Self::Repeat(Repeat { body, .. }) => std::slice::from_ref(body),
-            Self::Switch(switch) => &switch.cases,
-            _ => &[],
+        if let Self::Call(body) | Self::Repeat(Repeat { body, .. }) = self {
+            return std::slice::from_ref(body);
         }
+        if let Self::Switch(switch) = self { &switch.cases } else { &[] }
     }
 
     /// The blocks that the operation runs, to renumber them.
     pub fn blocks_mut(&mut self) -> &mut [BlockId] {
-        match self {
-            Self::Call(body) | Self::Repeat(Repeat { body, .. }) => std::slice::from_mut(body),
-            Self::Switch(switch) => &mut switch.cases,
-            _ => &mut [],
+        if let Self::Call(body) | Self::Repeat(Repeat { body, .. }) = self {
+            return std::slice::from_mut(body);
         }
-    }
-
-    /// Why it may touch any memory at all, if it may.
-    pub fn unknown_effects(&self) -> Option<&Arc<str>> {
-        match self {
-            Self::Launch(launch) => launch.unknown.as_ref(),
-            Self::Foreign(foreign) => foreign.unknown.as_ref(),
-            _ => self.inner_steps().find_map(|step| step.op.unknown_effects()),
-        }
+        if let Self::Switch(switch) = self { &mut switch.cases } else { &mut [] }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use graphlaunch_ir::Schedule;
+use graphlaunch_ir::{EntityRef, PrimaryMap, Schedule, SlotId};
 
 use crate::Context;
 use crate::backend::{Memory, Result, Space};
@@ -48,7 +48,7 @@ impl Arena {
     }
 
     /// The address of each of the schedule's slots.
-    pub fn addresses(&self, context: &Context, schedule: &Schedule) -> Vec<u64> {
+    pub fn addresses(&self, context: &Context, schedule: &Schedule) -> PrimaryMap<SlotId, u64> {
         if !context.profile().simulated {
             let mut next = self.blocks.first().map_or(0, |(memory, _)| memory.address());
             let take = |bytes: &usize| {
@@ -56,13 +56,13 @@ impl Arena {
                 next += bytes.next_multiple_of(ALIGNMENT) as u64;
                 address
             };
-            return schedule.slots.iter().map(take).collect();
+            return schedule.slots.values().map(take).collect();
         }
         for (slot, (memory, _)) in self.blocks.iter().enumerate() {
             let tenants: Vec<_> = schedule
                 .placed
                 .iter()
-                .filter(|(_, own)| **own == slot)
+                .filter(|(_, own)| own.index() == slot)
                 .map(|(buffer, _)| &schedule.program[*buffer])
                 .collect();
             if let Some(first) = tenants.first() {

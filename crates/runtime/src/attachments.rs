@@ -1,16 +1,16 @@
-//! The code and the events behind a program's foreign steps.
+//! The code, the kernels and the events behind a program's foreign steps.
 
 use std::collections::HashMap;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, Mutex};
 
-use graphlaunch_ir::{Foreign, ForeignKind, Number};
+use graphlaunch_ir::{BorrowedId, CaptureId, EventId, HostCodeId, Number, PrimaryMap};
 
-use crate::backend::{self, BackendError, Callback, Capture, Event, Stream, Work};
+use crate::backend::{self, BackendError, Callback, Capture, Event, Function, Stream};
 use crate::lock;
 use crate::ordering::Footprint;
 
-/// A foreign step's operands and values, in its own order, for one execution.
+/// A closure's operands and values, in its step's order, for one execution.
 #[derive(Clone, Debug)]
 pub struct Resolved {
     /// Where each operand's contents are.
@@ -32,80 +32,64 @@ impl PartialEq for Resolved {
 /// A user's closure. It does not panic. A break ends the innermost loop after its present pass.
 pub type Code = Arc<dyn Fn(&Resolved) -> backend::Result<ControlFlow<()>> + Send + Sync>;
 
-/// What one foreign step needs besides its operands.
+/// Code that queues work on a stream.
 #[derive(Clone)]
-pub enum Attachment {
-    /// Code that queues work on this stream.
-    Capture(Arc<dyn Stream>, Code),
-    /// The code of a callback, a break or a read-back.
-    Host(Code),
-    /// The event to mark or to wait for.
-    Event(Arc<dyn Event>),
+pub struct CaptureCode {
+    /// The stream.
+    pub stream: Arc<dyn Stream>,
+    /// The code.
+    pub code: Code,
 }
 
-type CallbackKey = (usize, Vec<Range<u64>>);
-
-pub(crate) struct Attachments {
-    pub table: Vec<Attachment>,
-    footprint: Arc<Footprint>,
-    /// The driver holds only their addresses, so they stay until the executor goes.
-    callbacks: Mutex<HashMap<CallbackKey, Arc<Callback>>>,
-}
-
-const MISMATCH: &str = "internal error: a foreign step has the wrong kind of attachment";
-
-impl Attachments {
-    pub fn new(table: Vec<Attachment>, footprint: Arc<Footprint>) -> Self {
-        Self { table, footprint, callbacks: Mutex::default() }
+impl CaptureCode {
+    /// The code with its operands and values settled.
+    pub fn bind(&self, resolved: Resolved) -> Capture {
+        let code = self.code.clone();
+        Capture { stream: self.stream.clone(), enqueue: Arc::new(move || code(&resolved).map(drop)) }
     }
+}
 
-    /// The work of a foreign step that is a node.
-    pub fn work(
-        &self,
-        foreign: &Foreign,
-        resolved: Resolved,
-        label: &Arc<str>,
-    ) -> Result<Work, &'static str> {
-        Ok(match (foreign.kind, &self.table[foreign.id]) {
-            (ForeignKind::Record, Attachment::Event(event)) => Work::Record(event.clone()),
-            (ForeignKind::Wait, Attachment::Event(event)) => Work::Wait(event.clone()),
-            (ForeignKind::Capture, Attachment::Capture(stream, code)) => {
-                let code = code.clone();
-                Work::Capture(Capture {
-                    stream: stream.clone(),
-                    enqueue: Arc::new(move || code(&resolved).map(drop)),
-                })
-            }
-            (ForeignKind::Callback, Attachment::Host(code)) => {
-                let mut callbacks = lock(&self.callbacks);
-                Work::Callback(
-                    callbacks
-                        .entry((foreign.id, resolved.ranges.clone()))
-                        .or_insert_with(|| self.callback(code, resolved, label))
-                        .clone(),
-                )
-            }
-            _ => return Err(MISMATCH),
-        })
+/// What the ids in a program's foreign steps stand for.
+#[derive(Clone, Default)]
+pub struct Attachments {
+    /// The code of captures.
+    pub captures: PrimaryMap<CaptureId, CaptureCode>,
+    /// The code of callbacks, breaks and read-backs.
+    pub host_code: PrimaryMap<HostCodeId, Code>,
+    /// The events that steps mark or wait for.
+    pub events: PrimaryMap<EventId, Arc<dyn Event>>,
+    /// The kernels of subgraphs.
+    pub borrowed: PrimaryMap<BorrowedId, Arc<dyn Function>>,
+}
+
+/// A callback's code, and the memory that it is given.
+type CallbackKey = (HostCodeId, Vec<Range<u64>>);
+
+/// The callbacks that an executor has given out. The driver holds only their addresses, so they stay until the
+/// executor goes.
+pub(crate) struct Callbacks {
+    footprint: Arc<Footprint>,
+    made: Mutex<HashMap<CallbackKey, Arc<Callback>>>,
+}
+
+impl Callbacks {
+    pub fn new(footprint: Arc<Footprint>) -> Self {
+        Self { footprint, made: Mutex::default() }
     }
 
     /// Nothing can stop the device, so an error is kept for whoever waits, and later callbacks do nothing.
-    fn callback(&self, code: &Code, resolved: Resolved, label: &Arc<str>) -> Arc<Callback> {
-        let (code, footprint, label) = (code.clone(), self.footprint.clone(), label.clone());
-        Arc::new(Callback(Box::new(move || {
-            let has_failed = lock(&footprint.failure).is_some();
-            if !has_failed && let Err(error) = code(&resolved) {
-                *lock(&footprint.failure) =
-                    Some((BackendError { task: Some(label.clone()), ..error }, false));
-            }
-        })))
-    }
-
-    /// Runs the code of a break or a read-back on this thread.
-    pub fn call(&self, foreign: &Foreign, resolved: &Resolved) -> backend::Result<ControlFlow<()>> {
-        match &self.table[foreign.id] {
-            Attachment::Host(code) => code(resolved),
-            _ => Err(BackendError::new(backend::Failure::Foreign, MISMATCH)),
-        }
+    pub fn get(&self, id: HostCodeId, code: &Code, resolved: Resolved, label: &Arc<str>) -> Arc<Callback> {
+        let key = (id, resolved.ranges.clone());
+        let make = || {
+            let (code, footprint, label) = (code.clone(), self.footprint.clone(), label.clone());
+            Arc::new(Callback(Box::new(move || {
+                if !footprint.has_failed()
+                    && let Err(error) = code(&resolved)
+                {
+                    footprint.fail(BackendError { task: Some(label.clone()), ..error });
+                }
+            })))
+        };
+        lock(&self.made).entry(key).or_insert_with(make).clone()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use graphlaunch_ir::{BufferId, Number, Op, Region, Var};
+use graphlaunch_ir::{BufferId, EdgeKind, EntityRef, NodeId, Number, Op, Region, Var};
 
 use crate::Resolved;
 use crate::backend::{self, Failure, Graph, Task};
@@ -35,7 +35,7 @@ struct Watched {
     input: Input,
     /// The value that the graph holds.
     value: (bool, i128),
-    nodes: Vec<usize>,
+    nodes: Vec<NodeId>,
 }
 
 pub(crate) struct Batch {
@@ -44,30 +44,29 @@ pub(crate) struct Batch {
     pub graph: Box<dyn Graph>,
     /// Loop indices first: they change without a change of version.
     watched: Vec<Watched>,
-    /// What each foreign node was last given. Capturing again is dear, so it is done only for a real change.
-    foreign: BTreeMap<usize, Resolved>,
+    /// What each node that cannot be patched was last given. Updating the whole graph is dear, so it is done
+    /// only for a real change.
+    unpatchable: BTreeMap<NodeId, Resolved>,
     version: u64,
-    stale: Vec<usize>,
+    stale: Vec<NodeId>,
 }
 
 /// The nodes of `region` under the run's bindings. `blanks` are the tasks of one pass.
 pub(crate) fn nodes(run: &Run<'_, '_>, region: &Region, blanks: &mut [Task]) -> Result<Vec<backend::Node>> {
     let mut nodes = Vec::with_capacity(region.nodes.len());
-    for (position, node) in region.nodes.iter().enumerate() {
-        let task = &mut blanks[position % blanks.len()];
+    for (id, node) in &region.nodes {
+        let task = &mut blanks[id.index() % blanks.len()];
         run.resolver.fill(task, &node.step, node.waits(), run.bindings)?;
-        let after = node.after.iter().map(|edge| backend::Edge { from: edge.from, relaxed: edge.relaxed });
+        let after = node.after.iter().map(|(edge, _)| *edge);
         nodes.push(backend::Node { task: task.clone(), after: after.collect(), parent: node.parent });
     }
     Ok(nodes)
 }
 
-fn resolved(run: &Run<'_, '_>, op: &Op) -> Option<Resolved> {
-    if let Op::Foreign(foreign) = op {
-        run.bindings.resolve(run.resolver.program, foreign).ok()
-    } else {
-        None
-    }
+/// What `op` is given now, if its node cannot be patched: it runs a closure, or copies several rows.
+fn if_unpatchable(run: &Run<'_, '_>, op: &Op) -> Option<Resolved> {
+    let is_unpatchable = op.is_foreign() || matches!(op, Op::PitchedCopy(copy) if !copy.is_contiguous());
+    is_unpatchable.then(|| run.bindings.resolve(run.resolver.program, op).ok()).flatten()
 }
 
 impl Batch {
@@ -77,13 +76,13 @@ impl Batch {
             Err(error)
                 if error.kind == Failure::Driver
                     && run.may_fall_back()
-                    && region.nodes.iter().any(graphlaunch_ir::Node::waits) =>
+                    && region.nodes.values().any(graphlaunch_ir::Node::waits) =>
             {
                 region
                     .nodes
-                    .iter_mut()
+                    .values_mut()
                     .flat_map(|node| &mut node.after)
-                    .for_each(|edge| edge.relaxed = false);
+                    .for_each(|(edge, _)| edge.kind = EdgeKind::PLAIN);
                 let built = run.pool.graph(context, &nodes(run, &region, blanks)?)?;
                 run.note(format!("edges are plain, because the driver refused relaxed ones: {error}"));
                 built
@@ -95,13 +94,13 @@ impl Batch {
         }
 
         let bindings = &*run.bindings;
-        let mut users: BTreeMap<Input, Vec<usize>> = BTreeMap::new();
-        for (position, node) in region.nodes.iter().enumerate() {
-            let mut note = |input| users.entry(input).or_default().push(position);
-            node.step.op.each_slice(|slice, _| note(Input::Address(slice.buffer)));
+        let mut users: BTreeMap<Input, Vec<NodeId>> = BTreeMap::new();
+        for (id, node) in &region.nodes {
+            let mut watch = |input| users.entry(input).or_default().push(id);
+            node.step.op.each_slice(|slice, _| watch(Input::Address(slice.buffer)));
             node.step.op.each_expr(|expr| {
                 expr.each_var(&mut |var| {
-                    note(if bindings.parameters().contains_key(&var) {
+                    watch(if bindings.parameters().contains_key(&var) {
                         Input::Parameter(var)
                     } else {
                         Input::Index(var)
@@ -113,13 +112,12 @@ impl Batch {
             .into_iter()
             .map(|(input, nodes)| Watched { input, value: input.read(bindings), nodes })
             .collect();
-        let foreign = region
+        let unpatchable = region
             .nodes
             .iter()
-            .enumerate()
-            .filter_map(|(position, node)| Some((position, resolved(run, &node.step.op)?)))
+            .filter_map(|(id, node)| Some((id, if_unpatchable(run, &node.step.op)?)))
             .collect();
-        Ok(Self { size, region, graph, watched, foreign, version: bindings.version(), stale: Vec::new() })
+        Ok(Self { size, region, graph, watched, unpatchable, version: bindings.version(), stale: Vec::new() })
     }
 
     /// Brings the graph up to date, and gives the number of nodes patched. After an error the graph
@@ -141,23 +139,26 @@ impl Batch {
         self.stale.sort_unstable();
         self.stale.dedup();
 
-        // Captured nodes can only be replaced by capturing the whole graph again.
         let mut must_update = false;
-        self.stale.retain(|position| {
-            let Some(held) = self.foreign.get_mut(position) else { return true };
-            let now = resolved(run, &self.region.nodes[*position].step.op);
+        self.stale.retain(|id| {
+            let Some(held) = self.unpatchable.get_mut(id) else { return true };
+            let now = if_unpatchable(run, &self.region.nodes[*id].step.op);
             must_update |= now.as_ref() != Some(held);
             now.into_iter().for_each(|now| *held = now);
             false
         });
         if must_update {
+            tracing::debug!(
+                "updating the graph of {} passes, since a node that cannot be patched has changed",
+                self.size
+            );
             self.graph.update(&nodes(run, &self.region, blanks)?)?;
             return Ok(self.region.nodes.len() as u64);
         }
-        for &position in &self.stale {
-            let (node, task) = (&self.region.nodes[position], &mut blanks[position % blanks.len()]);
+        for &id in &self.stale {
+            let (node, task) = (&self.region.nodes[id], &mut blanks[id.index() % blanks.len()]);
             run.resolver.fill(task, &node.step, node.waits(), run.bindings)?;
-            self.graph.patch(position, task)?;
+            self.graph.patch(id, task)?;
         }
         Ok(self.stale.len() as u64)
     }

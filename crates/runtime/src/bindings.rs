@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use graphlaunch_ir::{
-    BufferId, EvalError, Expr, Foreign, MAX_DEPTH, Number, Program, Renaming, Slice, Storage, Var,
+    BufferId, EvalError, Expr, MAX_DEPTH, Number, Op, PrimaryMap, Program, Renaming, Slice, Storage, Var,
 };
 
 use crate::Resolved;
 
 pub(crate) struct Bindings {
     /// Each buffer's own memory.
-    homes: Vec<u64>,
+    homes: PrimaryMap<BufferId, u64>,
     renaming: Renaming,
     parameters: BTreeMap<Var, Number>,
     /// The indices of the loops that are running, outermost first.
@@ -22,7 +22,7 @@ pub(crate) struct Bindings {
 
 impl Bindings {
     pub fn new(program: &Program) -> Self {
-        let homes = program.buffers.iter().map(|buffer| buffer.address).collect();
+        let homes = program.buffers.values().map(|buffer| buffer.address).collect();
         let parameters = program.initial_values();
         Self {
             homes,
@@ -47,7 +47,7 @@ impl Bindings {
     }
 
     pub fn set_home(&mut self, buffer: BufferId, address: u64) {
-        self.homes[buffer.index()] = address;
+        self.homes[buffer] = address;
         self.version += 1;
     }
 
@@ -96,18 +96,18 @@ impl Bindings {
 
     /// Where a buffer's contents are now.
     pub fn address(&self, buffer: BufferId) -> u64 {
-        self.homes[self.renaming.holder(buffer).index()]
+        self.homes[self.renaming.holder(buffer)]
     }
 
-    pub fn resolve(&self, program: &Program, foreign: &Foreign) -> Result<Resolved, EvalError> {
-        let ranges =
-            foreign.operands.iter().map(|(slice, _)| self.range(program, slice)).collect::<Result<_, _>>()?;
-        let staged =
-            foreign.operands.iter().all(|(slice, _)| program[slice.buffer].storage == Storage::Staging);
+    /// What the closure of `op` is given.
+    pub fn resolve(&self, program: &Program, op: &Op) -> Result<Resolved, EvalError> {
+        let mut slices = Vec::new();
+        op.each_slice(|slice, _| slices.push(slice));
+        let values = op.declared().into_iter().flat_map(|declared| &declared.values);
         Ok(Resolved {
-            staged,
-            ranges,
-            values: foreign.values.iter().map(|value| self.eval(value)).collect::<Result<_, _>>()?,
+            staged: slices.iter().all(|slice| program[slice.buffer].storage == Storage::Staging),
+            ranges: slices.iter().map(|slice| self.range(program, slice)).collect::<Result<_, _>>()?,
+            values: values.map(|value| self.eval(value)).collect::<Result<_, _>>()?,
         })
     }
 

@@ -8,7 +8,9 @@ use graphlaunch_ir::Builtin;
 use graphlaunch_model::LaunchCosts;
 
 use crate::Context;
-use crate::backend::{Edge, Graph, Launch, Memory, Node, Result, Space, Task, Work};
+use crate::backend::{
+    Edge, EdgeKind, EntityRef, Graph, Launch, Memory, Node, NodeId, Result, Space, Task, Work,
+};
 
 /// The most microseconds from a launch to its end on a GPU that is neither shared nor instrumented.
 const SLOWEST_LAUNCH: f64 = 100.0;
@@ -27,6 +29,7 @@ pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCo
 pub(crate) fn fresh(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
     // Figures from a GPU that other processes were using would mislead every later run.
     let Some(costs) = Probe::new(context)?.measure()?.filter(LaunchCosts::is_plausible) else {
+        tracing::debug!("calibration gave no plausible costs, so those of an H100 are used");
         return Ok(LaunchCosts::H100);
     };
     if let Some(cache) = cache {
@@ -78,23 +81,16 @@ impl<'a> Probe<'a> {
         let memory = context.backend().allocate(8, Space::Device)?;
         let arguments = [memory.address(), memory.address() + 4, 1, 0].map(u64::to_le_bytes).concat();
         let launch = Launch::new(context.builtin(Builtin::Copy, 4).clone(), [1; 3], [32, 1, 1], arguments);
-        Ok(Self {
-            context,
-            task: Task { work: Work::Launch(launch), label: "calibration".into(), claims: None },
-            _memory: memory,
-        })
+        Ok(Self { context, task: Task::new(Work::Launch(launch), "calibration"), _memory: memory })
     }
 
     fn graph(&self, nodes: usize, lanes: usize, relaxed: bool) -> Result<Box<dyn Graph>> {
         let relaxed = relaxed && self.context.profile().has_programmatic_launch();
-        let edge = |position: usize| position.checked_sub(lanes).map(|from| Edge { from, relaxed });
-        let nodes: Vec<Node> = (0..nodes)
-            .map(|position| Node {
-                task: self.task.clone(),
-                after: edge(position).into_iter().collect(),
-                parent: None,
-            })
-            .collect();
+        let kind = if relaxed { EdgeKind::RELAXED } else { EdgeKind::PLAIN };
+        let edge =
+            |position: usize| position.checked_sub(lanes).map(|from| Edge { from: NodeId::new(from), kind });
+        let nodes: Vec<Node> =
+            (0..nodes).map(|position| Node::new(self.task.clone(), edge(position))).collect();
         self.context.backend().instantiate(&nodes)
     }
 
@@ -157,7 +153,8 @@ impl<'a> Probe<'a> {
         let [_, backlog] = typical(|| self.replays(&mut *line, 15))?;
         let [_, piled] =
             typical(|| self.time(|| self.replay(&mut *line, 15).and_then(|()| self.launch(MANY))))?;
-        let patch_all = |line: &mut dyn Graph| (0..MANY).try_for_each(|node| line.patch(node, &self.task));
+        let patch_all =
+            |line: &mut dyn Graph| (0..MANY).try_for_each(|node| line.patch(NodeId::new(node), &self.task));
         let [patched, _] =
             typical(|| self.time(|| patch_all(&mut *line).and_then(|()| self.replay(&mut *line, 1))))?;
 

@@ -18,16 +18,19 @@ mod pool;
 mod run;
 mod stage;
 mod tasks;
+mod trial;
 mod watch;
 
-pub use attachments::{Attachment, Code, Resolved};
+pub use attachments::{Attachments, CaptureCode, Code, Resolved};
 pub use backend::Backend;
 pub use context::Context;
 pub use error::RunError;
 pub use executor::{Executor, Policy, Setup};
 pub use pool::{Pool, PoolCounts};
 pub use run::{Counts, LoopCounts};
+pub use stage::Inspected;
 pub use tasks::LoadedKernel;
+pub use trial::try_out;
 pub use watch::{Observer, Progress};
 
 /// Locks a mutex whose data stays consistent even if a holder panicked.

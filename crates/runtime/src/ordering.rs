@@ -1,12 +1,12 @@
 //! Orders queued runs against runs on other streams, and against the host.
 //!
-//! Recording an event after each run would cost as much as the replay itself. Instead each run leaves
-//! a note, and only whoever conflicts with it pays for the synchronisation.
+//! Recording an event after each run would cost as much as the replay itself. Instead each run is
+//! entered in a list, and only whoever conflicts with an entry pays for the synchronisation.
 
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use graphlaunch_ir::{Callee, ForeignKind, Op, Schedule, Site, Stage};
+use graphlaunch_ir::{BufferId, Callee, Op, Schedule, SecondaryMap, Site, Stage};
 
 use crate::backend::{Backend, BackendError, Failure, Result, Stream};
 use crate::lock;
@@ -18,27 +18,29 @@ pub(crate) struct Footprint {
     unknown: bool,
     /// The first few steps that could fault, each with its title.
     suspects: Vec<(Site, Arc<str>)>,
-    /// The error of a callback, and whether anyone has been told of it.
-    pub failure: Mutex<Option<(BackendError, bool)>>,
+    failure: Mutex<Option<CallbackFailure>>,
+}
+
+struct CallbackFailure {
+    error: BackendError,
+    is_reported: bool,
 }
 
 /// For each buffer that a schedule uses, whether it may write it.
-pub(crate) fn uses(schedule: &Schedule) -> Vec<Option<bool>> {
-    let mut uses = vec![None; schedule.program.buffers.len()];
-    let swapped = schedule.stages.iter().flat_map(|stage| stage.renaming.displaced());
-    swapped.for_each(|(buffer, _)| uses[buffer.index()] = Some(true));
-    for stage in &schedule.stages {
+pub(crate) fn uses(schedule: &Schedule) -> SecondaryMap<BufferId, Option<bool>> {
+    let mut uses = SecondaryMap::<BufferId, Option<bool>>::with_capacity(schedule.program.buffers.len());
+    let swapped = schedule.stages.values().flat_map(|stage| stage.renaming.displaced());
+    swapped.for_each(|(buffer, _)| uses[buffer] = Some(true));
+    for stage in schedule.stages.values() {
         stage.steps.iter().for_each(|step| {
-            step.op
-                .each_slice(|slice, access| *uses[slice.buffer.index()].get_or_insert(false) |= access.writes)
+            step.op.each_slice(|slice, access| *uses[slice.buffer].get_or_insert(false) |= access.writes)
         });
     }
     // The rest are flags and the operands of breaks, which the host reads or writes.
-    let program = &schedule.program;
-    let used_by_host = program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter());
-    for step in used_by_host.filter(|step| matches!(step.op, Op::Foreign(_) | Op::Switch(_) | Op::Repeat(_)))
-    {
-        step.op.each_slice(|slice, access| *uses[slice.buffer.index()].get_or_insert(false) |= access.writes);
+    let is_seen_by_host =
+        |op: &Op| op.is_foreign() || matches!(op, Op::Formula(_) | Op::Switch(_) | Op::Repeat(_));
+    for step in schedule.program.all_steps().filter(|step| is_seen_by_host(&step.op)) {
+        step.op.each_slice(|slice, access| *uses[slice.buffer].get_or_insert(false) |= access.writes);
     }
     uses
 }
@@ -48,16 +50,14 @@ const MOST_SUSPECTS: usize = 9;
 impl Footprint {
     pub fn of(schedule: &Schedule) -> Self {
         let (mut unknown, mut suspects) = (false, Vec::new());
-        for step in schedule.stages.iter().flat_map(Stage::all_steps) {
+        for step in schedule.stages.values().flat_map(Stage::all_steps) {
             unknown |= step.op.unknown_effects().is_some();
             let title = match &step.op {
                 _ if suspects.len() == MOST_SUSPECTS => continue,
-                Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_)) => {
+                Op::Launch(launch) if !matches!(launch.callee, Callee::Builtin(..)) => {
                     schedule.program.title(&step.op)
                 }
-                Op::Foreign(foreign) if foreign.kind == ForeignKind::Capture => {
-                    schedule.program.title(&step.op)
-                }
+                Op::Capture(..) | Op::Subgraph(_) => schedule.program.title(&step.op),
                 _ => continue,
             };
             let suspect = (step.site.clone(), title.into());
@@ -94,11 +94,25 @@ impl Footprint {
         ranges.iter().any(|(range, writes)| self.conflicts(range, *writes))
     }
 
-    /// The error of a callback, unless someone has been told of it already.
-    fn tell(&self) -> Option<BackendError> {
+    /// Keeps the error of a callback.
+    pub fn fail(&self, error: BackendError) {
+        *lock(&self.failure) = Some(CallbackFailure { error, is_reported: false });
+    }
+
+    pub fn has_failed(&self) -> bool {
+        lock(&self.failure).is_some()
+    }
+
+    /// Forgets the error of a callback, and gives it with whether it has been reported already.
+    pub fn take_failure(&self) -> Option<(BackendError, bool)> {
+        lock(&self.failure).take().map(|failure| (failure.error, failure.is_reported))
+    }
+
+    /// The error of a callback, unless it has been reported already.
+    fn report_failure(&self) -> Option<BackendError> {
         let mut failure = lock(&self.failure);
-        let (error, told) = failure.as_mut()?;
-        (!std::mem::replace(told, true)).then(|| error.clone())
+        let CallbackFailure { error, is_reported } = failure.as_mut()?;
+        (!std::mem::replace(is_reported, true)).then(|| error.clone())
     }
 
     /// A GPU reports a fault late and names no kernel, so name those that it can have been.
@@ -125,7 +139,7 @@ impl Footprint {
 struct Queued {
     footprint: Arc<Footprint>,
     stream: Arc<dyn Stream>,
-    /// Tells a note that was waited for from one that was renewed during the wait.
+    /// Tells an entry that was waited for from one that was renewed during the wait.
     ticket: u64,
 }
 
@@ -148,8 +162,8 @@ struct State {
 }
 
 impl State {
-    /// Notes a run. It follows the earlier runs of its schedule, so its note replaces theirs.
-    fn note(&mut self, footprint: &Arc<Footprint>, stream: &Arc<dyn Stream>) {
+    /// Enters a run. It follows the earlier runs of its schedule, so its entry replaces theirs.
+    fn enter(&mut self, footprint: &Arc<Footprint>, stream: &Arc<dyn Stream>) {
         self.last_ticket += 1;
         let ticket = self.last_ticket;
         match self.queued.iter_mut().find(|run| Arc::ptr_eq(&run.footprint, footprint)) {
@@ -160,7 +174,7 @@ impl State {
     }
 }
 
-/// A thread's turn to queue a run, which is noted as the turn ends, or to touch memory from the host.
+/// A thread's turn to queue a run, which is entered as the turn ends, or to touch memory from the host.
 pub(crate) struct Turn<'a> {
     ordering: &'a Ordering,
     footprint: &'a Arc<Footprint>,
@@ -170,7 +184,7 @@ pub(crate) struct Turn<'a> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.ordering.state);
-        self.stream.into_iter().for_each(|stream| state.note(self.footprint, stream));
+        self.stream.into_iter().for_each(|stream| state.enter(self.footprint, stream));
         state.queueing.retain(|(footprint, _)| !Arc::ptr_eq(footprint, self.footprint));
         if state.waiting > 0 {
             self.ordering.turn_ended.notify_all();
@@ -264,7 +278,7 @@ impl Ordering {
         self.finish(stream, now, None)
     }
 
-    /// Waits for `stream` without the lock, then drops its notes up to ticket `now`.
+    /// Waits for `stream` without the lock, then drops its entries up to ticket `now`.
     fn finish(&self, stream: &Arc<dyn Stream>, now: u64, suspect: Option<&Arc<Footprint>>) -> Result<()> {
         let result = stream.synchronize();
         let queued = &mut lock(&self.state).queued;
@@ -274,7 +288,7 @@ impl Ordering {
             Some(footprint) => footprint.blame(error),
             None => error,
         });
-        let failure = queued.iter().filter(|run| is_done(run)).find_map(|run| run.footprint.tell());
+        let failure = queued.iter().filter(|run| is_done(run)).find_map(|run| run.footprint.report_failure());
         queued.retain(|run| !is_done(run));
         result.and(failure.map_or(Ok(()), Err))
     }

@@ -76,7 +76,7 @@ impl Follower<'_> {
         let end = end.min(run.ended(self.pacing.report)?.unwrap_or(end));
         for pass in self.delivered..end {
             for reader in &self.pacing.readers {
-                let (Op::Foreign(foreign), false) = (&reader.step.op, self.cancelled) else { continue };
+                let (&Op::ReadBack(code, _), false) = (&reader.step.op, self.cancelled) else { continue };
                 let ring = &run.resolver.program[reader.ring];
                 let bytes = (ring.bytes() / ring.shape[0]) as u64;
                 let start = run.bindings.address(reader.ring) + pass % ring.shape[0] as u64 * bytes;
@@ -85,7 +85,7 @@ impl Follower<'_> {
                     values: Vec::new(),
                     staged: true,
                 };
-                self.cancelled = run.call(&reader.step, foreign, &resolved)? == ControlFlow::Break(());
+                self.cancelled = run.call(&reader.step, code, &resolved)? == ControlFlow::Break(());
             }
         }
         self.delivered = self.delivered.max(end);

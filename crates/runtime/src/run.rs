@@ -5,13 +5,13 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use graphlaunch_compiler::{Compiled, exchange};
-use graphlaunch_ir::{Foreign, ForeignKind, Item, Loop, Op, Site, Slice, Stage, Step, StepError, Var};
+use graphlaunch_ir::{HostCodeId, Item, Loop, Op, Site, Slice, Stage, StageId, Step, StepError, Var};
 
 use crate::backend::{BackendError, Stream};
 use crate::bindings::Bindings;
 use crate::error::{Result, RunError};
 use crate::ordering::Footprint;
-use crate::stage::StageRunner;
+use crate::stage::{StageRunner, StageRunners};
 use crate::tasks::Resolver;
 use crate::watch::Watch;
 use crate::{Policy, Pool, Resolved};
@@ -82,6 +82,7 @@ impl Run<'_, '_> {
     }
 
     pub fn note(&mut self, note: String) {
+        tracing::debug!("{note}");
         self.notes.extend((!self.notes.contains(&note)).then_some(note));
     }
 
@@ -119,7 +120,7 @@ impl Run<'_, '_> {
     pub fn survey(
         &mut self,
         items: &[Item],
-        visit: &mut impl FnMut(&mut Self, usize, u64) -> Result<()>,
+        visit: &mut impl FnMut(&mut Self, StageId, u64) -> Result<()>,
     ) -> Result<()> {
         for item in items {
             let depth = self.bindings.indices.len();
@@ -145,7 +146,7 @@ impl Run<'_, '_> {
     }
 
     /// Runs the schedule from its item `first` on.
-    pub fn walk(&mut self, first: usize, runners: &mut [StageRunner]) -> Result<Counts> {
+    pub fn walk(&mut self, first: usize, runners: &mut StageRunners) -> Result<Counts> {
         let ran = self
             .items(&self.compiled.schedule.items[first..], runners, 1)
             .map_err(|error| self.locate(error));
@@ -160,7 +161,7 @@ impl Run<'_, '_> {
     pub fn items(
         &mut self,
         items: &[Item],
-        runners: &mut [StageRunner],
+        runners: &mut StageRunners,
         times: u64,
     ) -> Result<ControlFlow<()>> {
         let mut cancelled = false;
@@ -262,24 +263,23 @@ impl Run<'_, '_> {
 
     /// Runs host code with the device idle.
     fn pause(&mut self, step: &Step) -> Result<ControlFlow<()>> {
-        let Op::Foreign(foreign) = &step.op else { return Ok(ControlFlow::Continue(())) };
-        if foreign.kind == ForeignKind::Break {
+        let (Op::Break(code, _) | Op::ReadBack(code, _)) = step.op else {
+            return Err(self.refuse(step, "internal error: the host cannot run it"));
+        };
+        if matches!(step.op, Op::Break(..)) {
             self.settle()?;
         }
         self.stream.synchronize()?;
         let resolved = self
             .bindings
-            .resolve(self.resolver.program, foreign)
+            .resolve(self.resolver.program, &step.op)
             .map_err(|cause| self.refuse(step, cause))?;
-        self.call(step, foreign, &resolved)
+        self.call(step, code, &resolved)
     }
 
-    pub fn call(&self, step: &Step, foreign: &Foreign, resolved: &Resolved) -> Result<ControlFlow<()>> {
+    pub fn call(&self, step: &Step, code: HostCodeId, resolved: &Resolved) -> Result<ControlFlow<()>> {
         let label = || format!("{}: {}", step.site, self.resolver.program.title(&step.op)).into();
-        Ok(self
-            .resolver
-            .attachments
-            .call(foreign, resolved)
+        Ok(self.resolver.attachments.host_code[code](resolved)
             .map_err(|error| BackendError { task: Some(label()), ..error })?)
     }
 
@@ -323,7 +323,7 @@ impl Run<'_, '_> {
     /// The passes being handed over, innermost loop first.
     fn position(&self) -> Option<String> {
         let ((index, pass), outer) = self.bindings.indices.split_last()?;
-        let inner = match self.resolver.program.passes.iter().find(|(tiled, _)| tiled == index) {
+        let inner = match self.resolver.program.tiled_passes.iter().find(|(tiled, _)| tiled == index) {
             Some((_, users_pass)) => format!("from pass {}", self.bindings.count(users_pass).ok()?),
             None if self.passes_at_once > 1 => {
                 format!("in passes {pass} to {}", pass + self.passes_at_once - 1)

@@ -3,27 +3,29 @@
 use std::ops::Range;
 
 use graphlaunch_compiler::Compiled;
-use graphlaunch_ir::{Callee, MAX_NODES, Op, Stage};
+use graphlaunch_ir::{Callee, CaptureId, MAX_NODES, Op, PrimaryMap, Stage, StageId, Step, captured};
 use graphlaunch_model::{
     Batching, Demand, LaunchCosts, MAX_BATCH_NODES, PassShape, Timeline, choose_batching,
 };
 
-use crate::backend::{Failure, Graph, Recording, Stream, Task, Work};
+use crate::backend::{Failure, Graph, Stream, Task, Work};
 use crate::batch::{self, Batch};
 use crate::error::{Result, RunError};
 use crate::executor::Policy;
 use crate::run::Run;
+use crate::trial::try_out;
 
 /// The most graphs that one stage keeps.
 const MAX_BATCHES: usize = 8;
 /// After this many runs of one count, no larger graph is worth looking for.
 const MANY_RUNS: u64 = 8192;
-/// The passes that a careful person puts in a graph.
-const CUSTOMARY_BATCH: u64 = 100;
+/// The passes in a typical hand-written graph.
+const HAND_WRITTEN_BATCH: u64 = 100;
 /// Capturing a node again costs about as much as patching this many.
 const CAPTURE_IN_PATCHES: u64 = 12;
 
-/// What has been asked of a stage so far, as the best guess at what will be.
+/// How a stage has been run so far. The runtime assumes that it will be run about as much again, and builds a
+/// larger graph once that would repay its cost.
 #[derive(Clone, Default)]
 struct History {
     passes: u64,
@@ -44,9 +46,20 @@ impl History {
     }
 }
 
-#[derive(Default)]
+/// What a capture's code queued in a trial.
+pub struct Inspected {
+    /// The code.
+    pub capture: CaptureId,
+    /// Its step, and the place where the user wrote that.
+    pub label: std::sync::Arc<str>,
+    /// What it queued.
+    pub graph: captured::Graph,
+}
+
+pub(crate) type StageRunners = PrimaryMap<StageId, StageRunner>;
+
 pub(crate) struct StageRunner {
-    position: usize,
+    id: StageId,
     /// The user's kernels in one pass, apart from those that the device counts.
     kernels: u64,
     /// Whether it has conditional nodes, which cannot be launched plainly.
@@ -63,14 +76,19 @@ pub(crate) struct StageRunner {
 }
 
 impl StageRunner {
-    pub fn new(position: usize, stage: &Stage) -> Self {
+    pub fn new(id: StageId, stage: &Stage) -> Self {
         let is_counted = |op: &&Op| matches!(op, Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_)) && launch.guard.is_none());
         let ops = || stage.steps.iter().map(|step| &step.op);
         Self {
-            position,
+            id,
             kernels: ops().filter(is_counted).count() as u64,
             needs_graph: ops().any(|op| matches!(op, Op::Conditional(_))),
-            ..Self::default()
+            shape: None,
+            blanks: Vec::new(),
+            batches: Vec::new(),
+            history: History::default(),
+            batching: Batching::default(),
+            settled_choice: false,
         }
     }
 
@@ -100,28 +118,28 @@ impl StageRunner {
     }
 
     fn stage<'a>(&self, compiled: &'a Compiled) -> &'a Stage {
-        &compiled.schedule.stages[self.position]
+        &compiled.schedule.stages[self.id]
     }
 
     fn make_blanks(&mut self, run: &Run<'_, '_>) {
         if self.blanks.is_empty() {
-            self.blanks = run.resolver.blanks(&self.stage(run.compiled).all_steps());
+            self.blanks = run.resolver.blanks(&self.stage(run.compiled).node_steps());
         }
     }
 
-    /// Captures each captured step once, into a graph that never runs, and gives its position and label.
-    pub fn inspect(&mut self, run: &Run<'_, '_>) -> Result<Vec<(usize, Task, Recording)>> {
+    /// Tries out the code of each capture.
+    pub fn inspect<'a>(&self, run: &Run<'a, '_>) -> Result<Vec<(&'a Step, Inspected)>> {
         let mut found = Vec::new();
-        let is_foreign = |(_, step): &(usize, &&graphlaunch_ir::Step)| matches!(step.op, Op::Foreign(_));
-        for (position, step) in self.stage(run.compiled).all_steps().iter().enumerate().filter(is_foreign) {
+        for step in &self.stage(run.compiled).steps {
+            let Op::Capture(capture, _) = step.op else { continue };
             let mut task = run.resolver.blank(step);
             // A step whose slices are out of range here is one that never runs.
             if run.resolver.fill(&mut task, step, false, run.bindings).is_ok()
-                && let Work::Capture(capture) = &task.work
+                && let Work::Capture(code) = &task.work
             {
-                let recording =
-                    run.resolver.context.backend().inspect(capture).map_err(|error| error.in_task(&task))?;
-                found.push((position, task, recording));
+                let graph =
+                    try_out(&**run.resolver.context.backend(), code).map_err(|error| error.in_task(&task))?;
+                found.push((step, Inspected { capture, label: task.label, graph }));
             }
         }
         Ok(found)
@@ -135,19 +153,19 @@ impl StageRunner {
         };
         let captures =
             if matches!(run.policy, Policy::Lockstep(_)) { Vec::new() } else { self.inspect(run)? };
-        let more: u64 = captures.iter().map(|(.., recording)| recording.nodes as u64 - 1).sum();
+        let more: u64 =
+            captures.iter().map(|(_, inspected)| inspected.graph.all_work().len() as u64 - 1).sum();
         (shape.nodes, shape.depth, shape.relaxed) =
             (shape.nodes + more, shape.depth + more, shape.relaxed && more < shape.nodes);
         shape.operands += more;
-        let steps = stage.all_steps();
-        let changes_each_pass = |position: usize| {
+        let changes_each_pass = |step: &Step| {
             let mut changes = false;
-            steps[position].op.each_expr(|expr| {
+            step.op.each_expr(|expr| {
                 changes |= stage.repeat.as_ref().is_some_and(|repeat| expr.period_in(repeat.index).is_none())
             });
             changes
         };
-        if captures.iter().any(|(position, ..)| changes_each_pass(*position)) {
+        if captures.iter().any(|(step, _)| changes_each_pass(step)) {
             shape.indexed = shape.nodes * CAPTURE_IN_PATCHES;
         }
         self.shape = Some(shape);
@@ -190,9 +208,9 @@ impl StageRunner {
         };
         let size = match policy {
             Policy::Batch(size) | Policy::Lockstep(size) => size.min(MAX_NODES / shape.nodes),
-            Policy::Customary => {
-                let size = CUSTOMARY_BATCH.min(MAX_BATCH_NODES / shape.nodes).max(1);
-                if shape.period <= CUSTOMARY_BATCH { size.next_multiple_of(shape.period) } else { size }
+            Policy::LikeHandWritten => {
+                let size = HAND_WRITTEN_BATCH.min(MAX_BATCH_NODES / shape.nodes).max(1);
+                if shape.period <= HAND_WRITTEN_BATCH { size.next_multiple_of(shape.period) } else { size }
             }
             _ => return by_model(passes),
         };
@@ -237,7 +255,19 @@ impl StageRunner {
             self.choose(run.policy, costs, passes, 1).batches.iter().map(|(size, _)| *size).collect();
         self.build(run, &sizes)?;
         (self.batching, self.settled_choice) = (self.choose(run.policy, costs, passes, 1), true);
+        self.log_choice(self.stage(run.compiled), passes);
         Ok(())
+    }
+
+    fn log_choice(&self, stage: &Stage, passes: u64) {
+        let Batching { batches, plain } = &self.batching;
+        let site =
+            stage.repeat.as_ref().map(|repeat| &repeat.site).or(stage.steps.first().map(|step| &step.site));
+        tracing::debug!(
+            "batch: {} at {}, for {passes} passes: graphs of (passes, replays) {batches:?}, then {plain} passes launched plainly",
+            self.id,
+            site.map(ToString::to_string).unwrap_or_default()
+        );
     }
 
     /// Builds graphs of these sizes. Their first replays upload them: on Hopper, two uploads in a row left
@@ -259,7 +289,7 @@ impl StageRunner {
                 if self.batches.len() >= MAX_BATCHES && run.may_fall_back() {
                     self.batches.remove(0);
                 }
-                let region = run.compiled.region(self.position, size);
+                let region = run.compiled.region(self.id, size);
                 self.batches.push(Batch::build(run, size, region, &mut self.blanks)?);
                 self.settled_choice = false;
             }
@@ -281,6 +311,7 @@ impl StageRunner {
         if !(self.settled_choice && same_count) || self.history.is_due_for_a_choice() {
             self.batching = self.choose(run.policy, run.resolver.context.costs(), count, times);
             self.settled_choice = true;
+            self.log_choice(stage, count);
         }
         self.history.add(count);
 
@@ -337,7 +368,7 @@ impl StageRunner {
         let stage = self.stage(run.compiled);
         run.begin_passes(stage, pass, 1)?;
         self.make_blanks(run);
-        for (step, task) in stage.steps.iter().zip(&mut self.blanks) {
+        for (step, task) in stage.steps.iter().flat_map(Step::opened).zip(&mut self.blanks) {
             run.resolver.fill(task, step, false, run.bindings)?;
             // SAFETY: the executor's owner keeps all buffers and kernels alive until its runs have ended.
             unsafe { run.stream.submit(task) }?;
@@ -345,7 +376,7 @@ impl StageRunner {
                 Stream::synchronize(run.stream).map_err(|error| error.in_task(task))?;
             }
             run.counts.launches += u64::from(
-                matches!(&step.op, Op::Launch(launch) if matches!(launch.callee, Callee::Kernel(_))),
+                matches!(&step.op, Op::Launch(launch) if !matches!(launch.callee, Callee::Builtin(..))),
             );
         }
         run.bindings.rename(&stage.renaming);
@@ -357,7 +388,8 @@ impl StageRunner {
     fn append(&mut self, run: &mut Run<'_, '_>, passes: Range<u64>) -> Result<()> {
         let (stage, count) = (self.stage(run.compiled), passes.end - passes.start);
         // Captures cannot nest, but plain launches on the stream are captured all the same.
-        if stage.steps.iter().any(|step| matches!(step.op, Op::Foreign(_))) && !self.needs_graph {
+        let has_closure_or_event = |step: &Step| step.op.is_foreign() && !matches!(step.op, Op::Subgraph(_));
+        if stage.steps.iter().any(has_closure_or_event) && !self.needs_graph {
             return passes.into_iter().try_for_each(|pass| self.launch_plainly(run, pass));
         }
         self.make_blanks(run);
@@ -368,7 +400,7 @@ impl StageRunner {
             ));
         }
         run.begin_passes(stage, passes.start, count)?;
-        let region = run.compiled.region(self.position, count);
+        let region = run.compiled.region(self.id, count);
         run.stream.append(&batch::nodes(run, &region, &mut self.blanks)?)?;
         run.bindings.rename(&region.renaming);
         Ok(())

@@ -5,12 +5,16 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use graphlaunch_compiler::{check_copy, number_bits};
-use graphlaunch_ir::{Builtin, Callee, Op, Program, Step, StepError};
+use graphlaunch_ir::{
+    self as ir, Address, Builtin, Callee, KernelId, Location, Op, PrimaryMap, Program, Step, StepError,
+};
 
-use crate::Context;
-use crate::attachments::Attachments;
-use crate::backend::{Claim, Function, Launch, Move, Task, Work};
+use crate::attachments::{Attachments, Callbacks};
+use crate::backend::{
+    BackendError, Claim, Failure, Function, Launch, Move, PitchedCopy, PitchedFill, Task, Work,
+};
 use crate::bindings::Bindings;
+use crate::{Context, RunError};
 
 /// A kernel of the user's, loaded.
 #[derive(Clone)]
@@ -28,17 +32,30 @@ pub struct LoadedKernel {
 pub(crate) struct Resolver<'a> {
     pub context: &'a Context,
     pub program: &'a Program,
-    pub kernels: &'a [LoadedKernel],
+    pub kernels: &'a PrimaryMap<KernelId, LoadedKernel>,
     pub attachments: &'a Attachments,
+    pub callbacks: &'a Callbacks,
 }
 
+/// A buffer is not aligned as it was when the kernels that use it were captured.
+#[derive(Debug, thiserror::Error)]
+#[error("the captured kernels need `{name}` at a multiple of {alignment} bytes")]
+struct Misaligned {
+    name: Arc<str>,
+    alignment: u64,
+}
+
+/// Why a step cannot become a task.
+type Cause = Box<dyn Error>;
+
 impl Resolver<'_> {
-    fn function(&self, launch: &graphlaunch_ir::Launch, waits: bool) -> Option<&Arc<dyn Function>> {
+    fn function(&self, launch: &ir::Launch, waits: bool) -> Option<&Arc<dyn Function>> {
         match launch.callee {
             Callee::Builtin(builtin, width) => Some(self.context.builtin(builtin, width)),
-            Callee::Kernel(kernel) if launch.guard.is_some() => self.kernels[kernel.index()].guarded.as_ref(),
-            Callee::Kernel(kernel) if waits => self.kernels[kernel.index()].twin.as_ref(),
-            Callee::Kernel(kernel) => Some(&self.kernels[kernel.index()].function),
+            Callee::Borrowed(kernel) => Some(&self.attachments.borrowed[kernel]),
+            Callee::Kernel(kernel) if launch.guard.is_some() => self.kernels[kernel].guarded.as_ref(),
+            Callee::Kernel(kernel) if waits => self.kernels[kernel].twin.as_ref(),
+            Callee::Kernel(kernel) => Some(&self.kernels[kernel].function),
         }
     }
 
@@ -73,12 +90,11 @@ impl Resolver<'_> {
         } else {
             None
         };
-        let work = launch.map_or(Work::Copy { from: 0, to: 0, bytes: 0 }, |(function, launch)| {
+        let work = launch.map_or(Work::Join, |(function, launch)| {
             Work::Launch(Launch {
                 shared: launch.shared,
-                cooperative: launch.cooperative,
-                cluster: launch.cluster,
-                ..Launch::new(function.clone(), launch.grid, launch.block, launch.bytes.clone())
+                attributes: launch.attributes.clone(),
+                ..Launch::new(function.clone(), [1; 3], launch.block, launch.bytes.clone())
             })
         });
         let checked = self.context.profile().simulated && step.op.unknown_effects().is_none();
@@ -92,59 +108,27 @@ impl Resolver<'_> {
         step: &Step,
         waits: bool,
         bindings: &Bindings,
-    ) -> Result<(), StepError> {
-        self.try_fill(task, &step.op, waits, bindings)
-            .map_err(|cause| StepError::new(self.program, step, cause))
+    ) -> Result<(), RunError> {
+        self.try_fill(task, &step.op, waits, bindings).map_err(|cause| {
+            if cause.is::<Misaligned>() {
+                BackendError::new(Failure::Foreign, cause.to_string()).in_task(task).into()
+            } else {
+                StepError::new(self.program, step, cause).into()
+            }
+        })
     }
 
-    fn try_fill(
-        &self,
-        task: &mut Task,
-        op: &Op,
-        waits: bool,
-        bindings: &Bindings,
-    ) -> Result<(), Box<dyn Error>> {
-        let program = self.program;
-        match (op, &mut task.work) {
-            (Op::Launch(launch), Work::Launch(work)) => {
-                let function =
-                    self.function(launch, waits).ok_or("internal error: the kernel has no twin")?;
-                if !Arc::ptr_eq(function, &work.function) {
-                    work.function = function.clone();
-                }
-                // Guarded twins and built-in kernels take a guard's address after the other parameters.
-                let guard = launch
-                    .guard
-                    .as_ref()
-                    .map(|guard| bindings.range(program, guard))
-                    .transpose()?
-                    .map(|range| range.start);
-                if let Some(last) = function.info().params.last().filter(|last| last.end > launch.bytes.len())
-                {
-                    work.arguments.resize(last.end, 0);
-                    work.arguments[last.clone()].copy_from_slice(&guard.unwrap_or(0).to_le_bytes());
-                }
-                for pointer in &launch.pointers {
-                    let address = bindings.range(program, &pointer.slice)?.start;
-                    work.arguments[pointer.offset..][..8].copy_from_slice(&address.to_le_bytes());
-                }
-                for scalar in &launch.scalars {
-                    let (bits, size) =
-                        (number_bits(bindings.eval(&scalar.value)?, scalar.ty)?, scalar.ty.size());
-                    work.arguments[scalar.offset..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
-                }
-                if let (Callee::Builtin(builtin @ (Builtin::Copy | Builtin::Exchange), _), [to, from]) =
-                    (launch.callee, &launch.pointers[..])
-                {
-                    let size = program[to.slice.buffer].ty.size() as u64;
-                    let (from, to) =
-                        (bindings.range(program, &from.slice)?, bindings.range(program, &to.slice)?);
-                    check_copy(&from, &to, size)?;
-                    work.moves =
-                        Some(Move { to, from: from.start, exchange: builtin == Builtin::Exchange, guard });
-                }
+    #[deny(clippy::wildcard_enum_match_arm)]
+    fn try_fill(&self, task: &mut Task, op: &Op, waits: bool, bindings: &Bindings) -> Result<(), Cause> {
+        let (program, work) = (self.program, &mut task.work);
+        match op {
+            Op::Launch(launch) => {
+                let Work::Launch(work) = work else {
+                    return Err("internal error: the kernel has no twin".into());
+                };
+                self.fill_launch(work, launch, waits, bindings)?;
             }
-            (Op::Conditional(conditional), work) => {
+            Op::Conditional(conditional) => {
                 let address = |slice| bindings.range(program, slice).map(|range| range.start);
                 let (flag, tally) =
                     (address(&conditional.flag)?, conditional.tally.as_ref().map(address).transpose()?);
@@ -155,30 +139,46 @@ impl Resolver<'_> {
                     bodies: conditional.bodies.len(),
                 };
             }
-            (Op::Foreign(foreign), work) => {
-                *work = self.attachments.work(foreign, bindings.resolve(program, foreign)?, &task.label)?
-            }
-            (Op::Copy { from, to }, work) => {
+            Op::Copy { from, to } => {
                 let size = program[to.buffer].ty.size() as u64;
                 let (from, to) = (bindings.range(program, from)?, bindings.range(program, to)?);
                 check_copy(&from, &to, size)?;
-                *work = Work::Copy { from: from.start, to: to.start, bytes: (to.end - to.start) as usize };
+                *work = Work::Copy(PitchedCopy::contiguous(from.start, to.start, to.end - to.start));
             }
-            (Op::Fill { value, to }, work) => {
+            Op::Fill { value, to } => {
                 let ty = program[to.buffer].ty;
                 let (bits, to) = (number_bits(bindings.eval(value)?, ty)?, bindings.range(program, to)?);
                 if ty.size() == 8 && bits >> 32 != bits & 0xffff_ffff {
                     return Err("a __constant__ variable of an 8-byte type cannot be filled with this value; copy to it instead".into());
                 }
-                let width = ty.size().min(4);
-                *work = Work::Fill {
-                    to: to.start,
-                    value: bits as u32,
-                    width,
-                    count: (to.end - to.start) as usize / width,
-                };
+                let width = ty.size().min(4) as u32;
+                let count = (to.end - to.start) / u64::from(width);
+                *work = Work::Fill(PitchedFill::contiguous(to.start, bits as u32, width, count));
             }
-            _ => return Err("internal error: the compiler left a step that is not a node".into()),
+            Op::PitchedCopy(copy) => {
+                *work = Work::Copy(copy.try_map(|address| self.address(address, bindings))?)
+            }
+            Op::PitchedFill(fill) => *work = Work::Fill(fill.at(self.address(&fill.to, bindings)?)),
+            Op::Join => *work = Work::Join,
+            Op::Capture(id, _) => {
+                *work = Work::Capture(self.attachments.captures[*id].bind(bindings.resolve(program, op)?))
+            }
+            Op::Callback(id, _) => {
+                let (code, resolved) = (&self.attachments.host_code[*id], bindings.resolve(program, op)?);
+                *work = Work::Callback(self.callbacks.get(*id, code, resolved, &task.label));
+            }
+            Op::Record(event) => *work = Work::Record(self.attachments.events[*event].clone()),
+            Op::Wait(event) => *work = Work::Wait(self.attachments.events[*event].clone()),
+            Op::Swap(..)
+            | Op::Call(_)
+            | Op::Repeat(_)
+            | Op::Switch(_)
+            | Op::Formula(_)
+            | Op::Subgraph(_)
+            | Op::Break(..)
+            | Op::ReadBack(..) => {
+                return Err("internal error: the compiler left a step that is not a node".into());
+            }
         }
         if let Some(claims) = &mut task.claims {
             claims.clear();
@@ -188,5 +188,70 @@ impl Resolver<'_> {
             });
         }
         Ok(())
+    }
+
+    fn fill_launch(
+        &self,
+        work: &mut Launch,
+        launch: &ir::Launch,
+        waits: bool,
+        bindings: &Bindings,
+    ) -> Result<(), Cause> {
+        let program = self.program;
+        let function = self.function(launch, waits).ok_or("internal error: the kernel has no twin")?;
+        if !Arc::ptr_eq(function, &work.function) {
+            work.function = function.clone();
+        }
+        work.grid = launch.grid.eval(&|var| bindings.value(var))?;
+        // Guarded twins and built-in kernels take a guard's address after the other parameters.
+        let guard = launch
+            .guard
+            .as_ref()
+            .map(|guard| bindings.range(program, guard))
+            .transpose()?
+            .map(|range| range.start);
+        if let Some(last) = function.info().params.last().filter(|last| last.end > launch.bytes.len()) {
+            work.arguments.resize(last.end, 0);
+            work.arguments[last.clone()].copy_from_slice(&guard.unwrap_or(0).to_le_bytes());
+        }
+        for pointer in &launch.pointers {
+            let address = self.locate(&pointer.to, bindings)?;
+            work.arguments[pointer.offset..][..8].copy_from_slice(&address.to_le_bytes());
+        }
+        for scalar in &launch.scalars {
+            let (bits, size) = (number_bits(bindings.eval(&scalar.value)?, scalar.ty)?, scalar.ty.size());
+            work.arguments[scalar.offset..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
+        }
+        if let Some(window) = &launch.window {
+            work.attributes.set_window_start(self.locate(window, bindings)?);
+        }
+        if let (Callee::Builtin(builtin @ (Builtin::Copy | Builtin::Exchange), _), [to, from]) =
+            (launch.callee, &launch.pointers[..])
+        {
+            let (from, to) = (&from.to.slice, &to.to.slice);
+            let size = program[to.buffer].ty.size() as u64;
+            let (from, to) = (bindings.range(program, from)?, bindings.range(program, to)?);
+            check_copy(&from, &to, size)?;
+            work.moves = Some(Move { to, from: from.start, exchange: builtin == Builtin::Exchange, guard });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn locate(&self, location: &Location, bindings: &Bindings) -> Result<u64, Cause> {
+        let (start, alignment) = (bindings.range(self.program, &location.slice)?.start, location.alignment);
+        if start & (alignment - 1) != 0 {
+            return Err(
+                Misaligned { name: self.program[location.slice.buffer].name.clone(), alignment }.into()
+            );
+        }
+        Ok(start + location.skip)
+    }
+
+    fn address(&self, address: &Address, bindings: &Bindings) -> Result<u64, Cause> {
+        match address {
+            Address::In(location) => self.locate(location, bindings),
+            Address::Fixed(address) => Ok(*address),
+        }
     }
 }

@@ -3,7 +3,9 @@
 use std::error::Error;
 use std::time::Instant;
 
-use graphlaunch_runtime::backend::{Backend, Claim, Edge, Image, Launch, Node, Space, Task, Work};
+use graphlaunch_runtime::backend::{
+    Backend, Claim, Edge, EntityRef, Image, Launch, Node, NodeId, PitchedFill, Space, Task, Work,
+};
 use graphlaunch_sim::{Options, Simulator};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/hotspot/hotspot.cu");
@@ -43,7 +45,9 @@ fn seconds_a_step(
         (0..4).map(|_| simulator.allocate(4 * cells, Space::Device)).collect::<Result<Vec<_>, _>>()?;
     let [temp, next, power, apart] = [0, 1, 2, 3].map(|index| buffers[index].address());
     let task = |work, claims| Task { work, label: "step".into(), claims };
-    let fill = |to, value: f32| task(Work::Fill { to, value: value.to_bits(), width: 4, count: cells }, None);
+    let fill = |to, value: f32| {
+        task(Work::Fill(PitchedFill::contiguous(to, value.to_bits(), 4, cells as u64)), None)
+    };
     let step = |index: usize| {
         let (from, to) = if index.is_multiple_of(2) { (temp, next) } else { (next, temp) };
         let mut arguments = [from, power, to].map(u64::to_le_bytes).concat();
@@ -51,8 +55,7 @@ fn seconds_a_step(
         arguments.extend([0.3f32, 0.1, 0.01, 80.0].map(f32::to_le_bytes).concat());
         let side = n.min(16);
         let launch = Launch {
-            cooperative: false,
-            cluster: None,
+            attributes: Default::default(),
             moves: None,
             function: function.clone(),
             grid: [n / side, n / side, 1],
@@ -62,7 +65,7 @@ fn seconds_a_step(
         };
         let claims = [from, power, to]
             .map(|start| Claim { range: start..start + 4 * cells as u64, writes: start == to });
-        let after = index.checked_sub(1).map(|from| Edge { from, relaxed: false });
+        let after = index.checked_sub(1).map(|from| Edge::plain(NodeId::new(from)));
         Node {
             parent: None,
             task: task(Work::Launch(launch), Some(claims.into())),

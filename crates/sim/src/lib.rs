@@ -25,6 +25,7 @@ mod modifiers;
 mod program;
 mod races;
 mod registers;
+pub mod testing;
 mod types;
 
 pub use backend::{Options, Simulator};

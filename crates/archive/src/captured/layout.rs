@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use graphlaunch_cuda::raw::{PAGE, WINDOW};
+use graphlaunch_ir::captured::{PAGE, WINDOW};
 
 use super::stored::Span;
 

@@ -4,12 +4,14 @@
 //! |---|---|
 //! | [`stored`], `verify`, `summary` | the stored types, their checks, and what they hold in words |
 //! | [`regions`] | what each address of the saving process belongs to |
-//! | [`relocate`] | which words of a node are pointers, and the way back to addresses |
+//! | [`relocate`] | which words of a node are pointers |
+//! | [`steps`] | the way back: stored nodes as steps of the IR |
 //! | [`layout`] | where the memory that they reach goes in the file |
 
 pub mod layout;
 pub mod regions;
 pub mod relocate;
+pub mod steps;
 pub mod stored;
 mod summary;
 #[cfg(test)]

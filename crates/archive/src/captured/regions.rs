@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use graphlaunch_cuda::raw::{Located, WINDOW};
+use graphlaunch_ir::captured::{Located, WINDOW};
 
 /// Addresses that are one thing.
 #[derive(Clone, Debug, PartialEq, Eq)]

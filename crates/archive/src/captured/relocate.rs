@@ -6,28 +6,26 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use graphlaunch_cuda::raw;
+use graphlaunch_ir::{self as ir, Attribute, EntityRef, captured};
 
 use super::layout::Layout;
 use super::regions::{Atlas, Kind, Region};
-use super::stored::{ACCESS_WINDOW, Launch, Node, Pitched, Place, Work, reach};
+use super::stored::{Launch, Node, Pitched, Place, Work};
 use crate::manifest::Bytes;
 
-const DEVICE_UPDATABLE: i32 = 13;
-
 /// A kernel's name for a message.
-pub fn title(kernel: &raw::Kernel) -> String {
+pub fn title(kernel: &captured::Kernel) -> String {
     graphlaunch_names::short(&graphlaunch_names::readable(&kernel.symbol))
 }
 
 /// Names the first node that no file can hold, wherever its memory is.
-pub fn check_portable(nodes: &[raw::Node]) -> Result<(), String> {
+pub fn check_portable(graph: &captured::Graph) -> Result<(), String> {
     let allocates = |address: u64| {
-        nodes.iter().any(|node| matches!(&node.work, raw::Work::Allocate(range) if range.start == address))
+        graph.work().any(|work| matches!(work, captured::Work::Allocate(range) if range.start == address))
     };
     // NCCL adds callbacks too, which are not the thing to tell the user about.
-    let collective = nodes.iter().find_map(|node| match &node.work {
-        raw::Work::Launch(launch) => {
+    let collective = graph.work().find_map(|work| match work {
+        captured::Work::Launch(launch) => {
             let symbol = &launch.kernel.symbol;
             let library = [("nccl", "NCCL"), ("nvshmem", "NVSHMEM")]
                 .into_iter()
@@ -42,12 +40,14 @@ pub fn check_portable(nodes: &[raw::Node]) -> Result<(), String> {
         _ => None,
     });
     let other = || {
-        nodes.iter().find_map(|node| match &node.work {
-            raw::Work::Other(what) => Some(format!("it holds {what}, which only this process can run")),
-            raw::Work::Free(address) if !allocates(*address) => {
+        graph.work().find_map(|work| match work {
+            captured::Work::Opaque(kind, _) => {
+                Some(format!("it holds {}, which only this process can run", kind.description()))
+            }
+            captured::Work::Free(address) if !allocates(*address) => {
                 Some("it frees memory that it did not allocate".into())
             }
-            raw::Work::Launch(launch) if launch.attributes.iter().any(|(id, _)| *id == DEVICE_UPDATABLE) => {
+            captured::Work::Launch(launch) if launch.attributes.get(Attribute::DeviceUpdatable).is_some() => {
                 Some(format!("its launch of {} can be updated from the device", title(&launch.kernel)))
             }
             _ => None,
@@ -69,7 +69,7 @@ pub struct Relocated {
 #[derive(Default)]
 pub struct Reached {
     /// The kernels, in the file's order.
-    pub kernels: Vec<Arc<raw::Kernel>>,
+    pub kernels: Vec<Arc<captured::Kernel>>,
     /// The numbers that regions give to the variables, in the file's order.
     pub variables: Vec<usize>,
     /// Data and scratch, by their first and last addresses.
@@ -90,20 +90,24 @@ impl Reached {
     pub fn step(
         &mut self,
         atlas: &Atlas<'_>,
-        nodes: &[raw::Node],
+        graph: &captured::Graph,
         operands: &[Range<u64>],
     ) -> Result<Relocated, String> {
-        let allocation = |node: &raw::Node| match &node.work {
-            raw::Work::Allocate(range) => Some(range.clone()),
+        let allocation = |work: &captured::Work| match work {
+            captured::Work::Allocate(range) => Some(range.clone()),
             _ => None,
         };
-        let allocations = nodes.iter().filter_map(allocation).collect();
+        let allocations = graph.work().filter_map(allocation).collect();
         let mut step = Step { reached: self, atlas, operands, allocations, undeclared: Vec::new() };
-        let relocate = |node: &raw::Node| {
-            let after = node.after.iter().map(|edge| (edge.from, edge.port, edge.kind)).collect();
+        let relocate = |node: &ir::DagNode<captured::Work>| {
+            let after = node
+                .after
+                .iter()
+                .map(|edge| (edge.from.index(), edge.kind.port, edge.kind.dependency))
+                .collect();
             Ok(Node { work: step.work(&node.work)?, after })
         };
-        let nodes = nodes.iter().map(relocate).collect::<Result<_, String>>()?;
+        let nodes = graph.nodes.values().map(relocate).collect::<Result<_, String>>()?;
         Ok(Relocated { nodes, undeclared: step.undeclared })
     }
 
@@ -159,23 +163,23 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    fn work(&mut self, work: &raw::Work) -> Result<Work, String> {
+    fn work(&mut self, work: &captured::Work) -> Result<Work, String> {
         Ok(match *work {
-            raw::Work::Launch(ref launch) => Work::Launch(self.launch(launch)?),
-            raw::Work::Copy { from, to, extent } => {
-                let mut side = |side: raw::Pitched, doing| {
-                    let at = self.span(side.address, reach(extent, side.pitch, side.rows), doing)?;
+            captured::Work::Launch(ref launch) => Work::Launch(self.launch(launch)?),
+            captured::Work::Copy { copy: copy @ ir::PitchedCopy { from, to, extent }, .. } => {
+                let mut side = |side: ir::Pitched<u64>, doing| {
+                    let at = self.span(side.address, copy.reach(&side), doing)?;
                     Ok::<_, String>(Pitched { at, pitch: side.pitch, rows: side.rows })
                 };
                 Work::Copy { from: side(from, "copies from")?, to: side(to, "copies to")?, extent }
             }
-            raw::Work::Fill { to, pitch, value, width, extent } => {
-                let to =
-                    self.span(to, reach([extent[0] * u64::from(width), extent[1], 1], pitch, 0), "fills")?;
+            captured::Work::Fill(fill @ ir::PitchedFill { to, pitch, value, width, extent }) => {
+                let to = self.span(to, fill.reach(), "fills")?;
                 Work::Fill { to, pitch, value, width, extent }
             }
-            raw::Work::Empty | raw::Work::Allocate(_) | raw::Work::Free(_) => Work::Empty,
-            raw::Work::Other(what) => return Err(format!("it holds {what}")),
+            captured::Work::Join | captured::Work::Allocate(_) | captured::Work::Free(_) => Work::Empty,
+            captured::Work::Opaque(kind, _) => return Err(format!("it holds {}", kind.description())),
+            captured::Work::Child(_) => return Err("it holds a child graph that was not written out".into()),
         })
     }
 
@@ -242,7 +246,7 @@ impl Step<'_> {
         }
     }
 
-    fn launch(&mut self, launch: &raw::Launch) -> Result<Launch, String> {
+    fn launch(&mut self, launch: &captured::Launch) -> Result<Launch, String> {
         let (mut arguments, mut pointers) = (launch.arguments.clone(), Vec::new());
         let mut is_taken = vec![false; arguments.len()];
         // Packed structs can put a pointer anywhere, but the better aligned reading of some bytes wins.
@@ -251,9 +255,9 @@ impl Step<'_> {
         for offset in offsets {
             let bytes = offset..offset + 8;
             let params = &launch.kernel.params;
-            let straddles = params
-                .iter()
-                .any(|param| [param.start, param.end].iter().any(|edge| offset < *edge && *edge < bytes.end));
+            let straddles = params.iter().any(|param| {
+                [param.start, param.end].iter().any(|limit| offset < *limit && *limit < bytes.end)
+            });
             if straddles || is_taken[bytes.clone()].contains(&true) {
                 continue;
             }
@@ -280,63 +284,25 @@ impl Step<'_> {
         pointers.sort_by_key(|(offset, _)| *offset);
 
         let (mut attributes, mut window) = (BTreeMap::new(), None);
-        for (id, words) in &launch.attributes {
-            if *id == ACCESS_WINDOW {
+        for (attribute, words) in launch.attributes.iter() {
+            if let (Attribute::AccessWindow, Some(start)) = (attribute, launch.attributes.window_start()) {
                 // It is a hint to the cache, so one over memory that cannot be saved is left out.
-                let start = u64::from(words[0]) | u64::from(words[1]) << 32;
+
                 let place = self.holder(start, 1).and_then(|target| self.place(&target, start));
                 window = place.map(|place| (place, std::array::from_fn(|word| words[2 + word])));
             } else {
                 attributes.insert(
-                    *id,
+                    attribute as i32,
                     words[..words.iter().rposition(|word| *word != 0).map_or(0, |last| last + 1)].into(),
                 );
             }
         }
         let kernel = position_in(&mut self.reached.kernels, launch.kernel.clone());
-        let raw::Launch { grid, block, shared, .. } = *launch;
+        let captured::Launch { grid, block, shared, .. } = *launch;
         Ok(Launch { kernel, grid, block, shared, arguments: Bytes(arguments), pointers, attributes, window })
     }
 }
 
 fn is_foreign(target: &Target) -> bool {
     matches!(target, Target::Region(Region { kind: Kind::Foreign | Kind::Free, .. }))
-}
-
-/// The way back: `nodes` with the addresses that `address` gives.
-pub fn resolve(
-    nodes: &[Node],
-    kernels: &[Arc<raw::Kernel>],
-    address: impl Fn(Place) -> u64,
-) -> Vec<raw::Node> {
-    let side = |side: Pitched| raw::Pitched { address: address(side.at), pitch: side.pitch, rows: side.rows };
-    let padded = |words: &[u32]| std::array::from_fn(|word| words.get(word).copied().unwrap_or(0));
-    let launch = |launch: &Launch| {
-        let mut arguments = launch.arguments.0.clone();
-        for (offset, place) in &launch.pointers {
-            arguments[*offset..][..8].copy_from_slice(&address(*place).to_le_bytes());
-        }
-        let window = launch.window.map(|(place, rest)| {
-            let start = address(place);
-            (ACCESS_WINDOW, padded(&[&[start as u32, (start >> 32) as u32][..], &rest].concat()))
-        });
-        let attributes = window
-            .into_iter()
-            .chain(launch.attributes.iter().map(|(id, words)| (*id, padded(words))))
-            .collect();
-        let Launch { grid, block, shared, .. } = *launch;
-        raw::Launch { kernel: kernels[launch.kernel].clone(), grid, block, shared, arguments, attributes }
-    };
-    let node = |node: &Node| raw::Node {
-        work: match node.work {
-            Work::Launch(ref stored) => raw::Work::Launch(launch(stored)),
-            Work::Copy { from, to, extent } => raw::Work::Copy { from: side(from), to: side(to), extent },
-            Work::Fill { to, pitch, value, width, extent } => {
-                raw::Work::Fill { to: address(to), pitch, value, width, extent }
-            }
-            Work::Empty => raw::Work::Empty,
-        },
-        after: node.after.iter().map(|&(from, port, kind)| raw::Edge { from, port, kind }).collect(),
-    };
-    nodes.iter().map(node).collect()
 }

@@ -10,13 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::container::{Blob, Piece};
 use crate::manifest::{Bytes, Text, View};
 
-/// `CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW`, whose first two words are an address.
-pub const ACCESS_WINDOW: i32 = 1;
-/// The other launch attributes that a node may have.
-pub const ATTRIBUTES: [i32; 9] = [2, 4, 5, 8, 9, 10, 11, 14, 16];
-/// The function attributes that a kernel may have.
-pub const SETTINGS: [i32; 7] = [8, 9, 11, 12, 13, 14, 15];
-
 /// What all the captured steps of an archive share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -162,10 +155,4 @@ impl Work {
             Self::Empty => Vec::new(),
         }
     }
-}
-
-/// The bytes from the first that a copy or a fill touches to the last, unless it is empty or that overflows.
-pub fn reach([bytes, rows, layers]: [u64; 3], pitch: u64, rows_a_layer: u64) -> Option<u64> {
-    let last_row = layers.checked_sub(1)?.checked_mul(rows_a_layer)?.checked_add(rows.checked_sub(1)?)?;
-    last_row.checked_mul(pitch)?.checked_add(bytes).filter(|_| bytes > 0)
 }

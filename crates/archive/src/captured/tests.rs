@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use graphlaunch_cuda::raw::{self, Located, PAGE, WINDOW};
+use graphlaunch_ir::captured::{self, Located, Opaque, PAGE, WINDOW};
+use graphlaunch_ir::{self as ir, Attribute, Attributes, Edge, EdgeKind, NodeId, PitchedCopy, PitchedFill};
 use rand::{Rng, SeedableRng};
 
 use super::layout::Layout;
 use super::regions::{Atlas, Kind, Region};
-use super::relocate::{Reached, Relocated, check_portable, resolve};
+use super::relocate::{Reached, Relocated, check_portable};
+use super::steps::Loaded;
 use super::stored::{Captured, Captures, Place, Span, Work};
 
 /// An allocator's segment, in which are the input, two weights, free memory and another buffer.
@@ -44,46 +46,48 @@ fn atlas() -> Atlas<'static> {
     })
 }
 
-fn node(work: raw::Work) -> raw::Node {
-    raw::Node { work, after: Vec::new() }
+type Node = ir::DagNode<captured::Work>;
+
+fn node(work: captured::Work) -> Node {
+    Node { work, after: Vec::new() }
 }
 
 /// A launch whose parameters are these bytes, each at a multiple of 8.
-fn launch_of(symbol: &str, params: &[&[u8]]) -> raw::Launch {
+fn launch_of(symbol: &str, params: &[&[u8]]) -> captured::Launch {
     let (mut kernel, mut arguments) =
-        (raw::Kernel { symbol: symbol.into(), ..Default::default() }, Vec::new());
+        (captured::Kernel { symbol: symbol.into(), ..Default::default() }, Vec::new());
     for param in params {
         arguments.resize(arguments.len().next_multiple_of(8), 0);
         kernel.params.push(arguments.len()..arguments.len() + param.len());
         arguments.extend(*param);
     }
-    raw::Launch {
+    captured::Launch {
         kernel: Arc::new(kernel),
         grid: [2, 1, 1],
         block: [32, 1, 1],
         shared: 0,
         arguments,
-        attributes: Vec::new(),
+        attributes: Attributes::default(),
     }
 }
 
-fn launch(params: &[&[u8]]) -> raw::Node {
-    node(raw::Work::Launch(launch_of("work", params)))
+fn launch(params: &[&[u8]]) -> Node {
+    node(captured::Work::Launch(launch_of("work", params)))
 }
 
 fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-fn copy(from: u64, to: u64, bytes: u64) -> raw::Node {
-    let side = |address| raw::Pitched { address, pitch: 0, rows: 0 };
-    node(raw::Work::Copy { from: side(from), to: side(to), extent: [bytes, 1, 1] })
+fn copy(from: u64, to: u64, bytes: u64) -> Node {
+    node(captured::Work::Copy { copy: PitchedCopy::contiguous(from, to, bytes), is_pageable: false })
 }
 
-fn relocate(nodes: &[raw::Node]) -> Result<(Relocated, Reached), String> {
+fn relocate(nodes: &[Node]) -> Result<(Relocated, Reached), String> {
     let mut reached = Reached::default();
-    check_portable(nodes)?;
-    Ok((reached.step(&atlas(), nodes, &[INPUT])?, reached))
+    let graph = captured::Graph { nodes: nodes.iter().cloned().collect() };
+    check_portable(&graph)?;
+    Ok((reached.step(&atlas(), &graph, &[INPUT])?, reached))
 }
 
 fn pointers(params: &[&[u8]]) -> Vec<(usize, Place)> {
@@ -93,7 +97,7 @@ fn pointers(params: &[&[u8]]) -> Vec<(usize, Place)> {
     }
 }
 
-fn refusal(nodes: &[raw::Node]) -> String {
+fn refusal(nodes: &[Node]) -> String {
     relocate(nodes).map(drop).unwrap_err()
 }
 
@@ -101,16 +105,25 @@ const NEW_INPUT: u64 = 0x5555_0000_0200;
 const NEW_MEMORY: u64 = 0x6000_0000_0000;
 
 /// The nodes as a process would load them whose addresses are the two above.
-fn moved(nodes: &[raw::Node]) -> Vec<raw::Node> {
+fn moved(nodes: &[Node]) -> Vec<Node> {
     let (mut step, reached) = relocate(nodes).unwrap();
     reached.settle(step.nodes.iter_mut().flat_map(|node| node.work.places_mut()));
     let stored: Vec<super::stored::Node> =
         serde_json::from_str(&serde_json::to_string(&step.nodes).unwrap()).unwrap();
-    resolve(&stored, &reached.kernels, |place| match place {
-        Place::Operand(0, offset) => NEW_INPUT + offset,
-        Place::Memory(offset) => NEW_MEMORY + offset,
-        other => panic!("{other:?}"),
-    })
+    let operand = serde_json::json!({"view": {"buffer": 0, "start": 0, "length": 0x400}, "writes": true, "alignment": 16});
+    let step =
+        Captured { operands: vec![serde_json::from_value(operand).unwrap()], unknown: false, nodes: stored };
+    let mut program = ir::Program::default();
+    let borrow = |kernel: &Arc<captured::Kernel>| {
+        program.borrowed.push(ir::Borrowed { name: "".into(), kernel: kernel.clone() })
+    };
+    let kernels: Vec<_> = reached.kernels.iter().map(borrow).collect();
+    let input =
+        ir::Slice { buffer: ir::BufferId::from_u32(0), start: ir::Expr::int(0), len: ir::Expr::int(0x400) };
+    let loaded =
+        Loaded { operands: &[input], private: &[], kernels: &kernels, variables: &[], memory: NEW_MEMORY };
+    let subgraph = step.subgraph(&ir::Site::new("test", 1), &loaded);
+    subgraph.to_graph(&program, |_| NEW_INPUT).unwrap().nodes.values().cloned().collect()
 }
 
 #[test]
@@ -160,7 +173,8 @@ fn a_pointer_behind_the_last_element_moves_with_its_array() {
     for (operand, word, place) in
         [(view.clone(), view.end, Place::Operand(0, 16)), (before, OTHER.start, Place::Operand(1, 0))]
     {
-        let mut step = Reached::default().step(&atlas(), &[launch(&[&words(&[word])])], &[operand]).unwrap();
+        let graph = captured::Graph { nodes: [launch(&[&words(&[word])])].into_iter().collect() };
+        let mut step = Reached::default().step(&atlas(), &graph, &[operand]).unwrap();
         assert_eq!(step.nodes[0].work.places_mut(), [&place]);
     }
 }
@@ -169,7 +183,9 @@ fn a_pointer_behind_the_last_element_moves_with_its_array() {
 fn a_number_below_the_stale_half_of_a_pointer_keeps_its_value() {
     let word = SEGMENT & !(WINDOW - 1) | u64::from(1.0f32.to_bits());
     assert!(WEIGHTS.contains(&word));
-    let raw::Work::Launch(loaded) = moved(&[launch(&[&words(&[word, 0])])]).remove(0).work else { panic!() };
+    let captured::Work::Launch(loaded) = moved(&[launch(&[&words(&[word, 0])])]).remove(0).work else {
+        panic!()
+    };
     assert_eq!(loaded.arguments[..4], 1.0f32.to_le_bytes());
 }
 
@@ -177,19 +193,22 @@ fn a_number_below_the_stale_half_of_a_pointer_keeps_its_value() {
 fn loading_gives_the_same_nodes_at_the_new_addresses() {
     let nodes = |input: u64, weights: u64, scratch: u64| {
         let mut first = launch_of("first", &[&words(&[input + 8]), &[7], &words(&[3, weights, HOST])]);
-        let padded = |words: &[u32]| std::array::from_fn(|word| words.get(word).copied().unwrap_or(0));
-        first.attributes = vec![
-            (1, padded(&[weights as u32, (weights >> 32) as u32, 64, 0, 1, 2, 1])),
-            (4, padded(&[2, 1, 1])),
-        ];
-        let fill = raw::Work::Fill { to: scratch + 4, pitch: 64, value: 9, width: 4, extent: [3, 2] };
+        first
+            .attributes
+            .set(Attribute::AccessWindow, &[weights as u32, (weights >> 32) as u32, 64, 0, 1, 2, 1]);
+        first.attributes.set(Attribute::Cluster, &[2, 1, 1]);
+        let fill = captured::Work::Fill(PitchedFill {
+            to: scratch + 4,
+            pitch: 64,
+            value: 9,
+            width: 4,
+            extent: [3, 2],
+        });
+        let [n0, n1] = [0, 1].map(NodeId::from_u32);
         vec![
-            node(raw::Work::Launch(first)),
-            raw::Node {
-                after: vec![raw::Edge { from: 0, port: 1, kind: 1 }],
-                ..launch(&[&words(&[scratch])])
-            },
-            raw::Node { work: fill, after: vec![raw::Edge::plain(0), raw::Edge::plain(1)] },
+            node(captured::Work::Launch(first)),
+            Node { after: vec![Edge { from: n0, kind: EdgeKind::RELAXED }], ..launch(&[&words(&[scratch])]) },
+            Node { work: fill, after: vec![Edge::plain(n0), Edge::plain(n1)] },
             copy(scratch, input, 0x400),
         ]
     };
@@ -201,27 +220,32 @@ fn loading_gives_the_same_nodes_at_the_new_addresses() {
 fn allocation_nodes_become_scratch() {
     let own = 0xa_0200_0000..0xa_0200_0100;
     let nodes = [
-        node(raw::Work::Allocate(own.clone())),
+        node(captured::Work::Allocate(own.clone())),
         copy(INPUT.start, own.start, 0x100),
-        node(raw::Work::Free(own.start)),
+        node(captured::Work::Free(own.start)),
     ];
     assert_eq!(
         moved(&nodes),
-        [node(raw::Work::Empty), copy(NEW_INPUT, NEW_MEMORY + 0x200_0000, 0x100), node(raw::Work::Empty)]
+        [
+            node(captured::Work::Join),
+            copy(NEW_INPUT, NEW_MEMORY + 0x200_0000, 0x100),
+            node(captured::Work::Join)
+        ]
     );
     assert_eq!(relocate(&nodes).unwrap().1.data().count(), 0);
 }
 
 #[test]
 fn what_cannot_be_carried_is_refused_by_name() {
-    let callback = node(raw::Work::Other("a host callback"));
-    let collective = node(raw::Work::Launch(launch_of("ncclDevKernel_AllReduce_Sum_f32_RING_LL", &[])));
-    let updatable = raw::Launch { attributes: vec![(13, [1; 16])], ..launch_of("work", &[]) };
+    let callback = node(captured::Work::Opaque(Opaque::Callback, Vec::new()));
+    let collective = node(captured::Work::Launch(launch_of("ncclDevKernel_AllReduce_Sum_f32_RING_LL", &[])));
+    let mut updatable = launch_of("work", &[]);
+    updatable.attributes.set(Attribute::DeviceUpdatable, &[1]);
     for (nodes, said) in [
         (vec![callback.clone()], "it holds a host callback"),
         (vec![callback, collective], "NCCL is tied to"),
-        (vec![node(raw::Work::Launch(updatable))], "work can be updated from the device"),
-        (vec![node(raw::Work::Free(SCRATCH.start))], "frees memory that it did not allocate"),
+        (vec![node(captured::Work::Launch(updatable))], "work can be updated from the device"),
+        (vec![node(captured::Work::Free(SCRATCH.start))], "frees memory that it did not allocate"),
         (vec![copy(HOST, INPUT.start, 4)], "copies from unknown memory"),
         (vec![copy(INPUT.start, PINNED, 4)], "copies to pinned host memory"),
         (vec![copy(FREE, INPUT.start, 4)], "copies from freed memory"),

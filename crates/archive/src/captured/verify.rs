@@ -1,10 +1,9 @@
 //! The checks of captured steps that need no device.
 
-use graphlaunch_cuda::raw::PAGE;
+use graphlaunch_ir::captured::PAGE;
+use graphlaunch_ir::{Attribute, Setting, reach};
 
-use super::stored::{
-    ATTRIBUTES, Captured, Captures, Contents, Launch, Pitched, Place, SETTINGS, Work, reach,
-};
+use super::stored::{Captured, Captures, Contents, Launch, Pitched, Place, Work};
 use crate::container::CodeKind;
 use crate::verify::{Verifier, entry, require};
 
@@ -20,7 +19,7 @@ impl Captures {
         self.cubins.iter().try_for_each(|cubin| verifier.code(CodeKind::Cubin, cubin))?;
         for kernel in &self.kernels {
             entry(&self.cubins, kernel.cubin, "cubin")?;
-            let unknown = kernel.settings.keys().find(|id| !SETTINGS.contains(id));
+            let unknown = kernel.settings.keys().find(|id| Setting::from_id(**id).is_none());
             unknown.map_or(Ok(()), |id| Err(format!("a kernel cannot have the setting {id}")))?;
         }
         let (mut end, mut total) = (0, 0);
@@ -87,7 +86,10 @@ impl Captures {
             self.holds(operands, *place, 0)?;
         }
         for (id, words) in &launch.attributes {
-            require(ATTRIBUTES.contains(id) && words.len() <= 16, || {
+            // The window has a field of its own, and a node that the device can update is never saved.
+            let attribute = Attribute::from_id(*id)
+                .filter(|known| ![Attribute::AccessWindow, Attribute::DeviceUpdatable].contains(known));
+            require(attribute.is_some() && words.len() <= 16, || {
                 format!("a launch cannot have this attribute {id}")
             })?;
         }

@@ -1,45 +1,21 @@
 //! Replaces `map`, `stencil` and `reduce` steps by launches of generated kernels.
 //!
-//! This runs before the other passes, and gives an ordinary program. `graphlaunch-fusion` writes the
+//! This runs before the other phases, and gives an ordinary program. `graphlaunch-fusion` writes the
 //! kernels; here it is decided which steps go to it together, and which of their results matter.
 
 mod run;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
-use graphlaunch_fusion::{self as fusion, Action, Argument, Kind, Lowered};
+use graphlaunch_fusion::{self as fusion, Action, Argument, Lowered};
 use graphlaunch_ir::{
-    Access, BlockId, Buffer, BufferId, Callee, Expr, Kernel, KernelId, Launch, Note, Number, Op, Operator,
-    Parameter, Pointer, Program, Repeat, Scalar, Site, Slice, Step, StepError, Storage, Var,
+    Access, BlockId, Buffer, BufferId, Callee, Expr, Faults, Formula, Kernel, KernelId, Launch, Note, Number,
+    Op, Operator, Parameter, Pointer, Program, Repeat, Scalar, Site, Slice, Step, StepError, Storage, Var,
 };
 use graphlaunch_model::DeviceProfile;
 
 use self::run::Run;
 use crate::aliases::Aliases;
-
-/// What a formula's step does not hold itself. That has the arrays of `with` and then the output as
-/// its operands, and the numbers of `with` as its values.
-#[derive(Clone, Debug)]
-pub struct Formula {
-    /// Which kind it is.
-    pub kind: Kind,
-    /// The CUDA C.
-    pub text: String,
-    /// The names that the text uses.
-    pub with: Vec<(String, Input)>,
-    /// The output's extents.
-    pub shape: Vec<usize>,
-}
-
-/// What a name in a formula stands for.
-#[derive(Clone, Debug)]
-pub enum Input {
-    /// The next operand, with these extents.
-    Array(Vec<usize>),
-    /// The next value, and whether it is a real number.
-    Number(bool),
-}
 
 /// How far to go.
 #[derive(Clone, Copy)]
@@ -94,7 +70,6 @@ pub struct Candidate {
 }
 
 struct Lowering<'a> {
-    formulas: &'a [Arc<Formula>],
     form: Form<'a>,
     device: &'a DeviceProfile,
     aliases: Aliases,
@@ -116,31 +91,26 @@ enum Depth {
 }
 
 fn is_formula(op: &Op) -> bool {
-    matches!(op, Op::Foreign(foreign) if foreign.kind.is_formula())
+    matches!(op, Op::Formula(_))
 }
 
-/// Checks a formula's step as it is recorded.
-pub fn check_formula(program: &Program, formula: &Formula, step: &Step) -> Result<(), String> {
-    let (run, single) = Run::single(program, None, formula, step);
+/// Checks a formula as it is recorded.
+pub fn check_formula(program: &Program, formula: &Formula, site: &Site) -> Result<(), String> {
+    let (run, single) = Run::single(program, None, formula, site);
     fusion::check(&run.arrays, &single)
 }
 
-/// Generates the kernels for `program`, whose formulas' steps index `formulas`.
-pub fn generate(
-    program: Program,
-    formulas: &[Arc<Formula>],
-    form: Form<'_>,
-    device: &DeviceProfile,
-) -> Result<Generated, StepError> {
-    graphlaunch_ir::verify(&program)?;
+/// Generates the kernels for the formulas of `program`.
+pub fn generate(program: Program, form: Form<'_>, device: &DeviceProfile) -> Result<Generated, StepError> {
+    graphlaunch_ir::verify_program(&program).map_err(Faults::into_first)?;
     let (main, aliases) = (program.main.clone(), Aliases::new(&program));
     let done = Generated { program, kernels: Vec::new(), tiled: Vec::new(), notes: Vec::new() };
     let (uses, kernel_ids, notes) = Default::default();
-    let mut lowering =
-        Lowering { formulas, form, device, aliases, uses, has_flags: false, kernel_ids, notes, done };
+    let mut lowering = Lowering { form, device, aliases, uses, has_flags: false, kernel_ids, notes, done };
     lowering.count_uses(&main);
     lowering.done.program.main = lowering.steps(&main, Depth::Top)?.into();
-    lowering.done.notes = lowering.notes.into_iter().map(|(pass, text)| Note { pass, text }).collect();
+    lowering.done.notes = lowering.notes.into_iter().map(|(topic, text)| Note { topic, text }).collect();
+    crate::inspection::program("generate", &lowering.done.program);
     Ok(lowering.done)
 }
 
@@ -208,7 +178,7 @@ impl Lowering<'_> {
 
     /// The longest beginning of `steps` that the generator can take, with what is needed after it.
     fn gather(&self, steps: &[Step], depth: Depth) -> Run {
-        let mut run = Run::gather(self.program(), &self.aliases, self.formulas, steps);
+        let mut run = Run::gather(self.program(), &self.aliases, steps);
         let mut uses: BTreeMap<BufferId, usize> = BTreeMap::new();
         steps[..run.steps.len()]
             .iter()
@@ -226,9 +196,8 @@ impl Lowering<'_> {
 
     fn alone(&mut self, step: &Step, depth: Depth, lowered: &mut Vec<Step>) -> Result<(), StepError> {
         match &step.op {
-            Op::Foreign(foreign) if foreign.kind.is_formula() => {
-                let (run, formula) =
-                    Run::single(self.program(), Some(&self.aliases), &self.formulas[foreign.id], step);
+            Op::Formula(formula) => {
+                let (run, formula) = Run::single(self.program(), Some(&self.aliases), formula, &step.site);
                 let single = fusion::single(&run.arrays, &formula, self.device)
                     .map_err(|cause| StepError::new(self.program(), step, cause))?;
                 let mut arrays = self.with_scratch(&run, &single);
@@ -251,7 +220,7 @@ impl Lowering<'_> {
                 };
                 for block in step.op.blocks_mut() {
                     let steps = self.steps(&self.program()[*block].clone(), inner)?;
-                    *block = self.done.program.add_block(steps.into());
+                    *block = self.done.program.blocks.push(steps.into());
                 }
                 lowered.push(step);
             }
@@ -318,8 +287,8 @@ impl Lowering<'_> {
 
         // The loop itself stays, empty, so that its passes are reported and a run can resume here.
         let (empty, block) = (
-            self.done.program.add_block([].into()),
-            self.done.program.add_block(candidates[0].steps.as_slice().into()),
+            self.done.program.blocks.push([].into()),
+            self.done.program.blocks.push(candidates[0].steps.as_slice().into()),
         );
         lowered.extend(
             [Op::Repeat(Repeat { body: empty, ..repeat.clone() }), Op::Call(block)]
@@ -364,9 +333,9 @@ impl Lowering<'_> {
                 (left.binary(Max, Expr::int(0)).binary(Divide, stride.clone()), Var::fresh());
             let pass = first.clone().binary(Add, Expr::Var(index).binary(Multiply, stride.clone()));
             body.iter_mut().for_each(|step| step.op.substitute(repeat.index, &pass));
-            self.done.program.passes.push((index, pass));
+            self.done.program.tiled_passes.push((index, pass));
             first = first.binary(Add, count.clone().binary(Multiply, stride));
-            let body = self.done.program.add_block(body.into());
+            let body = self.done.program.blocks.push(body.into());
             steps.push(Step {
                 op: Op::Repeat(Repeat { count, index, body, stop: None }),
                 site: step.site.clone(),
@@ -383,7 +352,7 @@ impl Lowering<'_> {
             storage: Storage::Temporary,
             address: 0,
         };
-        let buffer = self.done.program.add_buffer(buffer);
+        let buffer = self.done.program.buffers.push(buffer);
         Slice::whole(self.program(), buffer)
     }
 
@@ -406,7 +375,7 @@ impl Lowering<'_> {
     fn launch(&mut self, arrays: &[Slice], kernel: &fusion::Kernel, given: &fusion::Launch) -> Launch {
         let id = *self.kernel_ids.entry(kernel.name.clone()).or_insert_with(|| {
             self.done.kernels.push(kernel.clone());
-            self.done.program.add_kernel(Kernel {
+            self.done.program.kernels.push(Kernel {
                 name: kernel.name.as_str().into(),
                 twin: Err("it is not loaded".into()),
                 writes_whole: true,
@@ -423,7 +392,7 @@ impl Lowering<'_> {
             match *argument {
                 Argument::Array { id, reads, writes } => launch.pointers.push(Pointer {
                     offset,
-                    slice: arrays[id.0].clone(),
+                    to: arrays[id.0].clone().into(),
                     access: Access { reads, writes },
                 }),
                 Argument::Number(ref value, ty) => {

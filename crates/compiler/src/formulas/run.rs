@@ -1,11 +1,8 @@
 //! Neighbouring steps in the generator's terms, in which two arrays are the same or do not overlap.
 
-use std::sync::Arc;
-
 use graphlaunch_fusion::{self as fusion, Array, ArrayId, Operand};
-use graphlaunch_ir::{Foreign, Op, Program, Slice, Step, Storage};
+use graphlaunch_ir::{Formula, FormulaInput as Input, Op, Program, Site, Slice, Step, Storage};
 
-use super::{Formula, Input};
 use crate::aliases::Aliases;
 
 /// Bounds the work of finding overlaps, which is quadratic. The generator cuts kernels far smaller.
@@ -48,12 +45,12 @@ fn may_overlap(program: &Program, aliases: &Aliases, one: &Slice, other: &Slice)
     one.start < other.end && other.start < one.end
 }
 
-fn formula_uses<'a>(formula: &'a Formula, foreign: &Foreign) -> Vec<Use<'a>> {
+fn formula_uses(formula: &Formula) -> Vec<Use<'_>> {
     let inputs = formula
         .with
         .iter()
         .filter_map(|(_, input)| if let Input::Array(shape) = input { Some(shape) } else { None });
-    let operands = inputs.chain([&formula.shape]).zip(&foreign.operands);
+    let operands = inputs.chain([&formula.shape]).zip(&formula.declared.operands);
     operands
         .map(|(shape, (slice, access))| Use {
             slice: slice.clone(),
@@ -64,20 +61,20 @@ fn formula_uses<'a>(formula: &'a Formula, foreign: &Foreign) -> Vec<Use<'a>> {
         .collect()
 }
 
-fn in_terms_of(formula: &Formula, step: &Step, foreign: &Foreign, ids: &[ArrayId]) -> fusion::Formula {
-    let (mut arrays, mut values) = (ids.iter(), foreign.values.iter());
+fn in_terms_of(formula: &Formula, site: &Site, ids: &[ArrayId]) -> fusion::Formula {
+    let (mut arrays, mut values) = (ids.iter(), formula.declared.values.iter());
     let operand = |(name, input): &(String, Input)| {
         let operand = match input {
             Input::Array(_) => Operand::Array(*arrays.next()?),
-            Input::Number(is_real) => Operand::Number { value: values.next()?.clone(), is_real: *is_real },
+            Input::Number { is_real } => Operand::Number { value: values.next()?.clone(), is_real: *is_real },
         };
         Some((name.clone(), operand))
     };
     let with = formula.with.iter().filter_map(operand).collect();
     fusion::Formula {
         kind: formula.kind,
-        text: formula.text.clone(),
-        site: step.site.clone(),
+        text: formula.text.to_string(),
+        site: site.clone(),
         with,
         to: ids[ids.len() - 1],
     }
@@ -89,10 +86,9 @@ impl Run {
         program: &Program,
         aliases: Option<&Aliases>,
         formula: &Formula,
-        step: &Step,
+        site: &Site,
     ) -> (Self, fusion::Formula) {
-        let Op::Foreign(foreign) = &step.op else { unreachable!("a formula's step is foreign") };
-        let (mut run, uses) = (Self::default(), formula_uses(formula, foreign));
+        let (mut run, uses) = (Self::default(), formula_uses(formula));
         let (output, inputs) = (&uses[uses.len() - 1], &uses[..uses.len() - 1]);
         let is_in_the_way = |input: &Use<'_>| {
             (&input.slice, input.shape) != (&output.slice, output.shape)
@@ -105,19 +101,17 @@ impl Run {
         } else {
             run.intern(program, aliases, output)
         });
-        let formula = in_terms_of(formula, step, foreign, &ids);
+        let formula = in_terms_of(formula, site, &ids);
         (run, formula)
     }
 
     /// As many of `steps`, from the first, as can go to the generator together.
-    pub fn gather(program: &Program, aliases: &Aliases, formulas: &[Arc<Formula>], steps: &[Step]) -> Self {
+    pub fn gather(program: &Program, aliases: &Aliases, steps: &[Step]) -> Self {
         let mut run = Self::default();
         for step in steps.iter().take(MAX_STEPS) {
             let plain = |slice: Slice, reads, writes| Use { slice, shape: None, reads, writes };
             let uses = match &step.op {
-                Op::Foreign(foreign) if foreign.kind.is_formula() => {
-                    formula_uses(&formulas[foreign.id], foreign)
-                }
+                Op::Formula(formula) => formula_uses(formula),
                 Op::Copy { from, to } => {
                     vec![plain(from.clone(), true, false), plain(to.clone(), false, true)]
                 }
@@ -135,9 +129,7 @@ impl Run {
             let ids: Vec<ArrayId> =
                 uses.iter().map(|used| run.intern(program, Some(aliases), used)).collect();
             run.steps.push(match &step.op {
-                Op::Foreign(foreign) => {
-                    fusion::Step::Formula(in_terms_of(&formulas[foreign.id], step, foreign, &ids))
-                }
+                Op::Formula(formula) => fusion::Step::Formula(in_terms_of(formula, &step.site, &ids)),
                 Op::Fill { value, .. } => fusion::Step::Fill { value: value.clone(), to: ids[0] },
                 Op::Copy { .. } => fusion::Step::Copy { from: ids[0], to: ids[1] },
                 _ => fusion::Step::Swap(ids[0], ids[1]),

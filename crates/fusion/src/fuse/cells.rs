@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::sweep::Sweep;
 use crate::operation::Input;
 use crate::writer::{Bound, Writer, c_type, computed_as, emit, pack_type};
-use crate::{ArrayId, Edge};
+use crate::{ArrayId, Boundary};
 
 /// The state of writing the code for `width` cells, which lie in one row if the shape matters.
 pub(super) struct Cells<'a, 'w> {
@@ -87,7 +87,14 @@ impl<'a, 'w> Cells<'a, 'w> {
         self.loaded.entry(load).or_insert_with_key(|load| self.writer.constant(&pack, load)).clone()
     }
 
-    fn neighbour(&mut self, id: ArrayId, offsets: &[i64], cell: usize, edge: Edge, beyond: &str) -> String {
+    fn neighbour(
+        &mut self,
+        id: ArrayId,
+        offsets: &[i64],
+        cell: usize,
+        edge: Boundary,
+        beyond: &str,
+    ) -> String {
         let extents = &self.writer.arrays[id.0].shape;
         let last = extents.len() - 1;
         let column = cell as i64 + offsets[last];
@@ -102,7 +109,7 @@ impl<'a, 'w> Cells<'a, 'w> {
             let moved = format!("{index} + {offset}");
             let along = if offset >= 0 && greatest_index as i64 + offset < extent as i64 {
                 moved
-            } else if edge == Edge::Wrap {
+            } else if edge == Boundary::Wrap {
                 format!("({index} + {}) % {extent}", offset.rem_euclid(extent as i64))
             } else {
                 tests.push(format!("{moved} >= 0 && {moved} < {extent}"));
@@ -114,7 +121,9 @@ impl<'a, 'w> Cells<'a, 'w> {
         let (width, at) = if is_in_pack { (self.width, column) } else { (1, 0) };
         let value = format!("{}.at[{at}]", self.load(id, &place, width));
         match edge {
-            Edge::Value(_) if !tests.is_empty() => format!("({} ? {value} : {beyond})", tests.join(" && ")),
+            Boundary::Value(_) if !tests.is_empty() => {
+                format!("({} ? {value} : {beyond})", tests.join(" && "))
+            }
             _ => value,
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use graphlaunch_ir::{Expr, ScalarType, Var};
 
 use crate::operation::{Checked, Input, Operation, needed_steps};
-use crate::{Array, ArrayId, Edge};
+use crate::{Array, ArrayId, Boundary};
 
 /// Three of something, slowest axis first. Grids with fewer axes lack the first ones.
 pub(super) type Axes<T> = [T; 3];
@@ -259,7 +259,7 @@ impl Body {
                         return Err(format!("a stencil reaches more than {MAX_REACH} cells"));
                     }
                     if offsets[axis] != 0 || shortfall > 0 {
-                        let kind = if update.operation.edge == Edge::Wrap {
+                        let kind = if update.operation.edge == Boundary::Wrap {
                             &mut self.wraps
                         } else {
                             &mut self.ends
@@ -293,7 +293,7 @@ impl Body {
             for update in self.updates() {
                 let through = |&(value, offsets): &(usize, Axes<i64>)| -> Margins {
                     std::array::from_fn(|axis| {
-                        let clamps = update.operation.edge == Edge::Clamp;
+                        let clamps = update.operation.edge == Boundary::Clamp;
                         let back = if clamps { self.shortfall(update, value, axis) as i64 } else { 0 };
                         let reach = [back.max(-offsets[axis]), offsets[axis].max(0)];
                         [0, 1].map(|side| wrong[value][axis][side] + reach[side] as usize)

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::body::{Axes, Body, Update};
 use super::layout::Tiling;
-use crate::Edge;
+use crate::Boundary;
 
 /// The patches that start at this index along this axis, which an edge affects.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -111,9 +111,9 @@ struct Ways {
 }
 
 impl Ways {
-    fn new(edge: Edge, [input, output]: [i64; 2], patch: i64, place: i64, offset: i64) -> Self {
+    fn new(edge: Boundary, [input, output]: [i64; 2], patch: i64, place: i64, offset: i64) -> Self {
         let position = place + offset;
-        if edge == Edge::Wrap || place >= output {
+        if edge == Boundary::Wrap || place >= output {
             return Self {
                 usual: Some(if place >= output { place } else { position }),
                 exceptions: Vec::new(),
@@ -128,7 +128,7 @@ impl Ways {
             .map(|start| (start, input - 1 - start));
         let mut exceptions: Vec<_> = below
             .chain(above)
-            .map(|(start, nearest)| (start, (edge == Edge::Clamp).then_some(nearest)))
+            .map(|(start, nearest)| (start, (edge == Boundary::Clamp).then_some(nearest)))
             .collect();
         let last = if exceptions.len() as i64 == patches { exceptions.pop() } else { None };
         Self { usual: last.map_or(Some(position), |(_, along)| along), exceptions }

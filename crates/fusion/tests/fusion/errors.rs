@@ -1,7 +1,7 @@
 //! What is refused, and where errors point.
 
 use graphlaunch::{Device, Source};
-use graphlaunch_fusion::{Array, Edge, Formula, Kind, Operand, Reduction, check, single};
+use graphlaunch_fusion::{Array, Boundary, Formula, FormulaKind, Operand, Reduction, check, single};
 use graphlaunch_ir::{Number, ScalarType, Site};
 use graphlaunch_model::DeviceProfile;
 
@@ -13,9 +13,10 @@ fn arrays() -> Vec<Array> {
 
 #[test]
 fn bad_formulas_are_refused() {
-    let (map, stencil, sum) = (Kind::Map, Kind::Stencil(Edge::Clamp), Kind::Reduce(Reduction::Sum));
+    let (map, stencil, sum) =
+        (FormulaKind::Map, FormulaKind::Stencil(Boundary::Clamp), FormulaKind::Reduce(Reduction::Sum));
     let x = |id| vec![("x", array(id))];
-    type Case<'a> = (Kind, &'a str, Vec<(&'a str, Operand)>, usize, &'a str);
+    type Case<'a> = (FormulaKind, &'a str, Vec<(&'a str, Operand)>, usize, &'a str);
     let cases: [Case; 20] = [
         (map, " // x", x(0), 1, "is empty"),
         (map, "1", x(0), 1, "never uses `x`"),
@@ -34,7 +35,7 @@ fn bad_formulas_are_refused() {
         (stencil, "x(1)", x(0), 1, "one offset for each axis"),
         (stencil, "x(i0, 0)", x(0), 1, "whole numbers written out"),
         (stencil, "x(1)", x(2), 1, "as many axes"),
-        (Kind::Stencil(Edge::Value(Number::Int(-1))), "x(1, 0)", x(0), 1, "does not fit `x`"),
+        (FormulaKind::Stencil(Boundary::Value(Number::Int(-1))), "x(1, 0)", x(0), 1, "does not fit `x`"),
         (sum, "x", x(0), 1, "gives one element"),
         (sum, "1", vec![], 3, "needs a buffer"),
     ];
@@ -47,7 +48,7 @@ fn bad_formulas_are_refused() {
 #[test]
 fn the_compiler_points_into_the_text() {
     let text = "int v = x(0, 1);\nreturn v + mistake;";
-    let wrong = formula(Kind::Stencil(Edge::Wrap), text, &[("x", array(0))], 1);
+    let wrong = formula(FormulaKind::Stencil(Boundary::Wrap), text, &[("x", array(0))], 1);
     let form = single(&arrays(), &wrong, &DeviceProfile::simulator()).unwrap();
     let message = Device::cpu()
         .unwrap()
@@ -61,7 +62,7 @@ fn the_compiler_points_into_the_text() {
 #[test]
 fn equal_steps_share_a_kernel() {
     let name = |factor, from, to, line| {
-        let scale = formula(Kind::Map, "x * k", &[("x", array(from)), ("k", real(factor))], to);
+        let scale = formula(FormulaKind::Map, "x * k", &[("x", array(from)), ("k", real(factor))], to);
         let scale = Formula { site: Site::new("a \"b\\.toml", line), ..scale };
         single(&arrays(), &scale, &DeviceProfile::simulator()).unwrap().kernels.remove(0).name
     };

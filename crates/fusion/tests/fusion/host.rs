@@ -1,7 +1,7 @@
 //! Single steps against the same arithmetic on the host.
 
 use graphlaunch::Device;
-use graphlaunch_fusion::{Array, Edge, Kind, Reduction, Step};
+use graphlaunch_fusion::{Array, Boundary, FormulaKind, Reduction, Step};
 use graphlaunch_ir::{Number, ScalarType};
 use rand::Rng;
 
@@ -61,7 +61,7 @@ fn stencils_find_their_neighbours(device: &Device) {
             [0, 1].map(|tap| taps[tap].iter().map(i64::to_string).collect::<Vec<_>>().join(","));
         let text = format!("t({one}) * 2 + t({other}) + i{} % 3", shape.len() - 1);
         let to = usize::from(!is_in_place);
-        let step = Step::Formula(formula(Kind::Stencil(edge), &text, &[("t", array(0))], to));
+        let step = Step::Formula(formula(FormulaKind::Stencil(edge), &text, &[("t", array(0))], to));
         let input = Array { can_swap: random.chance(0.5), ..Array::new(ty, &extents) };
         let program = program(vec![input, Array::new(ty, &shape)], vec![step]);
 
@@ -72,8 +72,8 @@ fn stencils_find_their_neighbours(device: &Device) {
                 let (index, extent) = (index + offset, extent as i64);
                 cell = cell * extent
                     + match edge {
-                        Edge::Wrap => index.rem_euclid(extent),
-                        Edge::Value(value) if !(0..extent).contains(&index) => return value.as_real(),
+                        Boundary::Wrap => index.rem_euclid(extent),
+                        Boundary::Value(value) if !(0..extent).contains(&index) => return value.as_real(),
                         _ => index.clamp(0, extent - 1),
                     };
             }
@@ -113,7 +113,8 @@ fn ordered_sum(terms: &[f32]) -> f32 {
 
 fn sums_have_the_documented_order(device: &Device) {
     for count in [1, 5, 131, 4096, 8191, 8193, 50_000, 1_100_001] {
-        let sum = formula(Kind::Reduce(Reduction::Sum), "x * k", &[("x", array(0)), ("k", real(0.3))], 1);
+        let sum =
+            formula(FormulaKind::Reduce(Reduction::Sum), "x * k", &[("x", array(0)), ("k", real(0.3))], 1);
         let arrays = [count, 1].map(|count| Array::new(ScalarType::F32, &[count])).to_vec();
         let program = program(arrays, vec![Step::Formula(sum)]);
         let terms: Vec<f32> = cells(&program, 0).iter().map(|cell| *cell as f32 * 0.3).collect();
@@ -123,7 +124,7 @@ fn sums_have_the_documented_order(device: &Device) {
 
 fn every_type_reduces(device: &Device) {
     for (at, &ty) in ScalarType::ALL.iter().enumerate() {
-        let kinds = [Reduction::Sum, Reduction::Min, Reduction::Max].map(Kind::Reduce);
+        let kinds = [Reduction::Sum, Reduction::Min, Reduction::Max].map(FormulaKind::Reduce);
         let shift = if ty.is_float() || ty.is_signed_integer() { -9 } else { 9 };
         let text = format!("(int)(x * 4) % 5 + {shift}");
         let steps =
@@ -138,7 +139,12 @@ fn every_type_reduces(device: &Device) {
 
 fn a_nan_wins_a_minimum_and_a_maximum(device: &Device) {
     let step = |how, to| {
-        Step::Formula(formula(Kind::Reduce(how), "i0 == 70 ? sqrtf(-1 - x) : x", &[("x", array(0))], to))
+        Step::Formula(formula(
+            FormulaKind::Reduce(how),
+            "i0 == 70 ? sqrtf(-1 - x) : x",
+            &[("x", array(0))],
+            to,
+        ))
     };
     let arrays = [200, 1, 1].map(|count| Array::new(ScalarType::F32, &[count])).to_vec();
     let results = run(device, &program(arrays, vec![step(Reduction::Min, 1), step(Reduction::Max, 2)]));

@@ -1,6 +1,6 @@
 //! Seeded random programs.
 
-use graphlaunch_fusion::{Array, ArrayId, Edge, Formula, Kind, Operand, Reduction, Step};
+use graphlaunch_fusion::{Array, ArrayId, Boundary, Formula, FormulaKind, Operand, Reduction, Step};
 use graphlaunch_ir::{Expr, Number, Operator, ScalarType, Var};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -35,8 +35,8 @@ impl Random {
         (0..rank).map(|_| extent()).collect()
     }
 
-    pub fn edge(&mut self) -> Edge {
-        self.pick(&[Edge::Clamp, Edge::Wrap, Edge::Value(Number::Int(3))])
+    pub fn edge(&mut self) -> Boundary {
+        self.pick(&[Boundary::Clamp, Boundary::Wrap, Boundary::Value(Number::Int(3))])
     }
 
     /// A few steps on fields of one grid. Arrays 0 and 1 can be swapped; the last two have one element.
@@ -61,12 +61,12 @@ impl Random {
         arrays.extend([Array::new(ty, &[1]), Array::new(ty, &[1])]);
 
         let index = Var::fresh();
-        let usual_edge = if is_staggered && !with_reductions { Edge::Clamp } else { self.edge() };
+        let usual_edge = if is_staggered && !with_reductions { Boundary::Clamp } else { self.edge() };
         let mut steps = Vec::new();
         for _ in 0..self.0.random_range(1..=if with_reductions { 7 } else { 4 }) {
             let to = self.0.random_range(0..4);
-            let edge =
-                Some(self.edge()).filter(|edge| self.chance(0.3) && !(is_staggered && *edge == Edge::Wrap));
+            let edge = Some(self.edge())
+                .filter(|edge| self.chance(0.3) && !(is_staggered && *edge == Boundary::Wrap));
             let (kind, to) = match self.0.random_range(0..if with_reductions { 14 } else { 10 }) {
                 0 => {
                     steps.push(Step::Copy { from: ArrayId(to % 2), to: ArrayId(1 - to % 2) });
@@ -79,10 +79,13 @@ impl Random {
                     });
                     continue;
                 }
-                1..=3 => (Kind::Map, to),
-                4..=9 => (Kind::Stencil(edge.unwrap_or(usual_edge)), to),
-                10 => (Kind::Map, 4 + to % 2),
-                _ => (Kind::Reduce(self.pick(&[Reduction::Sum, Reduction::Min, Reduction::Max])), 4 + to % 2),
+                1..=3 => (FormulaKind::Map, to),
+                4..=9 => (FormulaKind::Stencil(edge.unwrap_or(usual_edge)), to),
+                10 => (FormulaKind::Map, 4 + to % 2),
+                _ => (
+                    FormulaKind::Reduce(self.pick(&[Reduction::Sum, Reduction::Min, Reduction::Max])),
+                    4 + to % 2,
+                ),
             };
             steps.push(Step::Formula(self.formula(&arrays, kind, to, index)));
             if self.chance(0.4) {
@@ -100,9 +103,9 @@ impl Random {
         program
     }
 
-    fn formula(&mut self, arrays: &[Array], kind: Kind, to: usize, index: Var) -> Formula {
-        let shape = &arrays[if matches!(kind, Kind::Reduce(_)) { 0 } else { to }].shape;
-        let is_stencil = matches!(kind, Kind::Stencil(_));
+    fn formula(&mut self, arrays: &[Array], kind: FormulaKind, to: usize, index: Var) -> Formula {
+        let shape = &arrays[if matches!(kind, FormulaKind::Reduce(_)) { 0 } else { to }].shape;
+        let is_stencil = matches!(kind, FormulaKind::Stencil(_));
         let fitting: Vec<usize> =
             (0..6).filter(|id| if is_stencil { *id < 4 } else { arrays[*id].shape == *shape }).collect();
         let mut with = vec![("a", array(self.pick(&fitting))), ("b", array(self.pick(&fitting)))];

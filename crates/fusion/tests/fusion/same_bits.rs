@@ -1,7 +1,7 @@
 //! Fused and tiled forms against the steps one at a time.
 
 use graphlaunch::Device;
-use graphlaunch_fusion::{Action, Edge, Loop, Lowered, Tiling, fuse, tile};
+use graphlaunch_fusion::{Action, Boundary, Loop, Lowered, Tiling, fuse, tile};
 use graphlaunch_ir::ScalarType;
 use graphlaunch_model::DeviceProfile;
 use rand::Rng;
@@ -85,8 +85,8 @@ fn random_loops_tile(device: &Device) {
 }
 
 fn the_models_choices_keep_the_bits(device: &Device) {
-    let maps = iterated(ScalarType::F32, &[50, 41], Edge::Clamp, "3.7f * t * (1 - t)");
-    let ring = iterated(ScalarType::U8, &[16, 32], Edge::Wrap, "t(-1, 1) + 3 * t(1, 0) + t(0, -1)");
+    let maps = iterated(ScalarType::F32, &[50, 41], Boundary::Clamp, "3.7f * t * (1 - t)");
+    let ring = iterated(ScalarType::U8, &[16, 32], Boundary::Wrap, "t(-1, 1) + 3 * t(1, 0) + t(0, -1)");
     for program in [heat(&[70, 64]), heat(&[8, 24, 21]), fdtd(12, 11, 5), maps, ring] {
         let forms = tiled(&program, 12).unwrap();
         assert_eq!(launches(forms[0].interior.as_ref().unwrap_or(&forms[0].actions)), 1);
@@ -125,7 +125,7 @@ fn loops_that_cannot_gain_say_why() {
     let why = |program: &Program, passes| tiled(program, passes).unwrap_err();
     assert!(why(&conjugate_gradients(64), 100).contains("plan.toml:7 is a reduction"));
     assert!(why(&heat(&[64, 64]), 1).contains("two passes"));
-    let stencil = |text| iterated(ScalarType::I32, &[64, 64, 64], Edge::Clamp, text);
+    let stencil = |text| iterated(ScalarType::I32, &[64, 64, 64], Boundary::Clamp, text);
     assert!(why(&stencil("int v = t(0,0,1); while (v > 1) v /= 2; return v;"), 100).contains("has a loop"));
     assert!(why(&stencil("t(0, 0, 40)"), 100).contains("reaches more than"));
     let wide = "t(3,0,0) + t(-3,0,0) + t(0,3,0) + t(0,-3,0) + t(0,0,3) + t(0,0,-3)";

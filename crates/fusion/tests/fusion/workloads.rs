@@ -1,6 +1,6 @@
 //! Programs that the tests and the benchmark share.
 
-use graphlaunch_fusion::{Array, ArrayId, Edge, Formula, Kind, Operand, Reduction, Step};
+use graphlaunch_fusion::{Array, ArrayId, Boundary, Formula, FormulaKind, Operand, Reduction, Step};
 use graphlaunch_ir::{Expr, Number, ScalarType, Site, Var};
 
 use crate::harness::Program;
@@ -13,12 +13,12 @@ pub fn array(id: usize) -> Operand {
     Operand::Array(ArrayId(id))
 }
 
-pub fn formula(kind: Kind, text: &str, with: &[(&str, Operand)], to: usize) -> Formula {
+pub fn formula(kind: FormulaKind, text: &str, with: &[(&str, Operand)], to: usize) -> Formula {
     let with = with.iter().map(|(name, operand)| ((*name).into(), operand.clone())).collect();
     Formula { kind, text: text.into(), site: Site::new("plan.toml", 7), with, to: ArrayId(to) }
 }
 
-fn step(kind: Kind, text: &str, with: &[(&str, Operand)], to: usize) -> Step {
+fn step(kind: FormulaKind, text: &str, with: &[(&str, Operand)], to: usize) -> Step {
     Step::Formula(formula(kind, text, with, to))
 }
 
@@ -51,7 +51,7 @@ pub fn heat(shape: &[usize]) -> Program {
             "0.39f * t + 0.1f * (t(0,0,-1) + t(0,0,1) + t(0,-1,0) + t(0,1,0) + t(-1,0,0) + t(1,0,0)) + 0.01f * p"
         }
     };
-    let update = step(Kind::Stencil(Edge::Clamp), text, &[("t", array(0)), ("p", array(2))], 1);
+    let update = step(FormulaKind::Stencil(Boundary::Clamp), text, &[("t", array(0)), ("p", array(2))], 1);
     program(vec![Array::new(ScalarType::F32, shape); 3], vec![update, Step::Swap(ArrayId(0), ArrayId(1))])
 }
 
@@ -76,7 +76,12 @@ pub fn fdtd(nx: usize, ny: usize, nz: usize) -> Program {
             };
             let fields = [("f", array(own + along)), ("a", array(other + last)), ("b", array(other + next))];
             let with = [&fields[..], &[("ca", real(0.5)), ("cb", real(0.5))]].concat();
-            steps.push(step(Kind::Stencil(Edge::Value(Number::Int(0))), &text, &with, own + along));
+            steps.push(step(
+                FormulaKind::Stencil(Boundary::Value(Number::Int(0))),
+                &text,
+                &with,
+                own + along,
+            ));
         }
     }
     program(arrays, steps)
@@ -90,7 +95,7 @@ pub fn chain(cells: usize, maps: usize) -> Program {
     let link = |at: usize| {
         let (from, to) =
             (if at == 0 { 0 } else { 2 + (at - 1) % 2 }, if at + 1 == maps { 1 } else { 2 + at % 2 });
-        step(Kind::Map, texts[at % 4], &[("x", array(from))], to)
+        step(FormulaKind::Map, texts[at % 4], &[("x", array(from))], to)
     };
     program(vec![live.clone(), live, temporary.clone(), temporary], (0..maps).map(link).collect())
 }
@@ -109,24 +114,25 @@ pub fn conjugate_gradients(n: usize) -> Program {
         temporary(&one),
     ];
     let [x, r, p, q, rr, pq, next] = [0, 1, 2, 3, 4, 5, 6];
-    let (sum, walls) = (Kind::Reduce(Reduction::Sum), Kind::Stencil(Edge::Value(Number::Int(0))));
+    let (sum, walls) =
+        (FormulaKind::Reduce(Reduction::Sum), FormulaKind::Stencil(Boundary::Value(Number::Int(0))));
     let scaled = |u, v, top, bottom| {
         [("u", array(u)), ("v", array(v)), ("top", array(top)), ("bottom", array(bottom))]
     };
     let steps = vec![
         step(walls, "4 * p - p(-1,0) - p(1,0) - p(0,-1) - p(0,1)", &[("p", array(p))], q),
         step(sum, "p * q", &[("p", array(p)), ("q", array(q))], pq),
-        step(Kind::Map, "u + top / bottom * v", &scaled(x, p, rr, pq), x),
-        step(Kind::Map, "u - top / bottom * v", &scaled(r, q, rr, pq), r),
+        step(FormulaKind::Map, "u + top / bottom * v", &scaled(x, p, rr, pq), x),
+        step(FormulaKind::Map, "u - top / bottom * v", &scaled(r, q, rr, pq), r),
         step(sum, "r * r", &[("r", array(r))], next),
-        step(Kind::Map, "u + top / bottom * v", &scaled(r, p, next, rr), p),
+        step(FormulaKind::Map, "u + top / bottom * v", &scaled(r, p, next, rr), p),
         Step::Copy { from: ArrayId(next), to: ArrayId(rr) },
     ];
     program(arrays, steps)
 }
 
 /// A loop of one stencil and a swap.
-pub fn iterated(ty: ScalarType, shape: &[usize], edge: Edge, text: &str) -> Program {
-    let update = step(Kind::Stencil(edge), text, &[("t", array(0))], 1);
+pub fn iterated(ty: ScalarType, shape: &[usize], edge: Boundary, text: &str) -> Program {
+    let update = step(FormulaKind::Stencil(edge), text, &[("t", array(0))], 1);
     program(vec![Array::new(ty, shape); 2], vec![update, Step::Swap(ArrayId(0), ArrayId(1))])
 }

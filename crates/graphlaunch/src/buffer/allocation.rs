@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use graphlaunch_captured::LoadedCaptures;
 use graphlaunch_ir::{ScalarType, Site, Storage};
 use graphlaunch_runtime::backend::{Memory, Space};
 use graphlaunch_runtime::lock;
@@ -18,6 +19,10 @@ pub(crate) enum Owner {
     /// A module, for its variables, or whatever lent the memory.
     Other {
         _kept: Box<dyn Any + Send + Sync>,
+    },
+    /// A loaded archive, whose captured kernels alone reach the memory.
+    Captures {
+        _kept: Arc<LoadedCaptures>,
     },
     /// A temporary has memory only inside an executable.
     Nobody,
@@ -34,6 +39,11 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
+    /// Whether only loaded captures reach it. It is then saved with them, and not as a buffer.
+    pub fn is_private(&self) -> bool {
+        matches!(self.owner, Owner::Captures { .. })
+    }
+
     pub fn name(&self) -> Arc<str> {
         lock(&self.name).clone()
     }

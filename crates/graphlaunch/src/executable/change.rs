@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use graphlaunch_ir::{BufferId, ForeignKind, Number, Op, Program, Site, Step};
+use graphlaunch_ir::{BufferId, Number, Op, Program, Site, Step};
 
 use super::Executable;
 use crate::names::suggest;
@@ -91,10 +91,10 @@ impl Executable {
         if self.stands_alone(id, self.recorded[id].address) && self.stands_alone(id, address) {
             // SAFETY: the memory is kept below, and neither it nor the old overlaps any other buffer.
             unsafe { self.executor.rebind(id, address) };
-            self.recorded.buffers[id.index()].address = address;
+            self.recorded.buffers[id].address = address;
         } else if address != self.recorded[id].address {
             let mut recorded = self.recorded.clone();
-            recorded.buffers[id.index()].address = address;
+            recorded.buffers[id].address = address;
             recorded
                 .parameters
                 .iter_mut()
@@ -108,13 +108,8 @@ impl Executable {
     /// Whether buffer `id` at `address` is aligned like an allocation, and overlaps no other.
     fn stands_alone(&self, id: BufferId, address: u64) -> bool {
         let range = address..address + self.recorded[id].bytes() as u64;
-        let mut others = self
-            .recorded
-            .buffers
-            .iter()
-            .enumerate()
-            .filter(|(position, _)| *position != id.index())
-            .map(|(_, other)| other.range());
+        let mut others =
+            self.recorded.buffers.iter().filter(|(other, _)| *other != id).map(|(_, other)| other.range());
         address.is_multiple_of(256)
             && others.all(|other| other.end <= range.start || range.end <= other.start)
     }
@@ -145,8 +140,8 @@ impl Executable {
     /// ever called its own plainly. A new shape of captured code then costs no compiling.
     pub(crate) fn take_code_of(&mut self, recorded: &Program, resources: &mut Resources) -> bool {
         let is_same_capture = |(own, other): (&Step, &Step)| match (&own.op, &other.op) {
-            (Op::Foreign(a), Op::Foreign(b)) => {
-                a == b && a.kind == ForeignKind::Capture && own.site == other.site
+            (Op::Capture(own_id, own_uses), Op::Capture(id, uses)) => {
+                (own_id, own_uses, &own.site) == (id, uses, &other.site)
             }
             _ => false,
         };
@@ -156,7 +151,7 @@ impl Executable {
             && recorded.parameters.is_empty()
             && own.main.len() == recorded.main.len()
             && own.main.iter().zip(recorded.main.iter()).all(is_same_capture)
-            && buffers.iter().map(Arc::as_ptr).eq(resources.buffers.iter().map(Arc::as_ptr));
+            && buffers.values().map(Arc::as_ptr).eq(resources.buffers.values().map(Arc::as_ptr));
         let taken = is_alike && self.executor.replace_captured_code(&resources.attachments);
         if taken {
             std::mem::swap(&mut self.resources, resources);

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
-use graphlaunch_compiler::{Passes, compile};
-use graphlaunch_ir::{Note, Number, Program, Var};
+use graphlaunch_compiler::{Optimizations, compile};
+use graphlaunch_ir::{KernelId, Note, Number, PrimaryMap, Program, Var};
 use graphlaunch_model::LaunchCosts;
 use graphlaunch_runtime::{Counts, Executor, Observer, Pool, Progress, RunError, Setup};
 
@@ -46,21 +46,24 @@ pub(super) struct Parts<'a> {
     pub device: &'a Device,
     pub resources: &'a Resources,
     pub options: &'a Options,
-    pub passes: Passes,
+    pub optimizations: Optimizations,
     pub pool: &'a Arc<Pool>,
 }
 
 impl Parts<'_> {
     pub fn request(&self, fused: bool) -> Request {
-        let passes =
-            Passes { fuse: fused && self.passes.fuse, tile: fused && self.passes.tile, ..self.passes };
+        let optimizations = Optimizations {
+            fuse: fused && self.optimizations.fuse,
+            tile: fused && self.optimizations.tile,
+            ..self.optimizations
+        };
         let may_tune = self.options.lockstep.is_none();
-        Request { passes, may_tune, may_time: !self.options.untimed, always_tune: self.options.wait }
+        Request { optimizations, may_tune, may_time: !self.options.untimed, always_tune: self.options.wait }
     }
 
     /// An executor of `recorded`, fused or not, that launches plainly so far.
     pub fn executor(&self, recorded: &Program, fused: bool) -> Result<(Executor, Loaded)> {
-        if self.resources.formulas.is_empty() {
+        if !self.resources.has_formulas {
             return self.executor_of(recorded.clone(), Loaded::default());
         }
         let (program, loaded) =
@@ -70,16 +73,17 @@ impl Parts<'_> {
     }
 
     fn executor_of(&self, mut program: Program, mut loaded: Loaded) -> Result<(Executor, Loaded)> {
-        let kernels: Vec<_> = self
+        let kernels: PrimaryMap<KernelId, _> = self
             .resources
             .kernels
-            .iter()
+            .values()
             .chain(&loaded.kernels)
             .map(|kernel| kernel.loaded.clone())
             .collect();
         for tiled in &loaded.tiled {
-            let timed = (tiled.candidates.len() > 1)
-                .then(|| tuning::quickest(self.device, &program, &kernels, self.passes, &tiled.candidates));
+            let timed = (tiled.candidates.len() > 1).then(|| {
+                tuning::quickest(self.device, &program, &kernels, self.optimizations, &tiled.candidates)
+            });
             let (choice, how) = match timed {
                 None => (0, String::new()),
                 Some(Ok(choice)) => {
@@ -87,19 +91,21 @@ impl Parts<'_> {
                 }
                 Some(Err(error)) => (0, format!(", by the model alone, since timing failed ({error})")),
             };
-            program.blocks[tiled.block.index()] = tiled.candidates[choice].steps.as_slice().into();
+            program.blocks[tiled.block] = tiled.candidates[choice].steps.as_slice().into();
             loaded.notes.push(Note {
-                pass: "tile",
+                topic: "tile",
                 text: format!(
                     "the loop at {}: {}{how}",
                     tiled.site, tiled.candidates[choice].lowered.summary
                 ),
             });
         }
+        loaded.notes.iter().for_each(|note| tracing::debug!("{}: {}", note.topic, note.text));
         // Ranks must make the same schedule, whatever each has measured.
         let costs =
             if self.options.lockstep.is_some() { &LaunchCosts::H100 } else { self.device.context.costs() };
-        let compiled = compile(program, self.passes, self.device.profile(), costs).map_err(Error::step)?;
+        let compiled =
+            compile(program, self.optimizations, self.device.profile(), costs).map_err(Error::step)?;
         let setup = Setup {
             compiled,
             kernels,
@@ -118,7 +124,7 @@ impl Executable {
             device: &self.device,
             resources: &self.resources,
             options: &self.options,
-            passes: self.passes,
+            optimizations: self.optimizations,
             pool: &self.pool,
         }
     }
@@ -131,20 +137,20 @@ impl Executable {
     /// What fusing and tiling did, or why they did nothing.
     pub(crate) fn fusion_notes(&self) -> Vec<Note> {
         let mut notes = self.generated.notes.clone();
-        for (pass, is_on, nothing) in [
-            ("fuse", self.passes.fuse, "no two formulas are neighbours"),
-            ("tile", self.passes.tile, "no loop has a formula"),
+        for (topic, is_on, nothing) in [
+            ("fuse", self.optimizations.fuse, "no two formulas are neighbours"),
+            ("tile", self.optimizations.tile, "no loop has a formula"),
         ] {
             let text = match self.fusion {
-                _ if self.resources.formulas.is_empty() => {
+                _ if !self.resources.has_formulas => {
                     "there is no map, stencil or reduce; your own kernels are never changed"
                 }
                 _ if !is_on => "disabled",
                 Fusion::Final => nothing,
                 _ => "not yet: the kernels are being compiled, and each formula has its own until then",
             };
-            if notes.iter().all(|note| note.pass != pass) {
-                notes.push(Note { pass, text: text.into() });
+            if notes.iter().all(|note| note.topic != topic) {
+                notes.push(Note { topic, text: text.into() });
             }
         }
         notes
@@ -174,9 +180,10 @@ impl Executable {
 
     pub(super) fn stay_unfused(&mut self, why: impl std::fmt::Display) {
         if !matches!(std::mem::take(&mut self.fusion), Fusion::Final) {
+            tracing::debug!("fuse: each formula keeps its own kernel: {why}");
             self.generated.notes.extend(
                 ["fuse", "tile"]
-                    .map(|pass| Note { pass, text: format!("each formula keeps its own kernel: {why}") }),
+                    .map(|topic| Note { topic, text: format!("each formula keeps its own kernel: {why}") }),
             );
         }
     }
@@ -193,8 +200,8 @@ impl Executable {
             // Buffers may have been rebound, and parameters set, since the thread began.
             program
                 .buffers
-                .iter_mut()
-                .zip(&self.recorded.buffers)
+                .values_mut()
+                .zip(self.recorded.buffers.values())
                 .for_each(|(buffer, now)| buffer.address = now.address);
             let values = self.executor.parameters();
             program.parameters.iter_mut().for_each(|parameter| {
@@ -206,6 +213,7 @@ impl Executable {
         });
         match fused {
             Ok((executor, loaded)) => {
+                tracing::debug!("fuse: switched to the fused kernels");
                 (self.fusion, self.generated) = (Fusion::Final, loaded);
                 Ok(Some(Box::new(std::mem::replace(&mut self.executor, executor))))
             }

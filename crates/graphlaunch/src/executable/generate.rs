@@ -6,9 +6,9 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use graphlaunch_compiler::{Form, Generated, Passes, Tiled, generate};
+use graphlaunch_compiler::{Form, Generated, Optimizations, Tiled, generate};
 use graphlaunch_fusion::Lowered;
-use graphlaunch_ir::{Callee, Note, Op, Program, Step};
+use graphlaunch_ir::{Callee, EntityRef, Note, Op, Program, Step};
 use graphlaunch_runtime::lock;
 
 use super::stored::{sources_of, tiling_name};
@@ -25,7 +25,7 @@ static LOADED: Mutex<VecDeque<(Device, Arc<str>, Module)>> = Mutex::new(VecDeque
 /// How to generate.
 #[derive(Clone, Copy)]
 pub(super) struct Request {
-    pub passes: Passes,
+    pub optimizations: Optimizations,
     /// Whether timings may have a say, whether new ones may be made, and whether that is wanted however
     /// short the loop is.
     pub may_tune: bool,
@@ -59,10 +59,6 @@ pub(crate) struct Loaded {
     pub(super) tiled: Vec<Tiled>,
 }
 
-pub(super) fn steps_of(program: &Program) -> impl Iterator<Item = &Step> {
-    program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter())
-}
-
 /// Generates and compiles. Kernels from an archive are used if they are the very ones that are wanted, if
 /// there is nothing to fuse, or if there is no compiler.
 pub(super) fn build(
@@ -71,9 +67,9 @@ pub(super) fn build(
     resources: &Resources,
     request: Request,
 ) -> Result<Built> {
-    let from_archive = |passes| {
+    let from_archive = |optimizations| {
         for stored in &resources.stored {
-            let (generated, winners) = stored.generate_again(&program, &resources.formulas, passes)?;
+            let (generated, winners) = stored.generate_again(&program, optimizations)?;
             if let Some(sources) = sources_of(&resources.stored, &generated, device.profile()) {
                 return Built::new(device, generated, winners, Some(sources))
                     .map(|built| Some(Built { basis: Some(stored.clone()), ..built }));
@@ -81,8 +77,8 @@ pub(super) fn build(
         }
         Ok(None)
     };
-    let alone = Passes { fuse: false, tile: false, ..request.passes };
-    if request.passes == alone
+    let alone = Optimizations { fuse: false, tile: false, ..request.optimizations };
+    if request.optimizations == alone
         && let Some(built) = from_archive(alone)?
     {
         return Ok(built);
@@ -99,19 +95,20 @@ pub(super) fn build(
         winners.borrow_mut().push(tiling_name(&tilings[winner]));
         vec![winner]
     };
-    let Passes { flatten, fuse, tile, .. } = request.passes;
+    let Optimizations { flatten, fuse, tile, .. } = request.optimizations;
     let form = Form { flatten, fuse, tile, keep: &keep };
-    let generated =
-        generate(program.clone(), &resources.formulas, form, device.profile()).map_err(Error::step)?;
+    let generated = generate(program.clone(), form, device.profile()).map_err(Error::step)?;
     let sources = sources_of(&resources.stored, &generated, device.profile());
     let error = match Built::new(device, generated, winners.into_inner(), sources) {
         Err(error) if error.kind() == ErrorKind::Unavailable => error,
         result => return result,
     };
-    for (passes, what) in [(request.passes, "fused kernels"), (alone, "kernel for each formula")] {
-        if let Some(mut built) = from_archive(passes)? {
+    for (optimizations, what) in
+        [(request.optimizations, "fused kernels"), (alone, "kernel for each formula")]
+    {
+        if let Some(mut built) = from_archive(optimizations)? {
             let text = format!("using the archive's {what}, since making others needs NVRTC");
-            built.generated.notes.extend(["fuse", "tile"].map(|pass| Note { pass, text: text.clone() }));
+            built.generated.notes.extend(["fuse", "tile"].map(|topic| Note { topic, text: text.clone() }));
             return Ok(built);
         }
     }
@@ -127,7 +124,7 @@ impl Built {
         stored: Option<Vec<&Source>>,
     ) -> Result<Self> {
         let has_flag = |step: &Step| matches!(&step.op, Op::Repeat(repeat) if repeat.stop.is_some());
-        let guards = steps_of(&generated.program).any(has_flag);
+        let guards = generated.program.all_steps().any(has_flag);
         // The comment keeps the two kinds of module apart among those that are loaded.
         let ending = if guards { "// With guarded twins.\n" } else { "" };
         let sources = generated.kernels.iter().map(|kernel| kernel.source.as_str());
@@ -170,10 +167,10 @@ impl Built {
         };
         let kernels = kernels.iter().map(|kernel| find(&kernel.name)).collect::<Result<Vec<_>>>()?;
         let first = program.kernels.len() - kernels.len();
-        for (entry, code) in program.kernels[first..].iter_mut().zip(&kernels) {
+        for (entry, code) in program.kernels.values_mut().skip(first).zip(&kernels) {
             entry.twin = code.twin.clone();
         }
-        for step in steps_of(&program) {
+        for step in program.all_steps() {
             // An archive's kernel has only its name to vouch for it.
             if let Op::Launch(launch) = &step.op
                 && let Callee::Kernel(id) = launch.callee

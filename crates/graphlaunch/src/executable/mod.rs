@@ -12,7 +12,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use graphlaunch_compiler::{Passes, check_ranges};
+use graphlaunch_compiler::{Optimizations, check_ranges};
 use graphlaunch_ir::{BufferId, Op, Program, Site, Step, Var};
 
 use graphlaunch_runtime::{Counts, Executor, LoopCounts, Observer, Policy, Pool};
@@ -38,7 +38,7 @@ pub struct Executable {
     pub(crate) device: Device,
     pub(crate) options: Options,
     mode: Mode,
-    passes: Passes,
+    optimizations: Optimizations,
     policy: Policy,
     pub(crate) generated: Loaded,
     fusion: Fusion,
@@ -146,14 +146,15 @@ impl Executable {
         pool: Arc<Pool>,
     ) -> Result<Self> {
         check_may_wait("compile a graph")?;
-        let (mode, passes, policy) = options.resolve()?;
+        let (mode, optimizations, policy) = options.resolve()?;
         // Ranks must not switch forms at different times.
         let fused = options.wait
             || options.lockstep.is_some()
-            || resources.formulas.is_empty()
-            || !passes.fuse && !passes.tile;
-        let (executor, generated) = Parts { device, resources: &resources, options, passes, pool: &pool }
-            .executor(&recorded, fused)?;
+            || !resources.has_formulas
+            || !optimizations.fuse && !optimizations.tile;
+        let (executor, generated) =
+            Parts { device, resources: &resources, options, optimizations, pool: &pool }
+                .executor(&recorded, fused)?;
         check_ranges(&recorded, &recorded.initial_values()).map_err(Error::step)?;
         let fusion = if fused { Fusion::Final } else { Fusion::NotStarted };
         let (bound, retired) = Default::default();
@@ -167,7 +168,7 @@ impl Executable {
             device: device.clone(),
             options: options.clone(),
             mode,
-            passes,
+            optimizations,
             policy,
             generated,
             fusion,
@@ -274,7 +275,7 @@ impl Executable {
 
     /// The bytes of device memory that its temporaries take.
     pub fn footprint(&self) -> usize {
-        self.executor.compiled().schedule.slots.iter().sum()
+        self.executor.compiled().schedule.slots.values().sum()
     }
 
     /// The mode that it runs in, which the environment may have forced to `plain`.

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use graphlaunch_compiler::{Form, Formula, Generated, Passes, generate};
+use graphlaunch_compiler::{Form, Generated, Optimizations, generate};
 use graphlaunch_fusion::Lowered;
 use graphlaunch_ir::{Number, Op, Program, Var};
 use graphlaunch_model::DeviceProfile;
@@ -33,8 +33,10 @@ pub(super) fn tiling_name(tiling: &Lowered) -> String {
 }
 
 /// A request for a kernel for each formula, which leaves the graph's structure as it is.
-const ALONE: Request = Request { passes: Passes { flatten: false, ..Passes::LINE }, ..FUSED };
-const FUSED: Request = Request { passes: Passes::ALL, may_tune: true, may_time: false, always_tune: false };
+const ALONE: Request =
+    Request { optimizations: Optimizations { flatten: false, ..Optimizations::LINE }, ..FUSED };
+const FUSED: Request =
+    Request { optimizations: Optimizations::ALL, may_tune: true, may_time: false, always_tune: false };
 
 impl Stored {
     pub fn new(
@@ -70,8 +72,7 @@ impl Stored {
 
     /// Whether there is a kernel for each of the graph's formulas. There is not if another release made them.
     pub fn covers(self: &Arc<Self>, graph: &Graph) -> Result<bool> {
-        let (generated, _) =
-            self.generate_again(&graph.finished()?, &graph.resources.formulas, ALONE.passes)?;
+        let (generated, _) = self.generate_again(&graph.finished()?, ALONE.optimizations)?;
         Ok(sources_of(std::slice::from_ref(self), &generated, graph.device.profile()).is_some())
     }
 
@@ -89,8 +90,8 @@ impl Stored {
     pub(super) fn generate_again(
         &self,
         program: &Program,
-        formulas: &[Arc<Formula>],
-        passes: Passes,
+
+        optimizations: Optimizations,
     ) -> Result<(Generated, Vec<String>)> {
         let winners = RefCell::new(Vec::new());
         let keep = |tilings: &[Lowered], _| {
@@ -103,8 +104,9 @@ impl Stored {
         for parameter in &mut as_saved.parameters {
             parameter.value = self.values.get(&parameter.var).copied().unwrap_or(parameter.value);
         }
-        let form = Form { flatten: passes.flatten, fuse: passes.fuse, tile: passes.tile, keep: &keep };
-        let mut generated = generate(as_saved, formulas, form, &self.profile).map_err(Error::step)?;
+        let Optimizations { flatten, fuse, tile, .. } = optimizations;
+        let form = Form { flatten, fuse, tile, keep: &keep };
+        let mut generated = generate(as_saved, form, &self.profile).map_err(Error::step)?;
         generated.program.parameters[..program.parameters.len()].clone_from_slice(&program.parameters);
         Ok((generated, winners.into_inner()))
     }
@@ -117,7 +119,7 @@ pub(super) fn sources_of<'a>(
     device: &DeviceProfile,
 ) -> Option<Vec<&'a Source>> {
     let fits = |op: &Op| !matches!(op, Op::Launch(launch) if launch.shared > device.max_shared_per_block);
-    if stored.is_empty() || !generate::steps_of(&generated.program).all(|step| fits(&step.op)) {
+    if stored.is_empty() || !generated.program.all_steps().all(|step| fits(&step.op)) {
         return None;
     }
     let (mut wanted, mut sources) =

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use graphlaunch_compiler::{Candidate, Passes, compile};
+use graphlaunch_compiler::{Candidate, Optimizations, compile};
 use graphlaunch_fusion::Lowered;
-use graphlaunch_ir::{Buffer, BufferId, Expr, Op, Program, Repeat, Site, Slice, Step, Storage, Var};
+use graphlaunch_ir::{
+    Buffer, BufferId, Expr, KernelId, Op, PrimaryMap, Program, Repeat, Site, Slice, Step, Storage, Var,
+};
 use graphlaunch_runtime::{Executor, LoadedKernel, Policy, Setup};
 
 use super::generate::Request;
@@ -47,13 +49,13 @@ pub(super) fn worth_timing(
 pub(super) fn quickest(
     device: &Device,
     program: &Program,
-    kernels: &[LoadedKernel],
-    passes: Passes,
+    kernels: &PrimaryMap<KernelId, LoadedKernel>,
+    optimizations: Optimizations,
     candidates: &[Candidate],
 ) -> Result<usize> {
     let times = candidates
         .iter()
-        .map(|candidate| microseconds_a_pass(device, program, kernels, passes, candidate))
+        .map(|candidate| microseconds_a_pass(device, program, kernels, optimizations, candidate))
         .collect::<Result<Vec<_>>>()?;
     let best = (0..times.len()).min_by(|one, other| times[*one].total_cmp(&times[*other])).unwrap_or(0);
     // Without the file the only loss is timing again, and half a file reads as none.
@@ -66,8 +68,8 @@ pub(super) fn quickest(
 fn microseconds_a_pass(
     device: &Device,
     program: &Program,
-    kernels: &[LoadedKernel],
-    passes: Passes,
+    kernels: &PrimaryMap<KernelId, LoadedKernel>,
+    optimizations: Optimizations,
     candidate: &Candidate,
 ) -> Result<f64> {
     let each = candidate.lowered.predicted_microseconds_a_pass * candidate.lowered.passes as f64;
@@ -75,13 +77,17 @@ fn microseconds_a_pass(
     let time = |repetitions: u64| {
         let compiled = compile(
             on_copies(program, &candidate.trial, repetitions),
-            passes,
+            optimizations,
             device.profile(),
             device.context.costs(),
         )
         .map_err(Error::step)?;
-        let setup =
-            Setup { compiled, kernels: kernels.into(), attachments: Vec::new(), pool: Default::default() };
+        let setup = Setup {
+            compiled,
+            kernels: kernels.clone(),
+            attachments: Default::default(),
+            pool: Default::default(),
+        };
         // SAFETY: the caller holds the buffers, which the trial only copies from.
         let mut executor = unsafe { Executor::new(device.context.clone(), setup) }.map_err(Error::run)?;
         executor.set_policy(Policy::Model).and_then(|()| executor.prepare()).map_err(Error::run)?;
@@ -112,7 +118,7 @@ fn on_copies(program: &Program, steps: &[Step], repetitions: u64) -> Program {
     let mut main = Vec::new();
     for (original, copy) in &mut copies {
         let is_temporary = program[*original].storage == Storage::Temporary;
-        *copy = program.add_buffer(Buffer {
+        *copy = program.buffers.push(Buffer {
             storage: Storage::Temporary,
             address: 0,
             ..program[*original].clone()
@@ -124,7 +130,7 @@ fn on_copies(program: &Program, steps: &[Step], repetitions: u64) -> Program {
         });
     }
     steps.iter_mut().for_each(|step| step.op.rename(|buffer| copies[&buffer]));
-    let body = program.add_block(steps.into());
+    let body = program.blocks.push(steps.into());
     main.push(Step {
         op: Op::Repeat(Repeat { count: Expr::int(repetitions), index: Var::fresh(), body, stop: None }),
         site,

@@ -1,6 +1,5 @@
 //! Running the user's closures: what they declare, and what they are given.
 
-mod difference;
 mod scope;
 mod uses;
 
@@ -11,7 +10,6 @@ use std::sync::{Arc, Mutex};
 use graphlaunch_runtime::backend::{BackendError, Failure};
 use graphlaunch_runtime::{Code, lock};
 
-pub(crate) use self::difference::{changed, repeats};
 use self::scope::Scope;
 pub use self::scope::{CaptureScope, HostScope};
 pub use self::uses::Uses;

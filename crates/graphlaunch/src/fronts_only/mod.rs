@@ -4,8 +4,10 @@
 //! documentation, and a public type gets these methods only where one of the traits here is imported.
 
 mod methods;
+mod periodic;
 mod raw;
 
+pub use graphlaunch_captured::{PeriodCheck, PeriodicLoop};
 pub use graphlaunch_cuda::frameworks;
 pub use graphlaunch_ir::Site;
 pub use graphlaunch_nvrtc::search_python_packages;
@@ -14,13 +16,13 @@ pub use self::methods::{
     ArchiveExt, CacheExt, ExecutableExt, GraphExt, OptionsExt, ViewExt, is_archive, new_index,
     struct_argument,
 };
+pub use self::periodic::run_periodic_loop;
 pub use self::raw::{BufferExt, DeviceExt, EventExt};
 use crate::Error;
 pub use crate::archive::captured::export::{Export, Port, Usage};
 pub use crate::archive::captured::replayer::{replay_for_proof, replay_through};
 pub use crate::graph::{Body, OpenBody};
 pub use crate::options::is_forced_plain;
-pub use crate::periodic::{PeriodCheck, PeriodicLoop};
 
 /// An error of the kind `Input`.
 pub fn input_error(message: impl Into<String>) -> Error {

@@ -47,7 +47,7 @@ impl Graph {
     }
 
     pub(super) fn add_body(&mut self, body: Body) -> BlockId {
-        self.program.add_block(body.0.into())
+        self.program.blocks.push(body.0.into())
     }
 
     /// Records a loop. `test` is its flag, whether it goes on while that is set, and the passes between tests.

@@ -2,10 +2,10 @@
 
 use std::ffi::c_void;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
-use graphlaunch_ir::{Foreign, ForeignKind, Op, Site, Storage};
-use graphlaunch_runtime::Attachment;
+use graphlaunch_ir::{Declared, EventId, HostCodeId, Op, Site, Storage};
+use graphlaunch_runtime::backend::{BackendError, Task, Work};
+use graphlaunch_runtime::{CaptureCode, Code};
 
 use crate::foreign::{Place, wrap};
 use crate::{CaptureScope, Element, Error, Event, Graph, HostScope, Result, Stream, Uses, View};
@@ -42,7 +42,10 @@ impl Graph {
             let scope = CaptureScope::new(scope, &own);
             own.while_queueing(|| enqueue(&scope)).and_then(|()| scope.finish()).map(ControlFlow::Continue)
         });
-        self.foreign(site, ForeignKind::Capture, &uses, Attachment::Capture(stream.inner().clone(), code))
+        let declared = self.declare(&site, &uses)?;
+        self.push(site, Op::Capture(self.resources.attachments.captures.next_key(), declared))?;
+        self.resources.attachments.captures.push(CaptureCode { stream: stream.inner().clone(), code });
+        Ok(())
     }
 
     /// Makes one step of a copy of an existing `CUgraph` or `cudaGraph_t`, which stays the caller's.
@@ -54,14 +57,20 @@ impl Graph {
     #[track_caller]
     pub unsafe fn adopt(&mut self, graph: *mut c_void, uses: Uses) -> Result<()> {
         let site = Site::caller();
-        let gpu = self.device.gpu("a CUDA graph").map_err(|error| error.at(&site))?;
+        self.device.gpu("a CUDA graph").map_err(|error| error.at(&site))?;
         // SAFETY: the caller vouches for the graph.
-        let adopted =
-            unsafe { gpu.adopt_graph(graph as usize) }.map_err(|error| Error::backend(error).at(&site))?;
+        let adopted = unsafe { self.device.backend().adopt(graph as usize) }
+            .map_err(|error| Error::backend(error).at(&site))?;
+        let task = Task::new(Work::Adopted(adopted), format!("{site}: capture"));
         // SAFETY: the caller vouches for the memory, and the closure only queues the graph.
         unsafe {
             self.capture(&self.device.stream()?, uses, move |scope| {
-                adopted.enqueue(&**scope.stream().inner()).map_err(Error::backend)
+                // The runtime names the step, so the task need not.
+                scope
+                    .stream()
+                    .inner()
+                    .submit(&task)
+                    .map_err(|error| Error::backend(BackendError { task: None, ..error }))
             })
         }
     }
@@ -90,7 +99,8 @@ impl Graph {
         let code = wrap(&uses, Place::Callback, move |scope| {
             callback(&HostScope::new(scope)).map(ControlFlow::Continue)
         });
-        self.foreign(site, ForeignKind::Callback, &uses, Attachment::Host(code))
+        let declared = self.declare(&site, &uses)?;
+        self.push_host_code(site, code, |id| Op::Callback(id, declared))
     }
 
     /// A break: waits for the steps so far, and calls `code` on the thread that runs the graph.
@@ -115,7 +125,8 @@ impl Graph {
     ) -> Result<()> {
         let code =
             wrap(uses, Place::Break, move |scope| code(&HostScope::new(scope)).map(ControlFlow::Continue));
-        self.foreign(site, ForeignKind::Break, uses, Attachment::Host(code))
+        let declared = self.declare(&site, uses)?;
+        self.push_host_code(site, code, |id| Op::Break(id, declared))
     }
 
     /// Hands the contents of `view` to `reader`, in order, on the thread that runs the graph, without
@@ -141,46 +152,41 @@ impl Graph {
     ) -> Result<()> {
         let uses = Uses::new().reads(view);
         let code = wrap(&uses, Place::Reader, move |scope| reader(&scope.download::<T>(0)?));
-        self.foreign(Site::caller(), ForeignKind::ReadBack, &uses, Attachment::Host(code))
+        let site = Site::caller();
+        let from = self.slice(&view.part).map_err(|error| error.at(&site))?;
+        self.push_host_code(site, code, |id| Op::ReadBack(id, from))
     }
 
     /// Marks `event` once all the steps so far are done.
     #[track_caller]
     pub fn record(&mut self, event: &Event) -> Result<()> {
-        self.event(Site::caller(), ForeignKind::Record, event)
+        self.event(Site::caller(), Op::Record, event)
     }
 
     /// Makes all later steps wait for the mark that `event` has when the run is queued.
     #[track_caller]
     pub fn wait(&mut self, event: &Event) -> Result<()> {
-        self.event(Site::caller(), ForeignKind::Wait, event)
+        self.event(Site::caller(), Op::Wait, event)
     }
 
-    fn event(&mut self, site: Site, kind: ForeignKind, event: &Event) -> Result<()> {
+    fn event(&mut self, site: Site, op: fn(EventId) -> Op, event: &Event) -> Result<()> {
         self.device.check_owns(&event.device, "the event").map_err(|error| error.at(&site))?;
-        self.foreign(site, kind, &Uses::unknown(), Attachment::Event(event.inner.clone()))
+        self.push(site, op(self.resources.attachments.events.next_key()))?;
+        self.resources.attachments.events.push(event.inner.clone());
+        Ok(())
     }
 
-    pub(crate) fn foreign(
-        &mut self,
-        site: Site,
-        kind: ForeignKind,
-        uses: &Uses,
-        attachment: Attachment,
-    ) -> Result<()> {
-        let operands = uses
-            .operands
-            .iter()
-            .map(|(part, access)| Ok((self.slice(part)?, *access)))
-            .collect::<Result<_>>()
-            .map_err(|error| error.at(&site))?;
-        let unknown = uses.is_unknown.then(|| Arc::from("its effects are not declared"));
-        let id = self.resources.attachments.len();
-        self.push(
-            site,
-            Op::Foreign(Box::new(Foreign { id, kind, operands, values: uses.values.clone(), unknown })),
-        )?;
-        self.resources.attachments.push(attachment);
+    /// Records the step that `op` makes of `code`. If the step is refused, the code is not kept.
+    fn push_host_code(&mut self, site: Site, code: Code, op: impl FnOnce(HostCodeId) -> Op) -> Result<()> {
+        self.push(site, op(self.resources.attachments.host_code.next_key()))?;
+        self.resources.attachments.host_code.push(code);
         Ok(())
+    }
+
+    fn declare(&mut self, site: &Site, uses: &Uses) -> Result<Box<Declared>> {
+        let operands = uses.operands.iter().map(|(part, access)| Ok((self.slice(part)?, *access)));
+        let operands = operands.collect::<Result<_>>().map_err(|error| error.at(site))?;
+        let unknown = uses.is_unknown.then(|| Declared::NOTHING_DECLARED.into());
+        Ok(Box::new(Declared { operands, values: uses.values.clone(), unknown }))
     }
 }

@@ -1,10 +1,9 @@
 //! Steps that are written as CUDA C expressions, and can therefore be fused.
 
-use std::sync::Arc;
-
-use graphlaunch_compiler::{Input, check_formula};
-use graphlaunch_fusion::{self as fusion, Kind};
-use graphlaunch_ir::{Access, Foreign, ForeignKind, Op, Site, Step, StepError, Storage};
+use graphlaunch_compiler::check_formula;
+use graphlaunch_ir::{
+    self as ir, Access, Boundary, Declared, FormulaInput, FormulaKind, Op, Site, Step, StepError, Storage,
+};
 
 use crate::arguments::Given;
 use crate::buffer::Part;
@@ -65,7 +64,7 @@ impl Graph {
     /// The text is compiled as CUDA C, and must touch no memory but through its names.
     #[track_caller]
     pub unsafe fn map<T>(&mut self, formula: Formula, to: &View<T>) -> Result<()> {
-        self.formula_at(Site::caller(), Kind::Map, formula, &to.part)
+        self.formula_at(Site::caller(), FormulaKind::Map, formula, &to.part)
     }
 
     /// The same as [`Self::map`], with neighbours at constant offsets, slowest axis first: `t(-1, 0)`.
@@ -75,15 +74,15 @@ impl Graph {
     #[track_caller]
     pub unsafe fn stencil<T>(&mut self, formula: Formula, edge: Edge, to: &View<T>) -> Result<()> {
         let site = Site::caller();
-        let edge =
+        let boundary =
             match edge {
-                Edge::Clamp => fusion::Edge::Clamp,
-                Edge::Wrap => fusion::Edge::Wrap,
-                Edge::Value(value) => fusion::Edge::Value(value.0.constant().ok_or_else(|| {
+                Edge::Clamp => Boundary::Clamp,
+                Edge::Wrap => Boundary::Wrap,
+                Edge::Value(value) => Boundary::Value(value.0.constant().ok_or_else(|| {
                     Error::input(format!("{site}: stencil: the edge must be a plain number"))
                 })?),
             };
-        self.formula_at(site, Kind::Stencil(edge), formula, &to.part)
+        self.formula_at(site, FormulaKind::Stencil(boundary), formula, &to.part)
     }
 
     /// Combines the formula's values at all cells of its inputs into the one element of `to`.
@@ -93,36 +92,31 @@ impl Graph {
     #[track_caller]
     pub unsafe fn reduce<T>(&mut self, formula: Formula, reduction: Reduction, to: &View<T>) -> Result<()> {
         let reduction = match reduction {
-            Reduction::Sum => fusion::Reduction::Sum,
-            Reduction::Min => fusion::Reduction::Min,
-            Reduction::Max => fusion::Reduction::Max,
+            Reduction::Sum => ir::Reduction::Sum,
+            Reduction::Min => ir::Reduction::Min,
+            Reduction::Max => ir::Reduction::Max,
         };
-        self.formula_at(Site::caller(), Kind::Reduce(reduction), formula, &to.part)
+        self.formula_at(Site::caller(), FormulaKind::Reduce(reduction), formula, &to.part)
     }
 
-    pub(crate) fn formula_at(&mut self, site: Site, kind: Kind, formula: Formula, to: &Part) -> Result<()> {
-        let step_kind = match kind {
-            Kind::Map => ForeignKind::Map,
-            Kind::Stencil(_) => ForeignKind::Stencil,
-            Kind::Reduce(_) => ForeignKind::Reduce,
-        };
-        let mut foreign = Foreign {
-            id: self.resources.formulas.len(),
-            kind: step_kind,
-            operands: Vec::new(),
-            values: Vec::new(),
-            unknown: None,
-        };
+    pub(crate) fn formula_at(
+        &mut self,
+        site: Site,
+        kind: FormulaKind,
+        formula: Formula,
+        to: &Part,
+    ) -> Result<()> {
+        let mut declared = Declared::default();
         let (mut with, at_site) = (Vec::new(), |error: Error| error.at(&site));
         for (name, Argument(given)) in formula.with {
             let input = match given {
                 Given::Memory(part) => {
-                    Input::Array(self.array(&mut foreign, &part, Access::READ).map_err(at_site)?)
+                    FormulaInput::Array(self.array(&mut declared, &part, Access::READ).map_err(at_site)?)
                 }
                 Given::Number(value, typing) => {
                     let is_real = typing.is_float().unwrap_or_else(|| self.program.is_real(&value));
-                    foreign.values.push(value);
-                    Input::Number(is_real)
+                    declared.values.push(value);
+                    FormulaInput::Number { is_real }
                 }
                 other => {
                     return Err(Error::input(format!(
@@ -133,20 +127,18 @@ impl Graph {
             };
             with.push((name, input));
         }
-        let shape = self.array(&mut foreign, to, Access::WRITE).map_err(at_site)?;
-        let (formula, step) = (
-            graphlaunch_compiler::Formula { kind, text: formula.text, with, shape },
-            Step { op: Op::Foreign(Box::new(foreign)), site },
-        );
-        check_formula(&self.program, &formula, &step)
-            .map_err(|cause| Error::step(StepError::new(&self.program, &step, cause)))?;
+        let shape = self.array(&mut declared, to, Access::WRITE).map_err(at_site)?;
+        let formula = ir::Formula { kind, text: formula.text.into(), with: with.into(), shape, declared };
+        let checked = check_formula(&self.program, &formula, &site);
+        let step = Step { op: Op::Formula(Box::new(formula)), site };
+        checked.map_err(|cause| Error::step(StepError::new(&self.program, &step, cause)))?;
         self.push(step.site, step.op)?;
-        self.resources.formulas.push(Arc::new(formula));
+        self.resources.has_formulas = true;
         Ok(())
     }
 
     /// Adds an operand, and gives its extents.
-    fn array(&mut self, foreign: &mut Foreign, part: &Part, access: Access) -> Result<Vec<usize>> {
+    fn array(&mut self, declared: &mut Declared, part: &Part, access: Access) -> Result<Vec<usize>> {
         let shape = part.shape.clone().filter(|_| part.allocation.storage != Storage::Constant);
         let refuse = || {
             Error::input(format!(
@@ -154,7 +146,7 @@ impl Graph {
                 part.allocation.name()
             ))
         };
-        foreign.operands.push((self.slice(part)?, access));
+        declared.operands.push((self.slice(part)?, access));
         shape.map(|shape| if shape.is_empty() { vec![1] } else { shape }).ok_or_else(refuse)
     }
 }

@@ -17,7 +17,7 @@ pub(crate) use self::control::Test;
 pub use self::formulas::{Edge, Formula, Reduction};
 use crate::buffer::Part;
 use crate::packing::{Packed, pack};
-use crate::resources::Resources;
+use crate::resources::{OutputStep, Resources};
 use crate::{Argument, Arguments, Buffer, Device, Error, Launch, Result, Value, Variable, View};
 
 /// Steps in the order in which they are to happen. Recording runs nothing.
@@ -100,7 +100,9 @@ impl Graph {
     pub fn call(&mut self, other: &Self) -> Result<()> {
         let site = Site::caller();
         self.device.check_owns(&other.device, "the nested graph").map_err(|error| error.at(&site))?;
-        let body = self.import(&other.finished().map_err(|error| error.at(&site))?, &other.resources);
+        let theirs = other.finished().map_err(|error| error.at(&site))?;
+        let renumbering = self.resources.import(&mut self.program, &theirs, &other.resources);
+        let body = self.program.import(&theirs, &renumbering);
         self.lockstep = self.lockstep.or(other.lockstep);
         self.push(site, Op::Call(body))
     }
@@ -167,7 +169,7 @@ impl Graph {
         let Packed { bytes, pointers, words, scalars } = pack(&self.program).map_err(Error::input)?;
         let effects = launch.kernel.effects(&words)?;
         let pointer = |((offset, part), access): (&(usize, Part), &ir::Access)| {
-            Ok(Pointer { offset: *offset, slice: self.slice(part)?, access: *access })
+            Ok(Pointer { offset: *offset, to: self.slice(part)?.into(), access: *access })
         };
         let pointers = pointers.iter().zip(&effects.pointers).map(pointer).collect::<Result<_>>()?;
         let variables = effects
@@ -177,15 +179,18 @@ impl Graph {
         Ok(Op::Launch(Arc::new(ir::Launch {
             variables: variables.collect::<Result<_>>()?,
             callee: Callee::Kernel(self.resources.kernel(&mut self.program, code)),
-            grid,
+            grid: grid.into(),
             block,
             shared,
             bytes,
             pointers,
             scalars,
             guard: None,
-            cooperative: launch.cooperative,
-            cluster: launch.checked_cluster(self.device.profile(), grid)?,
+            attributes: ir::Attributes::new(
+                launch.cooperative,
+                launch.checked_cluster(self.device.profile(), grid)?,
+            ),
+            window: None,
             prints: effects.prints,
             unknown: effects.unknown.clone(),
         })))
@@ -221,9 +226,10 @@ impl Graph {
         self.push(site, Op::Swap(first.buffer, second.buffer))
     }
 
-    /// Notes what the foreign step that was recorded last was made from.
-    pub(crate) fn note_origin(&mut self, origin: impl std::any::Any + Send + Sync) {
-        self.resources.origins.insert(self.resources.attachments.len() - 1, Arc::new(origin));
+    /// Says what the `host` step that was recorded last does, so that it can be saved.
+    pub(crate) fn mark_as_output(&mut self, output: OutputStep) {
+        let last = self.resources.attachments.host_code.last().map(|(id, _)| id);
+        self.resources.outputs.extend(last.map(|id| (id, output)));
     }
 
     /// Records what `body` records as a nested graph.
@@ -239,7 +245,7 @@ impl Graph {
         recorded.map(|()| self.add_body(steps))
     }
 
-    fn slice(&mut self, part: &Part) -> Result<Slice> {
+    pub(crate) fn slice(&mut self, part: &Part) -> Result<Slice> {
         self.device.check_owns(&part.allocation.device, format_args!("`{}`", part.allocation.name()))?;
         Ok(Slice {
             buffer: self.resources.buffer(&mut self.program, &part.allocation),
@@ -254,7 +260,7 @@ impl Graph {
         Ok(std::array::from_fn(|position| slices[position].clone()))
     }
 
-    fn push(&mut self, site: Site, op: Op) -> Result<()> {
+    pub(crate) fn push(&mut self, site: Site, op: Op) -> Result<()> {
         let step = Step { op, site };
         let checked = self
             .program
@@ -265,46 +271,6 @@ impl Graph {
         Ok(())
     }
 
-    /// Copies another graph's tables into this one's, and gives the block of its top-level steps.
-    fn import(&mut self, other: &Program, resources: &Resources) -> BlockId {
-        let buffers: Vec<_> =
-            resources.buffers.iter().map(|buffer| self.resources.buffer(&mut self.program, buffer)).collect();
-        let kernels: Vec<_> =
-            resources.kernels.iter().map(|kernel| self.resources.kernel(&mut self.program, kernel)).collect();
-        for parameter in &other.parameters {
-            if !self.program.parameters.iter().any(|own| own.var == parameter.var) {
-                self.program.parameters.push(parameter.clone());
-            }
-        }
-        let (first_block, first_attachment) =
-            (self.program.blocks.len() as u32, self.resources.attachments.len());
-        let first_formula = self.resources.formulas.len();
-        self.resources.attachments.extend_from_slice(&resources.attachments);
-        self.resources.formulas.extend_from_slice(&resources.formulas);
-        self.resources.stored.extend_from_slice(&resources.stored);
-        let origins = resources.origins.iter().map(|(id, origin)| (first_attachment + id, origin.clone()));
-        self.resources.origins.extend(origins);
-        let renumber = |mut step: Step| {
-            step.op.rename(|buffer| buffers[buffer.index()]);
-            step.op.blocks_mut().iter_mut().for_each(|block| block.0 += first_block);
-            if let Op::Foreign(foreign) = &mut step.op {
-                foreign.id += if foreign.kind.is_formula() { first_formula } else { first_attachment };
-            }
-            if let Op::Launch(launch) = &mut step.op
-                && let Callee::Kernel(kernel) = &mut Arc::make_mut(launch).callee
-            {
-                *kernel = kernels[kernel.index()];
-            }
-            step
-        };
-        let mut add =
-            |block: &ir::Block| self.program.add_block(block.iter().cloned().map(renumber).collect());
-        for block in &other.blocks {
-            add(block);
-        }
-        add(&other.main)
-    }
-
     /// The program as recorded so far, with its buffers' present names.
     pub(crate) fn finished(&self) -> Result<Program> {
         if self.open_bodies > 0 {
@@ -312,7 +278,7 @@ impl Graph {
                 "the graph is in the middle of recording a body, or a panic left it there",
             ));
         }
-        let buffers = self.resources.buffers.iter().map(|buffer| buffer.describe()).collect();
+        let buffers = self.resources.buffers.values().map(|buffer| buffer.describe()).collect();
         Ok(Program { buffers, main: self.steps.as_slice().into(), ..self.program.clone() })
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use graphlaunch_arrays::Layout;
 
-pub(crate) use self::output::{File, Output, OutputStep};
+pub(crate) use self::output::{File, Output};
 use crate::names::suggest;
 use crate::{Buffer, Error, Graph, Result, Untyped};
 

@@ -9,6 +9,7 @@ use graphlaunch_arrays::Layout;
 use graphlaunch_ir::{Expr, Number, ScalarType, Site};
 
 use crate::buffer::Part;
+use crate::resources::OutputStep;
 use crate::{Error, Graph, Result, Untyped, Uses, View};
 
 /// The most elements that a `print` shows.
@@ -17,12 +18,6 @@ const MAX_PRINTED: usize = 1000;
 /// Whether a plan's output is muted.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Output(Arc<AtomicBool>);
-
-/// What an archive needs to know of one of these steps, besides its operands.
-pub(crate) enum OutputStep {
-    Print { label: String },
-    Save { texts: Vec<String>, shape: Option<Vec<usize>>, file_axes: Option<Vec<usize>> },
-}
 
 /// A path that may change from pass to pass.
 pub(crate) struct File {
@@ -72,7 +67,7 @@ impl Output {
             }
             Ok(())
         })?;
-        graph.note_origin(origin);
+        graph.mark_as_output(origin);
         Ok(())
     }
 
@@ -111,7 +106,7 @@ impl Output {
             let path = file.path(&scope.0.resolved.values).filter(|_| !muted.load(Relaxed));
             path.map_or(Ok(()), |path| graphlaunch_arrays::write(path, &layout, &bytes).map_err(Error::other))
         })?;
-        graph.note_origin(origin);
+        graph.mark_as_output(origin);
         Ok(())
     }
 }

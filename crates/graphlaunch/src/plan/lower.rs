@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use graphlaunch_fusion as fusion;
 use graphlaunch_ir::{Expr, ScalarType};
 
 use super::Plan;
@@ -61,8 +60,9 @@ impl<'a> Lowering<'a> {
             }
             Kind::Cells(cells) => {
                 let edge = cells.edge.as_ref().map(|edge| self.values.number(document, edge)).transpose()?;
-                let kind =
-                    edge.map_or(cells.kind, |number| fusion::Kind::Stencil(fusion::Edge::Value(number)));
+                let kind = edge.map_or(cells.kind, |number| {
+                    graphlaunch_ir::FormulaKind::Stencil(graphlaunch_ir::Boundary::Value(number))
+                });
                 let mut formula = crate::Formula::new(&cells.text.text);
                 for (name, operand) in &cells.with {
                     formula =

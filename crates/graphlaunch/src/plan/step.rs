@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use graphlaunch_fusion as fusion;
 use graphlaunch_ir::Choice;
+use graphlaunch_ir::{Boundary, FormulaKind, Reduction};
 use toml::de::DeValue;
 
 use super::buffers::{BufferSpec, element_type};
@@ -55,7 +55,7 @@ pub(super) enum Kind {
 #[derive(Clone)]
 pub(super) struct Cells {
     pub text: Name,
-    pub kind: fusion::Kind,
+    pub kind: FormulaKind,
     /// The number beyond a stencil's edge, which replaces the edge in `kind`.
     pub edge: Option<Expression>,
     pub with: Vec<(Name, Operand)>,
@@ -204,26 +204,25 @@ impl<'a> StepReader<'a> {
     }
 
     fn cells(&mut self, verb: &str, text: Node<'_>, table: &Table<'_>) -> Result<Cells> {
-        use fusion::{Edge, Kind, Reduction};
         let rule = if verb == "map" {
             None
         } else {
             Some(table.require(if verb == "reduce" { "op" } else { "edge" })?)
         };
         let (kind, edge) = match (verb, rule.map(|rule| (rule, rule.value.as_str()))) {
-            (_, None) => (Kind::Map, None),
-            ("stencil", Some((_, Some("clamp")))) => (Kind::Stencil(Edge::Clamp), None),
-            ("stencil", Some((_, Some("wrap")))) => (Kind::Stencil(Edge::Wrap), None),
+            (_, None) => (FormulaKind::Map, None),
+            ("stencil", Some((_, Some("clamp")))) => (FormulaKind::Stencil(Boundary::Clamp), None),
+            ("stencil", Some((_, Some("wrap")))) => (FormulaKind::Stencil(Boundary::Wrap), None),
             ("stencil", Some((rule, _))) => {
                 let number = self
                     .constants
                     .expression(rule)
                     .map_err(|_| rule.error("an edge is \"clamp\", \"wrap\" or a number"))?;
-                (Kind::Stencil(Edge::Clamp), Some(number))
+                (FormulaKind::Stencil(Boundary::Clamp), Some(number))
             }
-            (_, Some((_, Some("sum")))) => (Kind::Reduce(Reduction::Sum), None),
-            (_, Some((_, Some("min")))) => (Kind::Reduce(Reduction::Min), None),
-            (_, Some((_, Some("max")))) => (Kind::Reduce(Reduction::Max), None),
+            (_, Some((_, Some("sum")))) => (FormulaKind::Reduce(Reduction::Sum), None),
+            (_, Some((_, Some("min")))) => (FormulaKind::Reduce(Reduction::Min), None),
+            (_, Some((_, Some("max")))) => (FormulaKind::Reduce(Reduction::Max), None),
             (_, Some((rule, _))) => return Err(rule.error("`op` is \"sum\", \"min\" or \"max\"")),
         };
         let with =

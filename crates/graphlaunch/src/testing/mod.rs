@@ -1,9 +1,15 @@
-//! Scaffolding for tests that need this crate's private parts. None of it is in the library.
-//!
-//! | Module | Its job |
-//! |---|---|
-//! | `wrapper` | a device whose back end is the simulator with some calls changed |
-//! | `sabotage` | shows with such a device that the random programs can fail |
+//! Tests that need a back end of their own.
 
+mod captures;
+mod recorder;
 mod sabotage;
-pub(crate) mod wrapper;
+mod subgraphs;
+
+use graphlaunch_sim::testing::Changes;
+
+use crate::Device;
+
+/// A new simulator with these changes.
+fn device_with(changes: impl Changes) -> Device {
+    Device::over(changes.into_backend(), None).unwrap()
+}

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use graphlaunch_runtime::backend::{Backend, Graph, Image, Module, Node, Result};
 use graphlaunch_sim::Simulator;
+use graphlaunch_sim::testing::Changes;
 
 use self::random_programs::{Bench, Program};
-use super::wrapper::Changes;
 use crate::Options;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +46,7 @@ impl Changes for Damage {
 
 /// How many of 40 programs fail or differ.
 fn caught(damage: Damage) -> usize {
-    let device = damage.into_device();
+    let device = super::device_with(damage);
     let bench = Bench::new(&device).unwrap();
     let is_caught =
         |program: &Program| bench.run(program, &Options::new().batch(4), 1).ok() != Some(program.meaning(1));

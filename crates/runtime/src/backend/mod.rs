@@ -1,7 +1,38 @@
-//! What a device must be able to do. A back end carries work out and decides nothing.
+//! The contract between the runtime and a device.
 //!
-//! Every handle keeps alive what it needs, so handles may be dropped in any order. Arguments are
-//! checked above this layer; a back end reports only what its caller could not foresee.
+//! There are two back ends: `graphlaunch-cuda` drives a GPU, and `graphlaunch-sim` interprets PTX on the CPU.
+//!
+//! # What the runtime promises
+//!
+//! - **It has checked the work.** Addresses lie in live memory, shapes are within the device's limits, arguments
+//!   are as long as the kernel's parameters, and each edge comes from an earlier node of the same body.
+//! - **It keeps memory and code alive** until the work that uses them has run. That is why queueing is `unsafe`.
+//! - **It has made every decision**: which edges exist and which are relaxed, how many passes a graph holds, and
+//!   when to patch, update or build.
+//!
+//! # What a back end promises
+//!
+//! - **It carries out what it is given, and nothing else.** It adds no edge and drops none. A plain edge makes
+//!   the earlier node's writes visible to the later one. A relaxed edge orders two kernels only if the later one
+//!   waits by itself. Nodes that no path joins may run in any order, or together.
+//! - **Work on one stream runs in order**, and a replay is one piece of such work. It may run at once or later, so
+//!   a fault can surface from the call that queued it or from any later call.
+//! - **It copies what it needs from a [`Task`]** before the call returns, so the caller may change the task and use
+//!   it again. The exception is a [`Callback`], of which it may keep only the address.
+//! - **Patches and updates reach only later replays**, never those that are already queued.
+//! - **It refuses rather than approximates.** If it cannot make a patch or an update exactly, it returns
+//!   [`Failure::Driver`] with the reason. The runtime then builds a new graph, and says so in the report.
+//! - **It reports only what the caller could not foresee**, such as exhausted memory, in words that a user can act on.
+//! - **Every handle keeps alive what it needs**, so handles may be dropped in any order. Dropping does not fail.
+//! - **It leaves other people's work alone.** It restores the thread's current context, never uses the legacy
+//!   stream, and allocates and waits in a way that does not invalidate someone else's open capture.
+//!
+//! # Captured work
+//!
+//! [`Backend::read_capture`] is the one reader: it turns what a closure queues into a [`captured::Graph`].
+//! [`Backend::instantiate`], [`Graph::update`] and [`Stream::append`] share the one builder. To it a captured
+//! launch is a [`Launch`] like any other, whose function came from [`Backend::borrow`]. The simulator has no
+//! driver for other people's code to call, so it refuses captures.
 
 mod work;
 
@@ -9,12 +40,13 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use graphlaunch_ir::{Choice, ScalarType};
+pub use graphlaunch_ir::{
+    Attribute, Attributes, BodyId, Choice, Edge, EdgeKind, EntityRef, NodeId, PitchedCopy, PitchedFill,
+    ScalarType, captured,
+};
 pub use graphlaunch_model::DeviceProfile;
 
-pub use self::work::{
-    Callback, Capture, Claim, Edge, Launch, Move, Node, RecordedKernel, RecordedNode, Recording, Task, Work,
-};
+pub use self::work::{Callback, Capture, Claim, Launch, Move, Node, Task, Work};
 
 /// The result of a call into a back end.
 pub type Result<T> = std::result::Result<T, BackendError>;
@@ -123,8 +155,24 @@ pub trait Backend: Any + Send + Sync {
         false
     }
 
-    /// Captures `capture` into a graph that is never run, and describes that.
-    fn inspect(&self, capture: &Capture) -> Result<Recording>;
+    /// Captures `capture` into a graph that is never run, and gives all that it holds.
+    fn read_capture(&self, capture: &Capture) -> Result<captured::Graph>;
+
+    /// Makes a kernel that someone else loaded ready to launch. Its settings are left as they are.
+    ///
+    /// # Safety
+    /// The kernel must be of this device, and stay loaded for as long as `owner` lives.
+    unsafe fn borrow(
+        &self,
+        kernel: &captured::Kernel,
+        owner: Arc<dyn Any + Send + Sync>,
+    ) -> Result<Arc<dyn Function>>;
+
+    /// Copies someone else's `CUgraph`, so that it can be the work of a task.
+    ///
+    /// # Safety
+    /// It must be a live graph of this device.
+    unsafe fn adopt(&self, graph: usize) -> Result<Arc<dyn AdoptedGraph>>;
 
     /// Compiles PTX to this device's machine code, if it has any. Any thread may call this at any time.
     fn assemble(&self, _ptx: &str) -> Result<Option<Vec<u8>>> {
@@ -213,6 +261,9 @@ pub struct FunctionInfo {
     pub registers: Option<u32>,
 }
 
+/// A copy of someone else's graph, which only its back end can look into.
+pub trait AdoptedGraph: Any + Send + Sync {}
+
 /// A queue of work. The simulator may do the work at once, and report a fault from that call.
 pub trait Stream: Any + Send + Sync {
     /// Queues one task.
@@ -260,7 +311,7 @@ pub trait Event: Any + Send + Sync {
 /// An executable graph. Dropping it while it runs is allowed.
 pub trait Graph: Any + Send {
     /// Replaces a node's task by one of the same kind, for later replays only.
-    fn patch(&mut self, node: usize, task: &Task) -> Result<()>;
+    fn patch(&mut self, node: NodeId, task: &Task) -> Result<()>;
 
     /// Takes on the tasks of a graph of the same form, for later replays only. A refusal says why, and
     /// leaves the graph as it was.

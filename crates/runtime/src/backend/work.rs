@@ -3,26 +3,26 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Choice, Event, Function, Result, Stream};
+use super::{
+    AdoptedGraph, Attributes, BodyId, Choice, Edge, Event, Function, PitchedCopy, PitchedFill, Result, Stream,
+};
 
-/// A task and what it waits for.
+/// A task and what it waits for. Its position in a list of nodes is its [`NodeId`](super::NodeId).
 #[derive(Clone)]
 pub struct Node {
     /// The work.
     pub task: Task,
     /// The edges into this node.
     pub after: Vec<Edge>,
-    /// The conditional node, and which body of it, that this one is in. Edges stay within a body.
-    pub parent: Option<(usize, usize)>,
+    /// The body of a conditional node that this one is in. Edges stay within a body.
+    pub parent: Option<BodyId>,
 }
 
-/// A dependency on an earlier node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Edge {
-    /// The earlier node's position.
-    pub from: usize,
-    /// A programmatic edge between kernels: it orders them only if the later one waits.
-    pub relaxed: bool,
+impl Node {
+    /// A node at the top level of a graph.
+    pub fn new(task: Task, after: impl IntoIterator<Item = Edge>) -> Self {
+        Self { task, after: after.into_iter().collect(), parent: None }
+    }
 }
 
 /// Work with every address and value settled.
@@ -36,6 +36,13 @@ pub struct Task {
     /// hold it to. `None` allows any live memory. Module variables and constants need no claim to
     /// be read; a race on them is still a race.
     pub claims: Option<Vec<Claim>>,
+}
+
+impl Task {
+    /// A task that may touch any live memory.
+    pub fn new(work: Work, label: impl Into<Arc<str>>) -> Self {
+        Self { work, label: label.into(), claims: None }
+    }
 }
 
 /// Memory that a task may touch.
@@ -52,26 +59,14 @@ pub struct Claim {
 pub enum Work {
     /// Runs a kernel.
     Launch(Launch),
-    /// Copies between ranges that do not overlap.
-    Copy {
-        /// The source's address.
-        from: u64,
-        /// The destination's address.
-        to: u64,
-        /// The length, above 0.
-        bytes: usize,
-    },
-    /// Sets `count` elements to one value.
-    Fill {
-        /// The first element's address, a multiple of `width`.
-        to: u64,
-        /// The value, in the low `width` bytes.
-        value: u32,
-        /// The element size: 1, 2 or 4.
-        width: usize,
-        /// The number of elements, above 0.
-        count: usize,
-    },
+    /// Copies memory.
+    Copy(PitchedCopy<u64>),
+    /// Fills memory.
+    Fill(PitchedFill<u64>),
+    /// Only orders other nodes.
+    Join,
+    /// Runs someone else's graph.
+    Adopted(Arc<dyn AdoptedGraph>),
     /// Runs the body that a flag selects. It exists only in graphs.
     Conditional {
         /// How the flag selects.
@@ -105,47 +100,6 @@ pub struct Capture {
 /// Host code that any thread may call. It does not panic, and makes no driver call.
 pub struct Callback(pub Box<dyn Fn() + Send + Sync>);
 
-/// What a capture turned out to hold.
-#[derive(Clone, Debug, Default)]
-pub struct Recording {
-    /// The number of nodes.
-    pub nodes: usize,
-    /// The kernels among them.
-    pub kernels: Vec<RecordedKernel>,
-    /// The nodes at its top level, in an order that respects the edges.
-    pub outline: Vec<RecordedNode>,
-}
-
-/// One captured node and what it waits for.
-#[derive(Clone, Debug)]
-pub struct RecordedNode {
-    /// Its type, in a word or two.
-    pub kind: &'static str,
-    /// The launch, if it is one.
-    pub kernel: Option<RecordedKernel>,
-    /// For any other node, what tells it from another of its type: addresses, sizes, values and handles.
-    pub operands: Vec<u64>,
-    /// The edges into it.
-    pub after: Vec<Edge>,
-    /// The nodes of its child graph, if it is one.
-    pub inner: Vec<RecordedNode>,
-}
-
-/// One captured launch.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RecordedKernel {
-    /// Its mangled name.
-    pub symbol: String,
-    /// Its grid, then its block.
-    pub shape: [[u32; 3]; 2],
-    /// The registers of a thread.
-    pub registers: u32,
-    /// A block's bytes of shared memory, static and dynamic together.
-    pub shared: u32,
-    /// Each argument's bytes.
-    pub arguments: Vec<Vec<u8>>,
-}
-
 /// What a built-in kernel amounts to. Like a copy, it may carry bytes that have no value yet.
 #[derive(Clone, Debug)]
 pub struct Move {
@@ -172,10 +126,8 @@ pub struct Launch {
     pub shared: u32,
     /// The parameters, laid out as [`FunctionInfo::params`](super::FunctionInfo::params) says.
     pub arguments: Vec<u8>,
-    /// Whether all its blocks must be resident together.
-    pub cooperative: bool,
-    /// Blocks a cluster, if it has clusters.
-    pub cluster: Option<[u32; 3]>,
+    /// Its attributes. A patch cannot change them.
+    pub attributes: Attributes,
     /// For the simulator, what the kernel does if it only moves data.
     pub moves: Option<Move>,
 }
@@ -183,6 +135,6 @@ pub struct Launch {
 impl Launch {
     /// An ordinary launch with no dynamic shared memory.
     pub fn new(function: Arc<dyn Function>, grid: [u32; 3], block: [u32; 3], arguments: Vec<u8>) -> Self {
-        Self { function, grid, block, shared: 0, arguments, cooperative: false, cluster: None, moves: None }
+        Self { function, grid, block, shared: 0, arguments, attributes: Attributes::default(), moves: None }
     }
 }

@@ -101,12 +101,12 @@ impl Executor {
 
     /// Each stage with the batching that it last used.
     pub fn batchings(&self) -> impl Iterator<Item = (&Stage, &Batching)> {
-        self.compiled.schedule.stages.iter().zip(self.runners.iter().map(StageRunner::batching))
+        self.compiled.schedule.stages.values().zip(self.runners.values().map(StageRunner::batching))
     }
 
     /// The driver's handles of each graph, where there is a driver.
     pub fn graphs(&self) -> impl Iterator<Item = Option<(usize, usize)>> {
-        self.runners.iter().flat_map(StageRunner::graphs).map(|graph| graph.raw())
+        self.runners.values().flat_map(StageRunner::graphs).map(|graph| graph.raw())
     }
 
     /// What the compiler did, and the fallbacks taken since.
@@ -114,6 +114,6 @@ impl Executor {
         self.compiled
             .notes()
             .into_iter()
-            .chain(self.notes.iter().map(|text| Note { pass: "run", text: text.clone() }))
+            .chain(self.notes.iter().map(|text| Note { topic: "run", text: text.clone() }))
     }
 }

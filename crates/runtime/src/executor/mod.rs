@@ -7,18 +7,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use graphlaunch_compiler::{Compiled, affected_by, passed_only_as};
-use graphlaunch_ir::{BufferId, Number, Op, Program, ScalarType, Storage, Var};
+use graphlaunch_ir::{
+    BufferId, KernelId, Number, PrimaryMap, Program, ScalarType, SecondaryMap, StageId, Storage, Var,
+};
 
 use crate::arena::Arena;
-use crate::attachments::Attachments;
-use crate::backend::{Memory, Recording, Space, Stream};
+use crate::attachments::Callbacks;
+use crate::backend::{Memory, Space, Stream};
 use crate::bindings::Bindings;
 use crate::error::{Result, RunError};
 use crate::ordering::{Footprint, uses};
 use crate::run::Run;
-use crate::stage::StageRunner;
+use crate::stage::{Inspected, StageRunner, StageRunners};
 use crate::tasks::{LoadedKernel, Resolver};
-use crate::{Attachment, Context, Counts, LoopCounts, Pool};
+use crate::{Attachments, Context, Counts, LoopCounts, Pool};
 
 /// How many passes go into a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +30,7 @@ pub enum Policy {
     /// None, and each step is waited for, so that a fault names its step.
     LocateFaults,
     /// About a hundred, as in a hand-written graph.
-    Customary,
+    LikeHandWritten,
     /// This many.
     Batch(u64),
     /// This many, and nothing depends on a measurement or on a refusal, so that all ranks act alike.
@@ -37,14 +39,14 @@ pub enum Policy {
     Model,
 }
 
-/// What an executor is made of. The lists are in the order of the program's tables.
+/// What an executor is made of.
 pub struct Setup {
     /// The schedule.
     pub compiled: Compiled,
     /// The kernels.
-    pub kernels: Vec<LoadedKernel>,
+    pub kernels: PrimaryMap<KernelId, LoadedKernel>,
     /// What the foreign steps need.
-    pub attachments: Vec<Attachment>,
+    pub attachments: Attachments,
     /// Where temporaries and spare graphs come from.
     pub pool: Arc<Pool>,
 }
@@ -53,15 +55,16 @@ pub struct Setup {
 pub struct Executor {
     context: Arc<Context>,
     compiled: Compiled,
-    kernels: Vec<LoadedKernel>,
+    kernels: PrimaryMap<KernelId, LoadedKernel>,
     attachments: Attachments,
+    callbacks: Callbacks,
     pool: Arc<Pool>,
     policy: Policy,
-    runners: Vec<StageRunner>,
+    runners: StageRunners,
     bindings: Bindings,
     footprint: Arc<Footprint>,
     /// For each buffer that is used, whether it may be written.
-    uses: Vec<Option<bool>>,
+    uses: SecondaryMap<BufferId, Option<bool>>,
     arena: Arc<Arena>,
     _staging: Option<Box<dyn Memory>>,
     /// The parameters that were set since the last run.
@@ -85,12 +88,8 @@ impl Executor {
         let Setup { compiled, kernels, attachments, pool } = setup;
         let schedule = &compiled.schedule;
         let mut bindings = Bindings::new(&schedule.program);
-        let staged = || {
-            (0..)
-                .map(BufferId)
-                .zip(&schedule.program.buffers)
-                .filter(|(_, buffer)| buffer.storage == Storage::Staging)
-        };
+        let staged =
+            || schedule.program.buffers.iter().filter(|(_, buffer)| buffer.storage == Storage::Staging);
         let room = |buffer: &graphlaunch_ir::Buffer| (buffer.bytes() + 1).next_multiple_of(16);
         let bytes: usize = staged().map(|(_, buffer)| room(buffer)).sum();
         let staging = (bytes > 0).then(|| context.backend().allocate(bytes, Space::Pinned)).transpose()?;
@@ -101,15 +100,11 @@ impl Executor {
         }
         let footprint = Arc::new(Footprint::of(schedule));
         let mut executor = Self {
-            runners: schedule
-                .stages
-                .iter()
-                .enumerate()
-                .map(|(position, stage)| StageRunner::new(position, stage))
-                .collect(),
-            attachments: Attachments::new(attachments, footprint.clone()),
+            runners: schedule.stages.iter().map(|(id, stage)| StageRunner::new(id, stage)).collect(),
+            attachments,
+            callbacks: Callbacks::new(footprint.clone()),
             uses: uses(schedule),
-            arena: pool.arena(&context, &schedule.slots)?,
+            arena: pool.arena(&context, schedule.slots.as_values_slice())?,
             context,
             compiled,
             kernels,
@@ -141,13 +136,11 @@ impl Executor {
 
     /// Narrows the memory that runs are ordered by to what they use now. No run may be queued.
     pub fn forget_old_addresses(&mut self) {
-        let buffers = (0..).map(BufferId).zip(&self.compiled.schedule.program.buffers).zip(&self.uses);
-        let own = buffers.filter(|((_, buffer), _)| !buffer.storage.is_internal()).filter_map(
-            |((id, buffer), writes)| {
-                let address = self.bindings.address(id);
-                Some((address..address + buffer.bytes() as u64, (*writes)?))
-            },
-        );
+        let buffers = self.compiled.schedule.program.buffers.iter();
+        let own = buffers.filter(|(_, buffer)| !buffer.storage.is_internal()).filter_map(|(id, buffer)| {
+            let address = self.bindings.address(id);
+            Some((address..address + buffer.bytes() as u64, self.uses[id]?))
+        });
         let arena = self.arena.ranges().filter(|_| !self.compiled.schedule.slots.is_empty());
         // Code that shares a stream tends to share a library's workspace too.
         let streams = self
@@ -158,9 +151,7 @@ impl Executor {
     }
 
     fn capture_streams(&self) -> impl Iterator<Item = &Arc<dyn Stream>> {
-        self.attachments.table.iter().filter_map(|attachment| {
-            if let Attachment::Capture(stream, _) = attachment { Some(stream) } else { None }
-        })
+        self.attachments.captures.values().map(|capture| &capture.stream)
     }
 
     /// The stream for blocking runs: that of the captured code, so that its earlier work comes first.
@@ -176,7 +167,7 @@ impl Executor {
     /// Sets the policy. One that uses graphs first tries out each capture, so that it fails now if it must.
     pub fn set_policy(&mut self, policy: Policy) -> Result<()> {
         self.policy = policy;
-        self.runners.iter_mut().for_each(StageRunner::reconsider);
+        self.runners.values_mut().for_each(StageRunner::reconsider);
         if matches!(policy, Policy::Plain | Policy::LocateFaults) {
             Ok(())
         } else {
@@ -207,13 +198,13 @@ impl Executor {
     pub unsafe fn rebind(&mut self, buffer: BufferId, address: u64) {
         self.bindings.set_home(buffer, address);
         let bytes = self.compiled.schedule.program[buffer].bytes() as u64;
-        self.uses[buffer.index()]
+        self.uses[buffer]
             .into_iter()
             .for_each(|writes| self.footprint.add_range(address..address + bytes, writes));
     }
 
     /// The state of a run on `stream`, and the runners that it drives.
-    fn begin<'a, 'o>(&'a mut self, stream: &'a dyn Stream) -> (Run<'a, 'o>, &'a mut [StageRunner]) {
+    fn begin<'a, 'o>(&'a mut self, stream: &'a dyn Stream) -> (Run<'a, 'o>, &'a mut StageRunners) {
         self.bindings.indices.clear();
         self.repeatable = None;
         let run = Run {
@@ -223,6 +214,7 @@ impl Executor {
                 program: &self.compiled.schedule.program,
                 kernels: &self.kernels,
                 attachments: &self.attachments,
+                callbacks: &self.callbacks,
             },
             pool: &self.pool,
             footprint: &self.footprint,
@@ -240,10 +232,10 @@ impl Executor {
         (run, &mut self.runners)
     }
 
-    /// Calls `visit` on each stage's runner, with its position and the passes that it runs at a time.
+    /// Calls `visit` on each stage's runner, with its stage and the passes that it runs at a time.
     fn survey(
         &mut self,
-        mut visit: impl FnMut(&mut Run<'_, '_>, &mut StageRunner, usize, u64) -> Result<()>,
+        mut visit: impl FnMut(&mut Run<'_, '_>, &mut StageRunner, StageId, u64) -> Result<()>,
     ) -> Result<()> {
         let stream = self.own_stream();
         let (mut run, runners) = self.begin(&*stream);
@@ -263,8 +255,12 @@ impl Executor {
 
     /// Takes over the graphs of `older`, updating those that have the same form and rebuilding the rest.
     pub fn succeed(&mut self, older: &mut Self) -> Result<()> {
-        let sizes: Vec<Vec<u64>> =
-            self.runners.iter_mut().zip(&older.runners).map(|(own, old)| own.inherit(old)).collect();
+        let sizes: PrimaryMap<StageId, Vec<u64>> = self
+            .runners
+            .values_mut()
+            .zip(older.runners.values())
+            .map(|(own, old)| own.inherit(old))
+            .collect();
         older.donate_graphs();
         let built = self.survey(|run, runner, stage, passes| {
             let fitting: Vec<u64> =
@@ -277,38 +273,32 @@ impl Executor {
 
     /// Gives the captures other code for the same streams, once the queued runs have ended. It refuses
     /// unless it launches plainly and has no graph, since a graph holds what the old code queued.
-    pub fn replace_captured_code(&mut self, attachments: &[Attachment]) -> bool {
-        let has_same_stream = |pair: (&Attachment, &Attachment)| matches!(pair, (Attachment::Capture(old, _), Attachment::Capture(new, _)) if Arc::ptr_eq(old, new));
+    pub fn replace_captured_code(&mut self, attachments: &Attachments) -> bool {
+        let new_streams =
+            attachments.captures.values().map(|capture| Arc::as_ptr(&capture.stream).cast::<()>());
         let is_possible = self.policy == Policy::Plain
             && self.graphs().next().is_none()
-            && self.attachments.table.len() == attachments.len()
-            && self.attachments.table.iter().zip(attachments).all(has_same_stream)
+            && self.capture_streams().map(|stream| Arc::as_ptr(stream).cast()).eq(new_streams)
             && self.wait().is_ok();
         if is_possible {
-            self.attachments.table.clone_from_slice(attachments);
+            self.attachments.captures.clone_from(&attachments.captures);
         }
         is_possible
     }
 
     /// Leaves the graphs in the pool, for another executor to update.
     pub fn donate_graphs(&mut self) {
-        let graphs: Vec<_> = self.runners.iter_mut().flat_map(StageRunner::take_graphs).collect();
+        let graphs: Vec<_> = self.runners.values_mut().flat_map(StageRunner::take_graphs).collect();
         if !graphs.is_empty() {
             self.pool.set_spares(graphs);
         }
     }
 
-    /// Captures each captured step into a graph that never runs, and gives its attachment's position, its
-    /// label and its contents.
-    pub fn inspect_captures(&mut self) -> Result<Vec<(usize, Arc<str>, Recording)>> {
+    /// Tries out the code of each capture, in the order of the schedule. Nothing runs.
+    pub fn inspect_captures(&mut self) -> Result<Vec<Inspected>> {
         let mut found = Vec::new();
-        self.survey(|run, runner, stage, _| {
-            let steps = run.compiled.schedule.stages[stage].all_steps();
-            for (position, task, recording) in runner.inspect(run)? {
-                if let Op::Foreign(foreign) = &steps[position].op {
-                    found.push((foreign.id, task.label, recording));
-                }
-            }
+        self.survey(|run, runner, _, _| {
+            found.extend(runner.inspect(run)?.into_iter().map(|(_, inspected)| inspected));
             Ok(())
         })?;
         Ok(found)

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use graphlaunch_compiler::check_ranges;
-use graphlaunch_ir::{Item, Stage, Var};
+use graphlaunch_ir::{Item, PrimaryMap, Stage, StageId, Var};
 
 use super::Executor;
 use crate::backend::{BackendError, Failure, Stream};
 use crate::error::{Result, RunError};
+use crate::stage::StageRunner;
 use crate::watch::{Observer, Watch};
-use crate::{Counts, LoopCounts, lock};
+use crate::{Counts, LoopCounts};
 
 /// Where a run begins: at which item, and at which pass of that.
 #[derive(Clone, Copy, Default)]
@@ -18,7 +19,7 @@ struct Start {
     pass: u64,
 }
 
-fn needs_host(items: &[Item], stages: &[Stage]) -> bool {
+fn needs_host(items: &[Item], stages: &PrimaryMap<StageId, Stage>) -> bool {
     items.iter().any(|item| match item {
         Item::Stage(stage) => {
             stages[*stage].pacing.is_some()
@@ -51,7 +52,7 @@ impl Executor {
         let counts = self.enqueue_from(stream, observer, Start::default())?;
         let schedule = &self.compiled.schedule;
         let is_straight =
-            matches!(schedule.items[..], [Item::Stage(0)]) && !needs_host(&schedule.items, &schedule.stages);
+            matches!(schedule.items[..], [Item::Stage(_)]) && !needs_host(&schedule.items, &schedule.stages);
         if is_straight && self.bindings.version() == version {
             self.repeatable = Some((Counts { patches: 0, ..counts }, version));
         }
@@ -64,7 +65,9 @@ impl Executor {
         else {
             return Ok(None);
         };
-        let Some(graph) = self.runners[0].again() else { return Ok(None) };
+        let Some(graph) = self.runners.values_mut().next().and_then(StageRunner::again) else {
+            return Ok(None);
+        };
         let _turn = self.context.ordering.begin_run(&**self.context.backend(), &self.footprint, stream)?;
         self.arena.forget();
         // SAFETY: the executor's owner keeps all buffers and kernels alive until its runs have ended.
@@ -106,11 +109,11 @@ impl Executor {
         self.check_parameters()?;
         if !self.compiled.schedule.slots.is_empty() && !self.pool.has_arena(&self.arena) {
             self.wait()?;
-            self.arena = self.pool.arena(&self.context, &self.compiled.schedule.slots)?;
+            self.arena = self.pool.arena(&self.context, self.compiled.schedule.slots.as_values_slice())?;
             self.move_into_arena();
         }
-        if !self.attachments.table.is_empty()
-            && let Some((error, false)) = lock(&self.footprint.failure).take()
+        if !self.attachments.host_code.is_empty()
+            && let Some((error, false)) = self.footprint.take_failure()
         {
             return Err(error.into());
         }
@@ -158,7 +161,7 @@ impl Executor {
     pub fn wait(&self) -> Result<()> {
         let waited = self.context.ordering.wait_for_runs(&self.footprint);
         let failure =
-            if self.attachments.table.is_empty() { None } else { lock(&self.footprint.failure).take() };
+            if self.attachments.host_code.is_empty() { None } else { self.footprint.take_failure() };
         Ok(waited.and(failure.map_or(Ok(()), |(error, _)| Err(error)))?)
     }
 }

@@ -5,7 +5,9 @@ use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use graphlaunch_runtime::backend::{BackendError, Choice, Failure, Graph, Node, Result, Stream, Task, Work};
+use graphlaunch_runtime::backend::{
+    BackendError, BodyId, Choice, EntityRef, Failure, Graph, Node, NodeId, Result, Stream, Task, Work,
+};
 use rand::Rng;
 
 use super::Device;
@@ -18,7 +20,7 @@ pub struct ShuffledGraph {
     device: Arc<Device>,
     nodes: Vec<Node>,
     /// The top level, and each body of a conditional node.
-    bodies: HashMap<Option<(usize, usize)>, Body>,
+    bodies: HashMap<Option<BodyId>, Body>,
 }
 
 /// Some nodes, and the edges that really order them. Edges name positions in `members`.
@@ -33,7 +35,7 @@ fn waits_first(task: &Task) -> bool {
     Kernel::of(&task.work).is_some_and(|kernel| kernel.waits_first)
 }
 
-fn bodies(nodes: &[Node]) -> HashMap<Option<(usize, usize)>, Body> {
+fn bodies(nodes: &[Node]) -> HashMap<Option<BodyId>, Body> {
     let mut members: HashMap<_, Vec<usize>> = HashMap::new();
     nodes
         .iter()
@@ -46,8 +48,8 @@ impl Body {
     fn new(nodes: &[Node], members: Vec<usize>) -> Self {
         let binding = |member: &usize| -> Vec<usize> {
             let node = &nodes[*member];
-            let edges = node.after.iter().filter(|edge| !edge.relaxed || waits_first(&node.task));
-            edges.filter_map(|edge| members.binary_search(&edge.from).ok()).collect()
+            let edges = node.after.iter().filter(|edge| !edge.is_relaxed() || waits_first(&node.task));
+            edges.filter_map(|edge| members.binary_search(&edge.from.index()).ok()).collect()
         };
         let predecessors: Vec<_> = members.iter().map(binding).collect();
         let mut successors = vec![Vec::new(); members.len()];
@@ -68,18 +70,20 @@ impl ShuffledGraph {
         for (index, node) in nodes.iter().enumerate() {
             let refusal = |cause: &str| Err(BackendError::new(Failure::Driver, cause).in_task(&node.task));
             match node.task.work {
-                Work::Capture(_) => return Err(super::no_captures().in_task(&node.task)),
+                Work::Capture(_) | Work::Adopted(_) => return Err(super::no_captures().in_task(&node.task)),
                 Work::Callback(_) | Work::Record(_) | Work::Wait(_) if node.parent.is_some() => {
                     return refusal("a conditional body cannot hold a callback or an event");
                 }
                 _ => {}
             }
             for edge in &node.after {
-                if edge.from >= index || nodes[edge.from].parent != node.parent {
+                if edge.from.index() >= index || nodes[edge.from.index()].parent != node.parent {
                     return refusal("an edge must come from an earlier node of the same body");
                 }
-                if edge.relaxed
-                    && [node, &nodes[edge.from]].iter().any(|end| Kernel::of(&end.task.work).is_none())
+                if edge.is_relaxed()
+                    && [node, &nodes[edge.from.index()]]
+                        .iter()
+                        .any(|end| Kernel::of(&end.task.work).is_none())
                 {
                     return refusal("a relaxed edge must join two kernels");
                 }
@@ -91,7 +95,7 @@ impl ShuffledGraph {
     /// Runs one body, and gives what it touched if `outer` rivals are to be held against that.
     fn run_body(
         &self,
-        parent: Option<(usize, usize)>,
+        parent: Option<BodyId>,
         outer: Option<&Rivals<'_>>,
         interrupts: u64,
         touched: &mut Footprint,
@@ -132,7 +136,12 @@ impl ShuffledGraph {
             .select(choice, flag, tally, bodies, rivals, &mut touched)
             .map_err(|error| error.in_task(task))?
         {
-            self.run_body(Some((node, body)), rivals.as_ref(), interrupts, &mut touched)?;
+            self.run_body(
+                Some(BodyId { node: NodeId::new(node), case: body }),
+                rivals.as_ref(),
+                interrupts,
+                &mut touched,
+            )?;
             if choice != Choice::While {
                 break;
             }
@@ -142,12 +151,12 @@ impl ShuffledGraph {
 }
 
 impl Graph for ShuffledGraph {
-    fn patch(&mut self, node: usize, task: &Task) -> Result<()> {
+    fn patch(&mut self, node: NodeId, task: &Task) -> Result<()> {
         let is_alike = |old: &&mut Node| discriminant(&old.task.work) == discriminant(&task.work);
-        let Some(old) = self.nodes.get_mut(node).filter(is_alike) else {
+        let Some(old) = self.nodes.get_mut(node.index()).filter(is_alike) else {
             return Err(BackendError::new(
                 Failure::Driver,
-                format!("the graph has no node {node} of this kind"),
+                format!("the graph has no node {} of this kind", node.index()),
             )
             .in_task(task));
         };

@@ -4,13 +4,14 @@ mod graph;
 mod module;
 mod task;
 
+use std::any::Any;
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use graphlaunch_runtime::backend::{
-    Backend, BackendError, Capture, DeviceProfile, Event, Failure, Graph, Image, Memory, Module, Node,
-    Recording, Result, Space, Stream, Task,
+    AdoptedGraph, Backend, BackendError, Capture, DeviceProfile, Event, Failure, Function, Graph, Image,
+    Memory, Module, Node, Result, Space, Stream, Task, captured,
 };
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -133,7 +134,19 @@ impl Backend for Simulator {
         Ok(Box::new(graph::ShuffledGraph::new(self.0.clone(), nodes)?))
     }
 
-    fn inspect(&self, _capture: &Capture) -> Result<Recording> {
+    fn read_capture(&self, _capture: &Capture) -> Result<captured::Graph> {
+        Err(no_captures())
+    }
+
+    unsafe fn borrow(
+        &self,
+        _kernel: &captured::Kernel,
+        _owner: Arc<dyn Any + Send + Sync>,
+    ) -> Result<Arc<dyn Function>> {
+        Err(no_captures())
+    }
+
+    unsafe fn adopt(&self, _graph: usize) -> Result<Arc<dyn AdoptedGraph>> {
         Err(no_captures())
     }
 

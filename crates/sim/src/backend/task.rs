@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use graphlaunch_runtime::backend::{
-    BackendError, Choice, DeviceProfile, Failure, Launch, Move, Result, Task, Work,
+    BackendError, Choice, DeviceProfile, Failure, Launch, Move, PitchedCopy, PitchedFill, Result, Task, Work,
 };
 
 use super::Device;
@@ -46,14 +46,14 @@ impl Device {
                 drop(random);
                 return launch.run().map_err(|error| error.in_task(task));
             }
-            Work::Copy { from, to, bytes } => self.copy(&mut views, from, to, bytes),
-            Work::Fill { to, value, width, count } => self.fill(&mut views, to, value, width, count),
+            Work::Copy(ref copy) => self.copy_rows(&mut views, copy),
+            Work::Fill(ref fill) => self.fill_rows(&mut views, fill),
             Work::Callback(ref callback) => {
                 (callback.0)();
                 Ok(())
             }
-            Work::Record(_) | Work::Wait(_) => Ok(()),
-            Work::Capture(_) => Err(super::no_captures()),
+            Work::Join | Work::Record(_) | Work::Wait(_) => Ok(()),
+            Work::Capture(_) | Work::Adopted(_) => Err(super::no_captures()),
             Work::Conditional { .. } => {
                 Err(BackendError::new(Failure::Driver, "a conditional node needs a graph"))
             }
@@ -86,6 +86,22 @@ impl Device {
         } else {
             Ok(kernel)
         }
+    }
+
+    fn copy_rows(&self, views: &mut Views, copy: &PitchedCopy<u64>) -> Result<()> {
+        let [bytes, rows, layers] = copy.extent;
+        (0..layers).flat_map(|layer| (0..rows).map(move |row| (layer, row))).try_for_each(|(layer, row)| {
+            let [from, to] =
+                [copy.from, copy.to].map(|side| side.address + (layer * side.rows + row) * side.pitch);
+            self.copy(views, from, to, bytes as usize)
+        })
+    }
+
+    fn fill_rows(&self, views: &mut Views, fill: &PitchedFill<u64>) -> Result<()> {
+        let [count, rows] = fill.extent;
+        (0..rows).try_for_each(|row| {
+            self.fill(views, fill.to + row * fill.pitch, fill.value, fill.width as usize, count as usize)
+        })
     }
 
     fn copy(&self, views: &mut Views, from: u64, to: u64, bytes: usize) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use graphlaunch_runtime::backend::{Backend, Failure, Image, Space, Task, Work};
+use graphlaunch_runtime::backend::{Backend, Failure, Image, PitchedCopy, PitchedFill, Space, Task, Work};
 use graphlaunch_sim::Options;
 
 use crate::support::{Rig, assert_fails_with, compile, launch, task};
@@ -103,8 +103,8 @@ fn a_read_of_a_temporary_that_nothing_wrote() {
     let run = |from, to, threads| rig.submit(&launch(&shift, 1, threads, &[from, to, 0]));
     scratch.memory.forget();
     run(to.at(0), scratch.at(0), 3).unwrap();
-    rig.submit(&task("fill", Work::Fill { to: scratch.at(3), value: 9, width: 4, count: 2 })).unwrap();
-    rig.submit(&task("copy", Work::Copy { from: scratch.at(0), to: copied.at(0), bytes: 32 })).unwrap();
+    rig.submit(&task("fill", Work::Fill(PitchedFill::contiguous(scratch.at(3), 9, 4, 2)))).unwrap();
+    rig.submit(&task("copy", Work::Copy(PitchedCopy::contiguous(scratch.at(0), copied.at(0), 32)))).unwrap();
     for (buffer, name) in [(&scratch, "`scratch`"), (&copied, "`copied`")] {
         run(buffer.at(0), to.at(0), 5).unwrap();
         assert_fails_with(

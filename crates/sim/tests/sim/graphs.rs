@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use graphlaunch_runtime::backend::{Backend, Edge, Node, Work};
+use graphlaunch_runtime::backend::{Backend, Edge, EdgeKind, EntityRef, Node, NodeId, PitchedFill, Work};
 use graphlaunch_sim::Options;
 
 use crate::checks::{PTX, line};
@@ -34,8 +34,7 @@ fn races_are_judged_by_the_bytes_touched() {
     let rig = Rig::default();
     let (strided, data) = (rig.kernel(&PTX, "strided"), rig.upload("data", &[0; 66]));
     let every_other = |first| node(launch(&strided, 1, 32, &[data.at(first), 2]), &[]);
-    let fill =
-        |word| node(task("a fill", Work::Fill { to: data.at(word), value: 1, width: 4, count: 1 }), &[]);
+    let fill = |word| node(task("a fill", Work::Fill(PitchedFill::contiguous(data.at(word), 1, 4, 1))), &[]);
     rig.replay(&[every_other(0), every_other(1), fill(64)]).unwrap();
     assert_fails_with(
         rig.replay(&[every_other(0), fill(62)]),
@@ -64,7 +63,10 @@ fn a_relaxed_edge_orders_only_a_kernel_that_waits() {
     let graph = |second| {
         let task = launch(&rig.kernel(&ptx, second), 1, 32, &[b.at(0), c.at(0), 0]);
         let first = launch(&rig.kernel(&ptx, "shift"), 1, 32, &[a.at(0), b.at(0), 0]);
-        [node(first, &[]), Node { parent: None, task, after: vec![Edge { from: 0, relaxed: true }] }]
+        [
+            node(first, &[]),
+            Node { parent: None, task, after: vec![Edge { from: NodeId::new(0), kind: EdgeKind::RELAXED }] },
+        ]
     };
     rig.replay(&graph("waiting_shift")).unwrap();
     assert_eq!(rig.download(&c), [2; 32]);
@@ -96,13 +98,13 @@ fn ready_nodes_run_in_an_order_that_the_seed_decides() {
 fn a_patch_changes_later_replays() {
     let rig = Rig::default();
     let data = rig.upload("data", &[0; 2]);
-    let fill = |word, value| task("a fill", Work::Fill { to: data.at(word), value, width: 2, count: 2 });
+    let fill = |word, value| task("a fill", Work::Fill(PitchedFill::contiguous(data.at(word), value, 2, 2)));
     let (mut graph, stream) =
         (rig.simulator.instantiate(&[node(fill(0, 1), &[])]).unwrap(), rig.simulator.stream().unwrap());
     for _ in 0..2 {
         // SAFETY: the simulator checks every access.
         unsafe { graph.replay(&*stream) }.unwrap();
-        graph.patch(0, &fill(1, 2)).unwrap();
+        graph.patch(NodeId::new(0), &fill(1, 2)).unwrap();
     }
     assert_eq!(rig.download(&data), [0x1_0001, 0x2_0002]);
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use graphlaunch_runtime::backend::{
-    Backend, Claim, Edge, Function, Image, Launch, Memory, Module, Node, Result, ScalarType, Space, Task,
-    Work,
+    Backend, Claim, Edge, EntityRef, Function, Image, Launch, Memory, Module, Node, NodeId, Result,
+    ScalarType, Space, Task, Work,
 };
 use graphlaunch_sim::{Options, Simulator};
 
@@ -95,8 +95,7 @@ pub fn launch(function: &Arc<dyn Function>, blocks: u32, threads: u32, values: &
     task(
         "a launch",
         Work::Launch(Launch {
-            cooperative: false,
-            cluster: None,
+            attributes: Default::default(),
             moves: None,
             function: function.clone(),
             grid,
@@ -108,7 +107,7 @@ pub fn launch(function: &Arc<dyn Function>, blocks: u32, threads: u32, values: &
 }
 
 pub fn node(task: Task, after: &[usize]) -> Node {
-    Node { parent: None, task, after: after.iter().map(|&from| Edge { from, relaxed: false }).collect() }
+    Node { parent: None, task, after: after.iter().map(|&from| Edge::plain(NodeId::new(from))).collect() }
 }
 
 #[track_caller]

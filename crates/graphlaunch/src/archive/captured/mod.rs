@@ -2,17 +2,17 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `code`, `save`, `load` | read the steps' nodes, code and memory from a GPU, and put them on one |
+//! | `collector`, `save`, `load` | tie a graph's steps and buffers to captured code and memory, in either direction |
 //! | `proof`, `replayer` | compare the file's results, in a fresh process, with the graph's |
 //! | `export` | a framework's graph, with what its allocator knows |
 
-mod code;
+mod collector;
 pub(crate) mod export;
 mod load;
 mod proof;
 pub(crate) mod replayer;
 mod save;
 
-pub use self::code::KernelCollector;
-pub(super) use self::load::{Loaded, check_device, is_private};
+pub use self::collector::KernelCollector;
+pub(super) use self::load::{Loaded, check_device};
 pub(super) use self::save::Plan;

@@ -10,14 +10,13 @@ use graphlaunch_archive::captured::relocate::{Reached, check_portable};
 use graphlaunch_archive::captured::stored::{self, Captured, Captures, Contents, Place, Span};
 use graphlaunch_archive::container::{CodeKind, Writer};
 use graphlaunch_archive::manifest::View;
-use graphlaunch_cuda::raw;
+use graphlaunch_captured::{Module, has_changed};
 use graphlaunch_cuda::{Gpu, cubin_variables};
-use graphlaunch_ir::{Expr, Foreign, ForeignKind, Number, Op, Program, ScalarType, Slice, Step, Storage};
-use graphlaunch_runtime::backend::Capture;
-use graphlaunch_runtime::{Attachment, Resolved};
+use graphlaunch_ir::{
+    CaptureId, Declared, Expr, Number, Op, Program, ScalarType, Slice, Step, Storage, Subgraph, captured,
+};
+use graphlaunch_runtime::Resolved;
 
-use super::code::{self, Module, has_changed};
-use super::{Loaded, is_private};
 use crate::archive::SaveOptions;
 use crate::buffer::{Allocation, Part};
 use crate::{Buffer, Device, Error, Graph, Result};
@@ -28,11 +27,28 @@ const ALLOCATION_ALIGNMENT: u64 = 256;
 /// How much of a buffer is searched for addresses at a time.
 const SEARCHED: u64 = 4 << 20;
 
-/// A captured step as the driver shows it.
+/// Which captured step of a graph. The copies that compiling makes of a step have its key.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Capture(CaptureId),
+    Subgraph(*const Subgraph),
+}
+
+impl Key {
+    fn of(op: &Op) -> Option<Self> {
+        match op {
+            Op::Capture(id, _) => Some(Self::Capture(*id)),
+            Op::Subgraph(subgraph) => Some(Self::Subgraph(Arc::as_ptr(subgraph))),
+            _ => None,
+        }
+    }
+}
+
+/// A captured step as nodes with addresses.
 struct Inspected<'a> {
     step: &'a Step,
-    foreign: &'a Foreign,
-    nodes: Vec<raw::Node>,
+    key: Key,
+    nodes: captured::Graph,
     /// Each operand that is not a loaded capture's own memory, and where the code was told that it is.
     operands: Vec<(Operand, Range<u64>)>,
     /// The memory that it was given for the operands that have no one address.
@@ -64,8 +80,7 @@ pub struct Plan<'a> {
     variables: Vec<Variable>,
     reached: Reached,
     layout: Layout,
-    /// By attachment.
-    steps: HashMap<usize, (Vec<Operand>, Vec<stored::Node>)>,
+    steps: HashMap<Key, (Vec<Operand>, Vec<stored::Node>)>,
     /// The graph's buffers and those that are named, but for temporaries.
     pub(super) buffers: Vec<Arc<Allocation>>,
 }
@@ -73,13 +88,11 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// None if `program` has no captured step. Nothing runs on the device.
     pub fn new(graph: &'a Graph, program: &Program, options: &SaveOptions) -> Result<Option<Self>> {
-        let steps = program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter());
-        let captures = steps.filter_map(|step| match &step.op {
-            Op::Foreign(foreign) if foreign.kind == ForeignKind::Capture => Some((step, &**foreign)),
-            _ => None,
-        });
+        let captures =
+            program.all_steps().filter_map(|step| Some((step, Key::of(&step.op)?, step.op.declared()?)));
         let blame = |step: &Step, error: Error| error.within(program.title(&step.op)).at(&step.site);
-        let inspect = |(step, foreign)| inspect(graph, step, foreign).map_err(|error| blame(step, error));
+        let inspect =
+            |(step, key, declared)| inspect(graph, step, key, declared).map_err(|error| blame(step, error));
         let inspected = captures.map(inspect).collect::<Result<Vec<_>>>()?;
         if inspected.is_empty() {
             return Ok(None);
@@ -88,22 +101,17 @@ impl<'a> Plan<'a> {
         // The graph's own runs may be writing memory that no buffer stands for.
         device.context.with_memory(&(0..u64::MAX), false, || ()).map_err(Error::backend)?;
 
-        let mut loaded: Vec<Arc<Loaded>> = Vec::new();
-        for origin in inspected.iter().filter_map(|one| graph.resources.origin::<Arc<Loaded>>(one.foreign.id))
-        {
-            loaded.extend((!loaded.iter().any(|known| Arc::ptr_eq(known, origin))).then(|| origin.clone()));
-        }
-        let kernels = inspected.iter().flat_map(|one| &one.nodes).filter_map(|node| match &node.work {
-            raw::Work::Launch(launch) => Some(&*launch.kernel),
-            _ => None,
-        });
+        let loaded = &graph.resources.loaded;
+        let kernels = inspected.iter().flat_map(|one| one.nodes.launches()).map(|launch| &*launch.kernel);
         // SAFETY: whoever recorded the steps vouched that their kernels live as long as the graph.
-        let modules = unsafe { code::modules(gpu, &kernels.collect::<Vec<_>>(), &loaded) }?;
+        let modules = unsafe { graphlaunch_captured::modules(gpu, &kernels.collect::<Vec<_>>(), loaded) }
+            .map_err(Error::captured)?;
         let mut variables = variables(device, gpu, &modules)?;
 
-        let lasting = |buffer: &&Arc<Allocation>| buffer.storage != Storage::Temporary && !is_private(buffer);
+        let lasting =
+            |buffer: &&Arc<Allocation>| buffer.storage != Storage::Temporary && !buffer.is_private();
         let buffers: Vec<_> =
-            graph.resources.buffers.iter().chain(options.named()).filter(lasting).cloned().collect();
+            graph.resources.buffers.values().chain(options.named()).filter(lasting).cloned().collect();
         let of_buffers = buffers.iter().enumerate().map(|(number, buffer)| Region {
             range: buffer.describe().range(),
             kind: Kind::Buffer(number),
@@ -121,7 +129,7 @@ impl<'a> Plan<'a> {
         });
 
         let (mut reached, mut steps) = (Reached::default(), HashMap::new());
-        for Inspected { step, foreign, nodes, operands, .. } in &inspected {
+        for Inspected { step, key, nodes, operands, .. } in &inspected {
             let (mut operands, ranges): (Vec<_>, Vec<_>) = operands.iter().cloned().unzip();
             let relocated =
                 reached.step(&atlas, nodes, &ranges).map_err(|cause| blame(step, Error::input(cause)))?;
@@ -133,7 +141,7 @@ impl<'a> Plan<'a> {
                     alignment: alignment(buffer.address),
                 }
             }));
-            steps.insert(foreign.id, (operands, relocated.nodes));
+            steps.insert(*key, (operands, relocated.nodes));
         }
         for (number, variable) in
             variables.iter_mut().enumerate().filter(|(_, variable)| variable.has_changed)
@@ -185,13 +193,15 @@ impl<'a> Plan<'a> {
     }
 
     /// One step. `view` adds an operand's buffer to the manifest.
-    pub fn step(&self, foreign: &Foreign, mut view: impl FnMut(&Part) -> Result<View>) -> Result<Captured> {
-        let (operands, nodes) = &self.steps[&foreign.id];
+    pub fn step(&self, op: &Op, mut view: impl FnMut(&Part) -> Result<View>) -> Result<Captured> {
+        let (operands, nodes) = Key::of(op)
+            .and_then(|key| self.steps.get(&key))
+            .ok_or_else(|| Error::other("internal error: a captured step was not inspected"))?;
         let operand = |Operand { part, writes, alignment }: &Operand| {
             Ok(stored::Operand { view: view(part)?, writes: *writes, alignment: *alignment })
         };
         let operands = operands.iter().map(operand).collect::<Result<_>>()?;
-        Ok(Captured { operands, unknown: foreign.unknown.is_some(), nodes: nodes.clone() })
+        Ok(Captured { operands, unknown: op.unknown_effects().is_some(), nodes: nodes.clone() })
     }
 
     /// Stores the code and the private memory.
@@ -233,14 +243,14 @@ impl<'a> Plan<'a> {
                 pieces: pieces(range, label, *kind == Kind::Data { may_hold_addresses: true }, false)?,
             });
         }
-        let kernel = |kernel: &Arc<raw::Kernel>| stored::Kernel {
+        let kernel = |kernel: &Arc<captured::Kernel>| stored::Kernel {
             cubin: self
                 .modules
                 .iter()
                 .position(|module| module.handle == kernel.module)
                 .expect("each kernel's module was found"),
             symbol: (&kernel.symbol).into(),
-            settings: kernel.settings.iter().copied().collect(),
+            settings: kernel.settings.iter().map(|(setting, value)| (*setting as i32, *value)).collect(),
         };
         Ok(Captures {
             architecture: profile.architecture,
@@ -318,18 +328,21 @@ fn variables(device: &Device, gpu: &Gpu, modules: &[Module]) -> Result<Vec<Varia
     Ok(found)
 }
 
-/// Calls a step's code once, into a graph that never runs.
-fn inspect<'a>(graph: &Graph, step: &'a Step, foreign: &'a Foreign) -> Result<Inspected<'a>> {
-    let Attachment::Capture(stream, code) = graph.resources.attachments[foreign.id].clone() else {
-        return Err(Error::other("internal error: a captured step has no code"));
-    };
-    let (device, gpu) = (&graph.device, graph.device.gpu("captured code")?);
-    let values = foreign.values.iter().map(Expr::constant).collect::<Option<_>>().ok_or_else(|| {
-        Error::input("the code asks for a value that changes, and a file holds only one capture of it; `fill` the value into a buffer, and let the kernel read it there")
-    })?;
+const VALUE_CHANGES: &str = "the code asks for a value that changes, and a file holds only one capture of it; `fill` the value into a buffer, and let the kernel read it there";
+
+/// The nodes of a captured step. If it is code, that is called once, into a graph that never runs.
+fn inspect<'a>(graph: &Graph, step: &'a Step, key: Key, declared: &Declared) -> Result<Inspected<'a>> {
+    let device = &graph.device;
+    device.gpu("captured code")?;
+    let values = declared
+        .values
+        .iter()
+        .map(Expr::constant)
+        .collect::<Option<_>>()
+        .ok_or_else(|| Error::input(VALUE_CHANGES))?;
     let (mut ranges, mut operands, mut stand_ins) = (Vec::new(), Vec::new(), Vec::new());
-    for (Slice { buffer, start, len }, access) in &foreign.operands {
-        let allocation = &graph.resources.buffers[buffer.index()];
+    for (Slice { buffer, start, len }, access) in &declared.operands {
+        let allocation = &graph.resources.buffers[*buffer];
         let (size, name) = (allocation.ty.size() as u64, allocation.name());
         let varies = || {
             Error::input(format!(
@@ -353,7 +366,7 @@ fn inspect<'a>(graph: &Graph, step: &'a Step, foreign: &'a Foreign) -> Result<In
             }
         };
         ranges.push(address..address + bytes);
-        if !is_private(allocation) {
+        if !allocation.is_private() {
             let part =
                 Part { allocation: allocation.clone(), start: start.clone(), len: len.clone(), shape: None };
             operands.push((
@@ -362,13 +375,26 @@ fn inspect<'a>(graph: &Graph, step: &'a Step, foreign: &'a Foreign) -> Result<In
             ));
         }
     }
-    device.context.synchronize(&stream).map_err(Error::backend)?;
-    let resolved = Resolved { ranges, values, staged: false };
-    let nodes = gpu
-        .read_capture(&Capture { stream, enqueue: Arc::new(move || code(&resolved).map(drop)) })
-        .map_err(Error::backend)?;
+    let nodes = match (key, &step.op) {
+        (Key::Capture(id), _) => {
+            let code = &graph.resources.attachments.captures[id];
+            device.context.synchronize(&code.stream).map_err(Error::backend)?;
+            let capture = code.bind(Resolved { ranges, values, staged: false });
+            device.backend().read_capture(&capture).map_err(Error::backend)?.flattened()
+        }
+        (_, op) => {
+            let start_of = |slice: &Slice| {
+                let mut given = declared.operands.iter().zip(&ranges);
+                given.find(|((own, _), _)| own == slice).map_or(0, |(_, range)| range.start)
+            };
+            let subgraph = if let Op::Subgraph(subgraph) = op { Some(subgraph) } else { None };
+            subgraph
+                .and_then(|subgraph| subgraph.to_graph(&graph.program, start_of))
+                .ok_or_else(|| Error::input(VALUE_CHANGES))?
+        }
+    };
     check_portable(&nodes).map_err(Error::input)?;
-    Ok(Inspected { step, foreign, nodes, operands, _stand_ins: stand_ins })
+    Ok(Inspected { step, key, nodes, operands, _stand_ins: stand_ins })
 }
 
 /// A number whose lowest set bit divides every value of `start`; 0 if they are all 0.

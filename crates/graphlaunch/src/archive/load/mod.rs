@@ -31,7 +31,7 @@ pub(crate) struct Loader<'a> {
     variables: Variables,
     output: Output,
     notes: Vec<String>,
-    captures: Option<Arc<captured::Loaded>>,
+    captures: Option<captured::Loaded>,
 }
 
 pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {

@@ -3,8 +3,8 @@
 use graphlaunch_archive::manifest::{
     self, Array, Edge, Effect, FormulaKind, Launch, Op, Operand, Repeat, Save, View,
 };
-use graphlaunch_fusion::{self as fusion, Kind, Reduction};
-use graphlaunch_ir::{Choice, Scalar, ScalarType, Site};
+
+use graphlaunch_ir::{Boundary, Choice, FormulaKind as Kind, Reduction, Scalar, ScalarType, Site};
 use graphlaunch_ptx::ParamWord;
 
 use super::Loader;
@@ -49,7 +49,7 @@ impl Loader<'_> {
                 let captures =
                     self.captures.as_ref().ok_or_else(|| invalid_manifest("it has no captures"))?;
                 let parts = step.operands.iter().map(|operand| self.part(&operand.view));
-                captures.record(graph, site, step, parts.collect::<Result<_>>()?)
+                captures.record(graph, site, step, &parts.collect::<Result<Vec<_>>>()?)
             }
         }
     }
@@ -139,10 +139,10 @@ impl Loader<'_> {
         }
         let kind = match &stored.kind {
             FormulaKind::Map => Kind::Map,
-            FormulaKind::Stencil(Edge::Clamp) => Kind::Stencil(fusion::Edge::Clamp),
-            FormulaKind::Stencil(Edge::Wrap) => Kind::Stencil(fusion::Edge::Wrap),
+            FormulaKind::Stencil(Edge::Clamp) => Kind::Stencil(Boundary::Clamp),
+            FormulaKind::Stencil(Edge::Wrap) => Kind::Stencil(Boundary::Wrap),
             FormulaKind::Stencil(Edge::Value(value)) => {
-                Kind::Stencil(fusion::Edge::Value(value.constant().map_err(invalid_manifest)?))
+                Kind::Stencil(Boundary::Value(value.constant().map_err(invalid_manifest)?))
             }
             FormulaKind::Sum => Kind::Reduce(Reduction::Sum),
             FormulaKind::Min => Kind::Reduce(Reduction::Min),

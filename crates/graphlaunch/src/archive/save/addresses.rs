@@ -29,7 +29,7 @@ impl<'a> Addresses<'a> {
         let placed = || {
             program
                 .buffers
-                .iter()
+                .values()
                 .filter(|buffer| buffer.storage != Storage::Temporary)
                 .map(|buffer| buffer.address)
         };
@@ -37,7 +37,7 @@ impl<'a> Addresses<'a> {
             Some((least, most)) => least.saturating_sub(NEAR).max(LOWEST)..=most.saturating_add(NEAR),
             None => LOWEST..=u64::MAX >> 1,
         };
-        let mut steps = program.blocks.iter().chain([&program.main]).flat_map(|block| block.iter());
+        let mut steps = program.all_steps();
         let follower = steps.find_map(|step| match &step.op {
             Op::Launch(launch) => {
                 let title = || program.title(&step.op);
@@ -67,7 +67,7 @@ impl<'a> Addresses<'a> {
     }
 
     fn describe(&self, address: u64) -> String {
-        let mut buffers = self.graph.resources.buffers.iter();
+        let mut buffers = self.graph.resources.buffers.values();
         match buffers.find(|buffer| {
             buffer.storage != Storage::Temporary && buffer.describe().range().contains(&address)
         }) {

@@ -13,11 +13,11 @@ use std::sync::Arc;
 use graphlaunch_archive::container::Writer;
 use graphlaunch_archive::manifest::{self, FORMAT, Manifest, VERSION};
 use graphlaunch_compiler::check_ranges;
-use graphlaunch_ir::{Expr, Program, Storage, Var};
+use graphlaunch_ir::{BufferId, Expr, Faults, KernelId, PrimaryMap, Program, Storage, Var};
 
 use self::addresses::Addresses;
 pub use self::options::SaveOptions;
-use super::captured::{self, is_private};
+use super::captured;
 use crate::buffer::Allocation;
 use crate::closure::check_may_wait;
 use crate::code::{KernelCode, ModuleCode};
@@ -61,7 +61,7 @@ fn save(graph: &Graph, entries: &[Entry], options: &SaveOptions, path: &Path) ->
         ));
     }
     let program = graph.finished()?;
-    graphlaunch_ir::verify(&program).map_err(Error::step)?;
+    graphlaunch_ir::verify_program(&program).map_err(Faults::into_first).map_err(Error::step)?;
     check_ranges(&program, &program.initial_values()).map_err(Error::step)?;
 
     let mut draft = graphlaunch_arrays::Draft::new(path).map_err(|error| Error::input(error.to_string()))?;
@@ -79,8 +79,8 @@ fn save(graph: &Graph, entries: &[Entry], options: &SaveOptions, path: &Path) ->
 /// The things behind a program's tables.
 struct Tables<'a> {
     program: &'a Program,
-    buffers: &'a [Arc<Allocation>],
-    kernels: &'a [Arc<KernelCode>],
+    buffers: &'a PrimaryMap<BufferId, Arc<Allocation>>,
+    kernels: &'a PrimaryMap<KernelId, Arc<KernelCode>>,
 }
 
 pub(crate) struct Saver<'a> {
@@ -128,7 +128,7 @@ impl<'a> Saver<'a> {
         // Each launch has its own buffers for the variables that it reaches, and loading makes those again.
         let is_own =
             |buffer: &&Arc<Allocation>| !matches!(buffer.storage, Storage::Variable | Storage::Constant);
-        for buffer in graph.resources.buffers.iter().filter(is_own).filter(|buffer| !is_private(buffer)) {
+        for buffer in graph.resources.buffers.values().filter(is_own).filter(|buffer| !buffer.is_private()) {
             saver.buffer(buffer);
         }
         saver
@@ -144,7 +144,7 @@ impl<'a> Saver<'a> {
         }
         let tables = Tables { program, buffers: &resources.buffers, kernels: &resources.kernels };
         self.manifest.main = self.graph_of(&tables, &program.main)?;
-        if !resources.formulas.is_empty() {
+        if resources.has_formulas {
             self.manifest.generated = Some(self.generated(program)?);
         }
         for Entry { name, buffer, layout, is_input, is_output } in entries {
@@ -177,12 +177,12 @@ impl<'a> Saver<'a> {
             }
         }
         let mut buffers = resources.buffers.clone();
-        for scratch in &forms.program.buffers[buffers.len()..] {
+        for scratch in forms.program.buffers.values().skip(buffers.len()) {
             let made =
                 device.allocate::<u8>(&scratch.name, scratch.ty, scratch.shape.clone(), scratch.storage)?;
             buffers.push(made.part.allocation.clone());
         }
-        let kernels = [&resources.kernels[..], &forms.alone].concat();
+        let kernels = resources.kernels.values().chain(&forms.alone).cloned().collect();
         let tables = Tables { program: &forms.program, buffers: &buffers, kernels: &kernels };
         let tiling = |(name, timed): (String, bool)| manifest::Tiling { name: name.into(), timed };
         let values = program.parameters.iter().filter(|_| forms.values != program.initial_values());

@@ -7,7 +7,6 @@ use graphlaunch_archive::captured::regions::Region;
 use graphlaunch_arrays::Layout;
 use graphlaunch_ir::Storage;
 
-use crate::archive::captured::is_private;
 use crate::buffer::{Allocation, Part};
 use crate::loaded::Entry;
 use crate::{Buffer, Error, Graph, Result, View};
@@ -79,7 +78,7 @@ impl SaveOptions {
         let ports: HashSet<_> =
             entries.iter().map(|entry| Arc::as_ptr(&entry.buffer.part.allocation)).collect();
         let mut taken: HashSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
-        for buffer in graph.resources.buffers.iter().filter(|buffer| !is_private(buffer)) {
+        for buffer in graph.resources.buffers.values().filter(|buffer| !buffer.is_private()) {
             if matches!(buffer.storage, Storage::Device | Storage::Pinned)
                 && !ports.contains(&Arc::as_ptr(buffer))
             {

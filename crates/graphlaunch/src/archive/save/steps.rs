@@ -5,16 +5,21 @@ use graphlaunch_archive::manifest::{
     Save, Step, Stop, Test, Type, View,
 };
 use graphlaunch_archive::value::Value;
-use graphlaunch_compiler::Input;
-use graphlaunch_fusion::{self as fusion, Kind, Reduction};
-use graphlaunch_ir::{self as ir, Callee, Choice, Expr, Foreign, ForeignKind, Slice};
+use graphlaunch_ir::{
+    self as ir, Boundary, Callee, Choice, Declared, Expr, FormulaInput as Input, FormulaKind as Kind, Grid,
+    Reduction, Slice,
+};
 use graphlaunch_ptx::ParamWord;
 
 use super::{Saver, Tables};
-use crate::loaded::OutputStep;
+use crate::resources::OutputStep;
 use crate::{Error, Kernel, Result};
 
 const NOT_RECORDED: &str = "internal error: the step is one that only the compiler makes";
+
+fn unsaveable(cause: &str) -> Error {
+    Error::input(format!("{cause}; save the rest, and `call` the loaded graph from one that has this step"))
+}
 
 impl Saver<'_> {
     /// Adds a graph of `steps`, after those inside it, and gives its position.
@@ -44,9 +49,7 @@ impl Saver<'_> {
                 Op::Copy { from: self.view(tables, from)?, to: self.view(tables, to)? }
             }
             ir::Op::Fill { value, to } => Op::Fill { value: self.value(value)?, to: self.view(tables, to)? },
-            ir::Op::Swap(one, other) => {
-                Op::Swap([one, other].map(|id| self.buffer(&tables.buffers[id.index()])))
-            }
+            ir::Op::Swap(one, other) => Op::Swap([one, other].map(|id| self.buffer(&tables.buffers[*id]))),
             ir::Op::Call(_) => Op::Call(bodies[0]),
             ir::Op::Repeat(repeat) => {
                 let stop = repeat.stop.as_ref().map(|stop| {
@@ -61,8 +64,24 @@ impl Saver<'_> {
                 (Choice::Case, flag) => Op::Switch { flag, cases: bodies },
                 (Choice::While, _) => return Err(Error::other(NOT_RECORDED)),
             },
-            ir::Op::Foreign(foreign) => self.foreign(tables, foreign)?,
-            ir::Op::Conditional(_) => return Err(Error::other(NOT_RECORDED)),
+            ir::Op::Formula(formula) => Op::Formula(Box::new(self.formula(tables, formula)?)),
+            ir::Op::Capture(..) | ir::Op::Subgraph(_) => self.captured(&step.op)?,
+            ir::Op::Break(code, declared) => match self.graph.resources.outputs.get(code) {
+                Some(output) => self.output(tables, declared, output)?,
+                None => return Err(unsaveable("a `host` step is host code, which an archive cannot hold")),
+            },
+            ir::Op::Callback(..) => {
+                return Err(unsaveable("a host callback is host code, which an archive cannot hold"));
+            }
+            ir::Op::ReadBack(..) => {
+                return Err(unsaveable("a read-back's reader is host code, which an archive cannot hold"));
+            }
+            ir::Op::Record(_) | ir::Op::Wait(_) => {
+                return Err(unsaveable("an event belongs to this process, so an archive cannot hold it"));
+            }
+            ir::Op::PitchedCopy(_) | ir::Op::PitchedFill(_) | ir::Op::Join | ir::Op::Conditional(_) => {
+                return Err(Error::other(NOT_RECORDED));
+            }
         })
     }
 
@@ -73,13 +92,16 @@ impl Saver<'_> {
     }
 
     fn view(&mut self, tables: &Tables<'_>, slice: &Slice) -> Result<View> {
-        let buffer = self.buffer(&tables.buffers[slice.buffer.index()]);
+        let buffer = self.buffer(&tables.buffers[slice.buffer]);
         Ok(View { buffer, start: self.value(&slice.start)?, length: self.value(&slice.len)? })
     }
 
     fn launch(&mut self, tables: &Tables<'_>, launch: &ir::Launch) -> Result<Launch> {
         let Callee::Kernel(id) = launch.callee else { return Err(Error::other(NOT_RECORDED)) };
-        let code = &tables.kernels[id.index()];
+        let Grid::Fixed(grid) = launch.grid else {
+            return Err(unsaveable("its grid changes, which an archive cannot hold"));
+        };
+        let code = &tables.kernels[id];
         let (places, mut arguments, mut words) =
             (&code.loaded.function.info().params, Vec::new(), Vec::new());
         let mut accesses = Vec::new();
@@ -92,7 +114,7 @@ impl Saver<'_> {
                 Argument { bytes: Bytes(bytes.into()), pointers: Vec::new(), numbers: Vec::new() };
             for pointer in launch.pointers.iter().filter(|pointer| place.contains(&pointer.offset)) {
                 let offset = pointer.offset - place.start;
-                argument.pointers.push(Pointer { offset, view: self.view(tables, &pointer.slice)? });
+                argument.pointers.push(Pointer { offset, view: self.view(tables, &pointer.to.slice)? });
                 words.push(ParamWord { param: position, offset });
                 accesses.push(pointer.access);
             }
@@ -115,46 +137,27 @@ impl Saver<'_> {
         let is_stated = found.pointers != accesses || found.unknown != launch.unknown;
         Ok(Launch {
             kernel: self.kernel(code),
-            grid: launch.grid,
+            grid,
             block: launch.block,
             shared: launch.shared,
-            cooperative: launch.cooperative,
-            cluster: launch.cluster,
+            cooperative: launch.attributes.is_cooperative(),
+            cluster: launch.attributes.cluster(),
             arguments,
             effects: is_stated.then(|| accesses.iter().map(effect).collect()),
         })
     }
 
-    fn foreign(&mut self, tables: &Tables<'_>, foreign: &Foreign) -> Result<Op> {
-        let cause = match foreign.kind {
-            ForeignKind::Map | ForeignKind::Stencil | ForeignKind::Reduce => {
-                return self.formula(tables, foreign).map(|formula| Op::Formula(Box::new(formula)));
-            }
-            ForeignKind::Break => match self.graph.resources.origin::<OutputStep>(foreign.id) {
-                Some(output) => return self.output(tables, foreign, output),
-                None => "a `host` step is host code, which an archive cannot hold",
-            },
-            ForeignKind::Callback => "a host callback is host code, which an archive cannot hold",
-            ForeignKind::ReadBack => "a read-back's reader is host code, which an archive cannot hold",
-            ForeignKind::Record | ForeignKind::Wait => {
-                "an event belongs to this process, so an archive cannot hold it"
-            }
-            ForeignKind::Capture => {
-                let captures = self.captures.ok_or_else(|| Error::other(NOT_RECORDED))?;
-                let captured = captures.step(foreign, |part| {
-                    let (start, length) = (self.value(&part.start)?, self.value(&part.len)?);
-                    Ok(View { buffer: self.buffer(&part.allocation), start, length })
-                });
-                return captured.map(|captured| Op::Captured(Box::new(captured)));
-            }
-        };
-        Err(Error::input(format!(
-            "{cause}; save the rest, and `call` the loaded graph from one that has this step"
-        )))
+    fn captured(&mut self, op: &ir::Op) -> Result<Op> {
+        let captures = self.captures.ok_or_else(|| Error::other(NOT_RECORDED))?;
+        let captured = captures.step(op, |part| {
+            let (start, length) = (self.value(&part.start)?, self.value(&part.len)?);
+            Ok(View { buffer: self.buffer(&part.allocation), start, length })
+        });
+        captured.map(|captured| Op::Captured(Box::new(captured)))
     }
 
-    fn output(&mut self, tables: &Tables<'_>, foreign: &Foreign, output: &OutputStep) -> Result<Op> {
-        let view = self.view(tables, &foreign.operands[0].0)?;
+    fn output(&mut self, tables: &Tables<'_>, declared: &Declared, output: &OutputStep) -> Result<Op> {
+        let view = self.view(tables, &declared.operands[0].0)?;
         Ok(match output {
             OutputStep::Print { label } => Op::Print { view, label: label.into() },
             OutputStep::Save { texts, shape, file_axes } => Op::Save(Box::new(Save {
@@ -162,26 +165,26 @@ impl Saver<'_> {
                 shape: shape.clone(),
                 file_axes: file_axes.clone(),
                 path: texts.iter().map(Into::into).collect(),
-                numbers: foreign.values.iter().map(|value| self.value(value)).collect::<Result<_>>()?,
+                numbers: declared.values.iter().map(|value| self.value(value)).collect::<Result<_>>()?,
             })),
         })
     }
 
-    fn formula(&mut self, tables: &Tables<'_>, foreign: &Foreign) -> Result<Formula> {
-        let formula = &self.graph.resources.formulas[foreign.id];
+    fn formula(&mut self, tables: &Tables<'_>, formula: &ir::Formula) -> Result<Formula> {
+        let declared = &formula.declared;
         let (mut arrays, mut numbers, mut with) = (0, 0, Vec::new());
         let mut array = |saver: &mut Self, shape: &[usize]| {
             arrays += 1;
             saver
-                .view(tables, &foreign.operands[arrays - 1].0)
+                .view(tables, &declared.operands[arrays - 1].0)
                 .map(|view| Array { view, shape: shape.into() })
         };
-        for (name, input) in &formula.with {
+        for (name, input) in formula.with.iter() {
             let operand = match input {
                 Input::Array(shape) => Operand::Array(array(self, shape)?),
-                Input::Number(is_real) => {
+                Input::Number { is_real } => {
                     numbers += 1;
-                    let value = self.value(&foreign.values[numbers - 1])?;
+                    let value = self.value(&declared.values[numbers - 1])?;
                     if *is_real { Operand::Real(value) } else { Operand::Integer(value) }
                 }
             };
@@ -189,15 +192,15 @@ impl Saver<'_> {
         }
         let kind = match formula.kind {
             Kind::Map => FormulaKind::Map,
-            Kind::Stencil(fusion::Edge::Clamp) => FormulaKind::Stencil(Edge::Clamp),
-            Kind::Stencil(fusion::Edge::Wrap) => FormulaKind::Stencil(Edge::Wrap),
-            Kind::Stencil(fusion::Edge::Value(number)) => {
+            Kind::Stencil(Boundary::Clamp) => FormulaKind::Stencil(Edge::Clamp),
+            Kind::Stencil(Boundary::Wrap) => FormulaKind::Stencil(Edge::Wrap),
+            Kind::Stencil(Boundary::Value(number)) => {
                 FormulaKind::Stencil(Edge::Value(self.value(&Expr::Number(number))?))
             }
             Kind::Reduce(Reduction::Sum) => FormulaKind::Sum,
             Kind::Reduce(Reduction::Min) => FormulaKind::Min,
             Kind::Reduce(Reduction::Max) => FormulaKind::Max,
         };
-        Ok(Formula { kind, text: formula.text.clone(), with, to: array(self, &formula.shape)? })
+        Ok(Formula { kind, text: formula.text.to_string(), with, to: array(self, &formula.shape)? })
     }
 }
