@@ -25,7 +25,7 @@ test-c: nvrtc
 
 # The tests that need a GPU, on the stand-in of docs/test-driver.md, as the oldest and the newest driver at once.
 test-driver: nvrtc
-	cargo build --workspace --lib --tests --quiet
+	cargo build --workspace --lib --bins --tests --quiet
 	scripts/install-c target/c $(BUILT)/deps/libgraphlaunch_c.so
 	$(MAKE) --jobs 2 --output-sync=recurse --no-print-directory test-as-driver-12.4 test-as-driver-13.0
 

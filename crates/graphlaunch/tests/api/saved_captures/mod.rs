@@ -1,6 +1,7 @@
 //! Captured steps in archives. All but the fixture's test need a GPU, and CUPTI.
 
 mod refusals;
+mod steps;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -113,6 +114,22 @@ impl Module {
     }
 }
 
+/// Copies two rows of one word. Each side is an address and a pitch.
+///
+/// # Safety
+/// Both sides must be device memory.
+unsafe fn copy_two_rows(stream: sys::CUstream, from: [u64; 2], to: [u64; 2]) -> Result<()> {
+    let mut copy = std::mem::MaybeUninit::<sys::CUDA_MEMCPY2D>::zeroed();
+    let (at, kind) = (copy.as_mut_ptr(), sys::CUmemorytype::CU_MEMORYTYPE_DEVICE);
+    // SAFETY: the fields that are left zero are not enums, and the caller vouches for the memory.
+    unsafe {
+        ((*at).srcMemoryType, (*at).srcDevice, (*at).srcPitch) = (kind, from[0], from[1] as usize);
+        ((*at).dstMemoryType, (*at).dstDevice, (*at).dstPitch) = (kind, to[0], to[1] as usize);
+        ((*at).WidthInBytes, (*at).Height) = (4, 2);
+        Ok(sys::cuMemcpy2DAsync_v2(at, stream).result()?)
+    }
+}
+
 /// A packed struct, module variables, memory of its own, attributes, a programmatic edge, a fill, a pitched copy
 /// and an allocation.
 fn every_kind_of_node(this: &Existing) -> Result<(Graph, Buffer<i32>)> {
@@ -136,18 +153,9 @@ fn every_kind_of_node(this: &Existing) -> Result<(Graph, Buffer<i32>)> {
         // SAFETY: all of this stays inside `out`, `own` and the allocation.
         unsafe {
             sys::cuMemsetD32Async(to + 8, 7, 2, stream).result()?;
-            let (spare, kind) = (result::malloc_async(stream, 64)?, sys::CUmemorytype::CU_MEMORYTYPE_DEVICE);
-            let rows = |from, from_pitch, to, to_pitch| {
-                let mut copy = std::mem::MaybeUninit::<sys::CUDA_MEMCPY2D>::zeroed();
-                let at = copy.as_mut_ptr();
-                ((*at).srcMemoryType, (*at).srcDevice, (*at).srcPitch, (*at).WidthInBytes) =
-                    (kind, from, from_pitch, 4);
-                ((*at).dstMemoryType, (*at).dstDevice, (*at).dstPitch, (*at).Height) =
-                    (kind, to, to_pitch, 2);
-                sys::cuMemcpy2DAsync_v2(at, stream).result()
-            };
-            rows(to, 4, spare, 32)?;
-            rows(spare, 32, to + 16, 4)?;
+            let spare = result::malloc_async(stream, 64)?;
+            copy_two_rows(stream, [to, 4], [spare, 32])?;
+            copy_two_rows(stream, [spare, 32], [to + 16, 4])?;
             result::free_async(spare, stream)?;
             Ok(result::memcpy_dtod_async(to + 24, own_address, 4, stream)?)
         }
