@@ -4,7 +4,7 @@ use crate::{COUNTER, Folder, Outcome};
 
 fn logged(level: &str) -> Outcome {
     let folder = Folder::new(COUNTER);
-    Outcome::of(folder.command("run plan.toml --batch 4 --json").env("GRAPHLAUNCH_LOG", level))
+    Outcome::of(folder.command("run --batch 4 --json").env("GRAPHLAUNCH_LOG", level))
 }
 
 #[test]
