@@ -72,3 +72,10 @@ def test_the_guide_runs(code, needs, request, root, monkeypatch):
         request.getfixturevalue(name)
     monkeypatch.chdir(root)
     exec(compile(code, str(GUIDE), "exec"), {"__name__": "guide"})
+
+
+def test_the_tutorial_runs(root, tmp_path, monkeypatch):
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", (root / "docs/tutorial.md").read_text(), re.S | re.M))
+    (tmp_path / "smooth.cu").write_text(blocks["cuda"])
+    monkeypatch.chdir(tmp_path)
+    exec(blocks["python"], {})

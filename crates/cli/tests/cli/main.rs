@@ -10,6 +10,7 @@ mod log;
 mod machine;
 mod plans;
 mod show;
+mod tutorial;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};
