@@ -304,7 +304,7 @@ pub struct Formula {
 #[serde(rename_all = "snake_case")]
 pub enum FormulaKind {
     Map,
-    Stencil(Edge),
+    Stencil(Boundary),
     Sum,
     Min,
     Max,
@@ -312,7 +312,7 @@ pub enum FormulaKind {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Edge {
+pub enum Boundary {
     Clamp,
     Wrap,
     Value(Value),
@@ -341,7 +341,7 @@ pub struct Save {
     pub shape: Option<Vec<usize>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub file_axes: Option<Vec<usize>>,
-    /// One more than the numbers, which stand between them.
+    /// The literal text around the numbers, so there is one more of these than there are numbers.
     pub path: Vec<Text>,
     pub numbers: Vec<Value>,
 }

@@ -12,7 +12,7 @@ use graphlaunch_ir::{MAX_DEPTH, MAX_NODES};
 
 use super::container::{Blob, CodeKind, Kind, Piece};
 use super::manifest::{
-    Array, Edge, Formula, FormulaKind, Launch, Manifest, MemoryKind, Op, Operand, Save, VERSION, View,
+    Array, Boundary, Formula, FormulaKind, Launch, Manifest, MemoryKind, Op, Operand, Save, VERSION, View,
 };
 use super::reach::stays_within;
 use super::value::{Value, Variables};
@@ -264,7 +264,7 @@ impl Verifier<'_> {
     }
 
     fn formula(&self, formula: &Formula) -> Checked {
-        if let FormulaKind::Stencil(Edge::Value(value)) = &formula.kind {
+        if let FormulaKind::Stencil(Boundary::Value(value)) = &formula.kind {
             value.constant()?;
         }
         for (_, operand) in &formula.with {
@@ -281,7 +281,7 @@ impl Verifier<'_> {
         check_file_axes(save.file_axes.as_deref(), save.shape.as_ref().map_or(1, Vec::len))?;
         save.numbers.iter().try_for_each(|number| self.value(number))?;
         require(save.path.len() == save.numbers.len() + 1, || "a path's texts and numbers do not alternate")?;
-        // A number has no slash, and is more than dots, so it cannot change this.
+        // A number contains no slash and is never only dots, so inserting one cannot change this.
         let pattern = save.pattern();
         let mut parts = Path::new(&pattern).components();
         require(parts.all(|part| matches!(part, Component::Normal(_) | Component::CurDir)), || {

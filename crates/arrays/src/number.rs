@@ -47,7 +47,8 @@ pub(crate) fn parse(text: &str, ty: ScalarType) -> Result<u64, Fault> {
     let bits = match ty {
         ScalarType::F64 => Some(real()?.to_bits()),
         ScalarType::F32 => Some(plain.parse::<f32>().map_err(|_| Fault::NotANumber)?.to_bits().into()),
-        // Going through `f64` can only mislead by landing on a midpoint. Then the digits decide, and 200 are all of them.
+        // Rounding by way of `f64` is wrong only if it lands on a midpoint. Then the digits decide, and 200 digits hold
+        // all of them.
         _ => Some(real()?).filter(|real| real.is_finite()).and_then(|real| {
             format.round(real, || Decimal::of(&plain).compare(&Decimal::of(&format!("{real:.200e}"))))
         }),

@@ -1,6 +1,7 @@
-//! The C library. `include/graphlaunch.h` is generated from it, comments included, so those speak C.
+//! The C library. `include/graphlaunch.h` is generated from it, comments included, so those are written for C
+//! programmers.
 
-// The header states each pointer's terms in the words of C, where a section "Safety" would be noise.
+// The header states the requirements on each pointer in C terms, so a "Safety" section would only repeat them.
 #![allow(clippy::missing_safety_doc)]
 
 mod batched_loop;

@@ -40,7 +40,7 @@ pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
-/// Stands for the caller's line, which C does not tell us. This library's own would only mislead.
+/// A placeholder for the caller's line, which C does not give us. A line of this library would only mislead.
 fn no_site() -> Site {
     Site::new("C", 0)
 }
@@ -58,7 +58,7 @@ pub(crate) fn guard(name: &str, body: impl FnOnce() -> Result<()>) -> Status {
             (Status::GRAPHLAUNCH_ERROR_INTERNAL, format!("internal error: {}", text.unwrap_or("no message")))
         }
     };
-    // A destructor of C++ may call in after the thread's own storage has gone.
+    // A C++ destructor may call in after thread-local storage has been destroyed.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&format!("{name}: {message}"))));
     status
 }

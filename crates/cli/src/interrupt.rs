@@ -1,4 +1,4 @@
-//! Ctrl-C. During a run it asks more firmly each time; at any other moment it ends the process.
+//! Ctrl-C. During a run, each further press stops it more forcefully. At any other moment it ends the process.
 
 use std::sync::Mutex;
 
@@ -14,7 +14,7 @@ use crate::failure::Failure;
 static WATCHED: Mutex<Option<(Device, u32)>> = Mutex::new(None);
 
 pub fn listen() {
-    // If this fails, Ctrl-C still ends the process, only without a word.
+    // If this fails, Ctrl-C still ends the process, only without a message.
     if let Ok(mut signals) = Signals::new([SIGINT]) {
         std::thread::spawn(move || signals.forever().for_each(|_| pressed()));
     }

@@ -98,7 +98,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn write_outputs(&self) -> Result<()> {
-        // Ending in the middle of a file would leave its draft behind.
+        // Exiting in the middle of writing a file would leave its temporary file behind.
         let _watch = Watch::new(&self.device);
         Ok(self
             .arguments

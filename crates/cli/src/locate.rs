@@ -1,4 +1,5 @@
-//! Finds the step behind a GPU's fault. The fault has ruined this process's GPU, so it takes another.
+//! Finds the step that caused a GPU fault. A fault leaves this process's CUDA context unusable, so it uses a
+//! new process.
 
 use std::ffi::OsString;
 use std::process::Stdio;

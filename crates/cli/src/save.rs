@@ -78,7 +78,7 @@ pub fn save(arguments: &SaveArguments) -> Result<Status> {
         loaded.graph().compile_with(&Options::new().wait(true))?;
     }
     {
-        // Ending in the middle of the file would leave its draft behind.
+        // Exiting in the middle of writing the file would leave its temporary file behind.
         let _watch = Watch::new(&device);
         loaded.save(output)?;
     }

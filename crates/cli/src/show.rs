@@ -52,7 +52,7 @@ pub fn show(arguments: &ShowArguments) -> Result<Status> {
     let summary_will_do = archive.is_some() && !compiles && matches!(format, Format::Text | Format::Json);
 
     let drawing = match subject.load(&job::open_device(job)?) {
-        // What an archive holds can be told anywhere, even if its code is for another GPU.
+        // An archive's contents can be listed on any machine, even if its code is for another GPU.
         Err(failure) if summary_will_do && IS_FOR_ANOTHER_DEVICE.contains(&failure.kind) => {
             console::note(format_args!("the steps are not drawn: {}", failure.message));
             None

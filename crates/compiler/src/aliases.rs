@@ -35,8 +35,9 @@ impl Aliases {
         self.group[buffer]
     }
 
-    /// Whether a swap of this buffer can be done by renaming. Any other memory can be reached under a
-    /// second name, which renaming would not follow, and a kernel may choose its path by alignment.
+    /// Whether a swap of this buffer can be done by renaming. It cannot if the memory can be reached under a
+    /// second name, which renaming would miss, or if it is aligned differently, since a kernel may choose its
+    /// path by alignment.
     pub fn can_rename(&self, program: &Program, buffer: BufferId) -> bool {
         let is_plain = matches!(program[buffer].storage, Storage::Device | Storage::Temporary);
         is_plain && self.members[self.group(buffer)] == 1 && program[buffer].address.is_multiple_of(256)

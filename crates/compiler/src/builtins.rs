@@ -59,7 +59,8 @@ pub fn builtin_symbol(builtin: Builtin, width: u8) -> String {
     format!("graphlaunch_{builtin:?}_{width}").to_lowercase()
 }
 
-/// The module of built-in kernels. Where the device allows relaxed edges, each waits first.
+/// The module of built-in kernels. Where the device allows relaxed edges, each starts by waiting for its
+/// predecessors.
 pub fn builtin_ptx(device: &DeviceProfile) -> String {
     let (target, wait) = if device.has_programmatic_launch() {
         (90, "griddepcontrol.wait;")
@@ -70,7 +71,8 @@ pub fn builtin_ptx(device: &DeviceProfile) -> String {
     format!(".version 7.8\n.target sm_{target}\n.address_size 64\n{entries}")
 }
 
-/// A kernel whose parameters are in registers of the same names, and which heeds its guard.
+/// A kernel whose parameters are in registers of the same names, and which returns at once if its guard is
+/// zero.
 fn entry(builtin: Builtin, width: u8, wait: &str) -> String {
     let (names, body): (&[&str], _) = match builtin {
         Builtin::Begin | Builtin::Test => (

@@ -1,7 +1,7 @@
-//! Finds the fewest edges that keep a list of steps meaning the same.
+//! Finds the fewest edges that preserve the meaning of running a list of steps in order.
 //!
-//! Nodes are dealt onto a bounded number of lanes, each a chain. A vector clock then says in constant
-//! time whether one node already follows another, so the whole search is linear.
+//! Nodes are assigned to a bounded number of lanes, each a chain. A vector clock then says in constant time
+//! whether one node already follows another, so the whole search is linear.
 
 use std::ops::Range;
 
@@ -159,7 +159,8 @@ impl Inference<'_> {
         );
     }
 
-    /// Drops the edges that others imply, and gives the clock of a node behind the rest.
+    /// Transitive reduction: drops the edges that others imply, and gives the clock of a node that follows the
+    /// rest.
     fn reduce(&self, wanted: &mut Vec<(Placed, Reason)>) -> Clock {
         wanted.sort_unstable_by_key(|(placed, _)| std::cmp::Reverse(*placed));
         let mut clock = [0; LANES];

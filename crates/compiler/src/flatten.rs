@@ -1,4 +1,5 @@
-//! Writes out nested graphs and short loops, so that stages are as long as they can be.
+//! Inlines nested graphs and unrolls short loops ("writes them out"), so that stages are as long as they can
+//! be.
 //!
 //! Relaxed edges and branches stop at a graph's boundary, so nested graphs are written out in their
 //! parents, and so are short loops inside other loops. Only breaks, long loops and choices are left to

@@ -1,4 +1,4 @@
-//! Shows the form after each phase to the log, and verifies it.
+//! Logs and verifies the intermediate form after each phase.
 //!
 //! The verifiers run in debug builds, and whenever the form is logged. A fault that they find is the compiler's
 //! own, so it panics: a wrong schedule must not run.

@@ -6,7 +6,7 @@ use graphlaunch_ir::{
 
 use crate::builtins::{Operand, builtin_launch};
 
-/// Up to this size a move's cost is its launch, which a kernel behind a relaxed edge cuts.
+/// Up to this size the cost of a copy or fill is its launch, which a kernel behind a relaxed edge reduces.
 const SMALL_BYTES: u64 = 1 << 20;
 /// The same for a move to or from the host, where a copy engine soon wins.
 const SMALL_HOST_BYTES: u64 = 4 << 10;

@@ -11,7 +11,7 @@ use graphlaunch_ir::{
 };
 use graphlaunch_model::{DeviceProfile, PassShape};
 
-/// Internal buffers are compiled at addresses from here up, which no real allocation has.
+/// Internal buffers get placeholder addresses from here up while compiling. No real allocation has them.
 const ARENA: u64 = 1 << 62;
 /// Kernels over this much memory fill the device, so chaining their branches costs little.
 const LARGE_BYTES: usize = 16 << 20;
@@ -19,7 +19,7 @@ const LARGE_BYTES: usize = 16 << 20;
 /// Gives each temporary that a step uses a slot of its own.
 pub(crate) fn apart(schedule: &mut Schedule) {
     if schedule.program.buffers.values().any(|buffer| buffer.storage.is_internal()) {
-        let used = Lives::of(schedule).uses.into_keys().map(|buffer| vec![buffer]).collect();
+        let used = Lifetimes::of(schedule).uses.into_keys().map(|buffer| vec![buffer]).collect();
         assign(schedule, used);
     }
 }
@@ -51,13 +51,13 @@ pub(crate) fn share(
     shapes: &PrimaryMap<StageId, Option<PassShape>>,
     device: &DeviceProfile,
 ) {
-    let (lives, before) = (Lives::of(schedule), schedule.slots.values().sum::<usize>());
+    let (lives, before) = (Lifetimes::of(schedule), schedule.slots.values().sum::<usize>());
     let is_tight = before as u64 > device.memory / 4;
     let mut spans: Vec<(BufferId, Range<usize>)> =
         lives.uses.iter().map(|(buffer, uses)| (*buffer, lives.span(uses))).collect();
     spans.sort_by_key(|(_, span)| span.start);
 
-    // Each slot with its size, and the end of its last tenant's life.
+    // Each slot with its size, and the end of the lifetime of the last temporary in it.
     let mut slots: Vec<(Vec<BufferId>, usize, usize)> = Vec::new();
     for (buffer, span) in spans {
         let bytes = schedule.program[buffer].bytes();
@@ -95,7 +95,7 @@ struct Use {
 }
 
 /// The uses of temporaries, with all steps numbered in order.
-struct Lives<'a> {
+struct Lifetimes<'a> {
     program: &'a Program,
     uses: BTreeMap<BufferId, Vec<Use>>,
     /// Each scope's steps, and whether it is a loop.
@@ -116,7 +116,7 @@ fn writes_whole(program: &Program, op: &Op) -> bool {
     }
 }
 
-impl<'a> Lives<'a> {
+impl<'a> Lifetimes<'a> {
     fn of(schedule: &'a Schedule) -> Self {
         let mut lives = Self {
             program: &schedule.program,

@@ -1,8 +1,7 @@
 //! Finds, before anything runs, the passes on which an expression would fail.
 //!
-//! Interval arithmetic clears most loops at once. Where it cannot, the range of passes is halved,
-//! down to single passes. The runtime checks each value again as it uses it, so the search may stop
-//! early without risk.
+//! Interval arithmetic proves most loops safe at once. Where it cannot, the range of passes is halved, down to
+//! single passes. The runtime checks each value again as it uses it, so the search may stop early without risk.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -10,7 +10,8 @@ use graphlaunch_model::PassShape;
 
 use crate::{Compiled, edges, inspection};
 
-/// The cost model judges a longer pass by its beginning, since no batch holds more than two of them.
+/// The cost model samples only this many steps of a longer pass, since no batch holds more than two such
+/// passes.
 const SAMPLED_STEPS: usize = 4096;
 
 /// Whether each step of a subgraph is a node.

@@ -1,8 +1,8 @@
 //! Relaxes edges between kernels: programmatic dependent launch for code not written for it.
 //!
-//! The later kernel is scheduled as the earlier one's blocks finish, and its twin waits, as its first
-//! instruction, for the earlier one's writes. Since every such kernel waits before it can end, an
-//! edge that a path implies stays implied. No kernel triggers early: that can lose badly.
+//! The later kernel is scheduled as the earlier one's blocks finish. It runs as its "twin", a copy whose first
+//! instruction waits for the earlier one's writes. Since every such kernel waits before it can end, an edge
+//! that a path implies stays implied. No kernel triggers its dependents early: that can be much slower.
 
 use std::collections::BTreeSet;
 

@@ -112,7 +112,8 @@ impl<'a> Builder<'a> {
         self.before.reset(self.roots.iter().copied().filter(|_| is_root));
         for edge in &node.after {
             self.before.add(self.added[edge.from].ends(), edge.kind);
-            // Our own twins wait before they can end. A borrowed kernel behind a relaxed edge need not.
+            // Our own twins wait for their predecessors before they can end. A borrowed kernel behind a relaxed
+            // edge may not wait.
             self.placements[edge.from].is_end &=
                 edge.is_relaxed() && crate::function::is_borrowed(&node.task.work);
         }

@@ -9,7 +9,7 @@ use graphlaunch_runtime::backend::{
 use crate::context::Context;
 use crate::module::Module;
 
-/// Only a kernel can set a conditional node's value. This one sets it from a flag, and counts.
+/// Only a kernel can set a conditional node's value. This one sets it from a flag, and counts the choice.
 const CHOOSER: &str = "
 .version 8.3
 .target sm_70

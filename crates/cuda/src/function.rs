@@ -18,7 +18,7 @@ use crate::ours;
 use crate::params::{launch_attribute, with_node_params};
 use crate::sys::{self, CUDA_SUCCESS, CUfunction, CUgraphNode};
 
-/// The shared memory that a block may have without asking.
+/// The shared memory that a block may have without opting in to more.
 const DEFAULT_SHARED: u32 = 48 << 10;
 
 pub(crate) struct Function {

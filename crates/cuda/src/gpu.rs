@@ -25,7 +25,8 @@ use crate::{reader, sys};
 pub struct Gpu {
     pub(crate) context: Arc<Context>,
     profile: DeviceProfile,
-    /// Host copies go here, since the legacy stream would wait for, or invalidate the capture of, other people's work.
+    /// Host copies use this stream, since the legacy stream would wait for other libraries' work, or invalidate their
+    /// stream capture.
     pub(crate) transfers: Stream,
     chooser: Arc<Chooser>,
 }

@@ -39,7 +39,7 @@ impl Gpu {
         let mut places = values.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
         // SAFETY: there is a 32-bit place for each attribute. An unknown address leaves zeros there.
         let status = self.context.current(|api| unsafe {
-            (api.cuPointerGetAttributes)(3, ids.as_mut_ptr(), places.as_mut_ptr(), address)
+            (api.cuPointerGetAttributes)(ids.len() as u32, ids.as_mut_ptr(), places.as_mut_ptr(), address)
         });
         match values {
             _ if status != sys::CUDA_SUCCESS => None,

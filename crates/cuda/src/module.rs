@@ -32,7 +32,7 @@ impl Module {
             // The driver takes no length, and would read past the end of a truncated file.
             Image::Cubin(bytes) => inspect_cubin(name, bytes).map(|_| bytes)?,
         };
-        // Words give a cubin its alignment, and the spare one gives PTX its end mark.
+        // Storing it as words aligns a cubin, and the extra word gives PTX its terminating NUL.
         let mut image = vec![0u64; bytes.len().div_ceil(8) + 1];
         // SAFETY: the words have room for the bytes.
         unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), image.as_mut_ptr().cast(), bytes.len()) };

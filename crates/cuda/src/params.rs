@@ -14,7 +14,7 @@ use crate::ours;
 use crate::stream::{Event, call_back};
 use crate::sys::{self, CUgraphNodeParams};
 
-// The IR cannot name the driver's constants, so it is held to them here.
+// The IR cannot import the driver's constants, so this checks that its copies match them.
 const _: () = {
     assert!(Attribute::AccessWindow as u32 == sys::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW);
     assert!(Attribute::Cooperative as u32 == sys::CU_LAUNCH_ATTRIBUTE_COOPERATIVE);

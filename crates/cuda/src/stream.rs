@@ -130,7 +130,7 @@ impl Stream {
         backend::Stream::record(other, &event).and_then(|()| backend::Stream::wait(self, &event))
     }
 
-    /// Calls captured code, as if its stream were a stretch of this one.
+    /// Calls captured code, with its stream ordered as if its work were queued on this one.
     fn call_in_order(&self, capture: &Capture) -> Result<()> {
         let own = ours::<Self>(&*capture.stream)?;
         own.follow(self)?;
@@ -205,7 +205,7 @@ impl backend::Stream for Stream {
     }
 }
 
-/// Blames `task` for a refusal, but not for a fault, which stems from earlier work.
+/// Attributes a refusal to `task`, but not a fault, which comes from earlier work.
 pub(crate) fn blame(error: backend::BackendError, task: &Task) -> backend::BackendError {
     if error.kind == backend::Failure::Fault { error } else { error.in_task(task) }
 }

@@ -1,6 +1,6 @@
 //! What can be said of a sheet's branches without running them.
 
-use super::sheet::{Node, Sheet, listed};
+use super::sheet::{Sheet, SheetNode, listed};
 
 /// The most verdicts on one sheet's branches.
 const MAX_VERDICTS: usize = 3;
@@ -21,7 +21,7 @@ pub(super) fn analyze(mut sheet: Sheet) -> Sheet {
         sheet.notes.push(format!("critical path, {levels} of {} nodes: {}", depths.len(), listed(&path)));
     }
     // No path joins two nodes of one depth.
-    let mut beside: Vec<Vec<&Node>> = vec![Vec::new(); levels];
+    let mut beside: Vec<Vec<&SheetNode>> = vec![Vec::new(); levels];
     sheet.nodes.iter().zip(depths).for_each(|(node, depth)| beside[depth].push(node));
     let mut verdicts: Vec<(f64, String)> = beside.iter().filter_map(|nodes| overlap(nodes)).collect();
     verdicts.sort_by(|one, other| other.0.total_cmp(&one.0));
@@ -32,7 +32,7 @@ pub(super) fn analyze(mut sheet: Sheet) -> Sheet {
 }
 
 /// Marks the path with the most nodes, and gives their numbers.
-fn mark_critical_path(nodes: &mut [Node], depths: &[usize], levels: usize) -> Vec<usize> {
+fn mark_critical_path(nodes: &mut [SheetNode], depths: &[usize], levels: usize) -> Vec<usize> {
     let (mut path, mut next) = (Vec::new(), depths.iter().position(|depth| depth + 1 == levels));
     while let Some(position) = next {
         let node = &mut nodes[position];
@@ -50,7 +50,7 @@ fn mark_critical_path(nodes: &mut [Node], depths: &[usize], levels: usize) -> Ve
 }
 
 /// How much of the device the kernels among `nodes` need together, and what follows from that.
-fn overlap(nodes: &[&Node]) -> Option<(f64, String)> {
+fn overlap(nodes: &[&SheetNode]) -> Option<(f64, String)> {
     let kernels: Vec<_> = nodes.iter().filter_map(|node| Some((node.id, node.kernel.as_ref()?))).collect();
     if kernels.len() < 2 {
         return None;

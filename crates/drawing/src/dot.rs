@@ -1,7 +1,7 @@
 //! Writes a drawing in Graphviz's language. A node with bodies is a cluster, headed by that node.
 
 use super::Drawing;
-use super::sheet::{Edge, Node, Sheet, wrapped};
+use super::sheet::{Sheet, SheetEdge, SheetNode, wrapped};
 
 const CRITICAL: &str = ", color=\"#c2410c\", penwidth=2.5";
 
@@ -20,11 +20,11 @@ fn remarks(sheet: &Sheet) -> impl Iterator<Item = String> {
 }
 
 /// The node that an edge must leave from, for its target to be placed below all of `node`.
-fn exit(node: &Node) -> usize {
+fn exit(node: &SheetNode) -> usize {
     node.bodies.iter().rev().find_map(|body| body.nodes.last()).map_or(node.id, exit)
 }
 
-fn edge(from: &Node, to: &Node, edge: &Edge) -> String {
+fn edge(from: &SheetNode, to: &SheetNode, edge: &SheetEdge) -> String {
     let words =
         [edge.carried.then(|| "next pass".to_owned()), Some(edge.remarks()).filter(|text| !text.is_empty())];
     let mut attributes = format!("label={}", quoted(words.into_iter().flatten(), 40));

@@ -1,10 +1,10 @@
 //! Places boxes and wires on a grid of characters, which the text and the SVG both paint.
 //!
-//! Nodes are dealt into columns, so that a chain runs straight down. Any other edge leaves by a *track*,
-//! its source's own line in the gap below its row, and arrives by a *rail*, its target's own line in the
-//! gutter left of its column. So no wire crosses a box.
+//! Nodes are assigned to columns, so that a chain runs straight down. Any other edge leaves by a *track*, its
+//! source's own line in the gap below its row, and arrives by a *rail*, its target's own line in the gutter
+//! left of its column. So no wire crosses a box.
 
-use super::sheet::{Edge, Node, Sheet, listed, wrapped};
+use super::sheet::{Sheet, SheetEdge, SheetNode, listed, wrapped};
 
 /// The longest line in a box.
 const LINE: usize = 46;
@@ -96,13 +96,13 @@ pub(super) fn lay_out(sheet: &Sheet, limits: Limits) -> Picture {
 }
 
 /// A box for each node. Those without bodies have one width.
-fn boxes(sheet: &Sheet, nodes: &[Node], limits: Limits) -> Vec<Picture> {
+fn boxes(sheet: &Sheet, nodes: &[SheetNode], limits: Limits) -> Vec<Picture> {
     let contents: Vec<_> = nodes.iter().map(|node| contents(sheet, node, limits)).collect();
     let width =
         |(heading, inside): &(String, Picture)| inside.size[0].max(heading.chars().count() + 1) + 2 * MARGIN;
     let plain = nodes.iter().zip(&contents).filter(|(node, _)| node.bodies.is_empty());
     let least = plain.map(|(_, contents)| width(contents)).max().unwrap_or(0);
-    let frame = |(node, contents): (&Node, (String, Picture))| {
+    let frame = |(node, contents): (&SheetNode, (String, Picture))| {
         let (size, (heading, inside)) =
             ([width(&contents).max(least), contents.1.size[1].max(1) + 2], contents);
         let frame = Frame {
@@ -119,7 +119,7 @@ fn boxes(sheet: &Sheet, nodes: &[Node], limits: Limits) -> Vec<Picture> {
     nodes.iter().zip(contents).map(frame).collect()
 }
 
-fn contents(sheet: &Sheet, node: &Node, limits: Limits) -> (String, Picture) {
+fn contents(sheet: &Sheet, node: &SheetNode, limits: Limits) -> (String, Picture) {
     let (mut inside, mut heading) = (Picture::default(), wrapped(&node.heading(), LINE - 1).into_iter());
     let first = heading.next().unwrap_or_default();
     heading.chain(node.lines()).chain(edge_lines(sheet, node)).for_each(|line| inside.write(&line, LINE));
@@ -134,14 +134,14 @@ fn contents(sheet: &Sheet, node: &Node, limits: Limits) -> (String, Picture) {
 }
 
 /// What a box says of its edges. A lone plain one without a reason needs no words.
-fn edge_lines(sheet: &Sheet, node: &Node) -> Vec<String> {
-    let (mut lines, source) = (Vec::new(), |edge: &Edge| sheet.nodes[edge.from].id);
+fn edge_lines(sheet: &Sheet, node: &SheetNode) -> Vec<String> {
+    let (mut lines, source) = (Vec::new(), |edge: &SheetEdge| sheet.nodes[edge.from].id);
     if matches!(&node.after[..], [only] if only.remarks().is_empty() && sheet.nodes[only.from + 1].id == node.id)
     {
         return lines;
     }
     for (carried, when) in [(false, ""), (true, " (last pass)")] {
-        let edges: Vec<&Edge> = node.after.iter().filter(|edge| edge.carried == carried).collect();
+        let edges: Vec<&SheetEdge> = node.after.iter().filter(|edge| edge.carried == carried).collect();
         let explained =
             edges.iter().take(MAX_EXPLAINED).take_while(|edge| !edge.remarks().is_empty()).count();
         lines.extend(
@@ -154,7 +154,7 @@ fn edge_lines(sheet: &Sheet, node: &Node) -> Vec<String> {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct GridPosition {
     column: usize,
     row: usize,
     /// The node straight above it, if an edge comes from there.
@@ -164,8 +164,8 @@ struct Place {
 }
 
 /// Deals the nodes into at most `columns` columns, each as high up as its edges allow.
-fn deal(nodes: &[Node], columns: usize) -> Vec<Place> {
-    let (mut places, mut tails): (Vec<Place>, Vec<usize>) = Default::default();
+fn deal(nodes: &[SheetNode], columns: usize) -> Vec<GridPosition> {
+    let (mut places, mut tails): (Vec<GridPosition>, Vec<usize>) = Default::default();
     for (position, node) in nodes.iter().enumerate() {
         let open = node.edges().filter(|edge| tails.contains(&edge.from));
         let above = open.min_by_key(|edge| (!edge.critical, places[edge.from].column)).map(|edge| edge.from);
@@ -182,18 +182,18 @@ fn deal(nodes: &[Node], columns: usize) -> Vec<Place> {
             }
         };
         tails[column] = position;
-        places.push(Place { column, row, above, track: None, rail: None });
+        places.push(GridPosition { column, row, above, track: None, rail: None });
     }
     places
 }
 
 /// Gives tracks and rails to the edges that are not straight.
-fn route(nodes: &[Node], places: &mut [Place]) {
+fn route(nodes: &[SheetNode], places: &mut [GridPosition]) {
     let mut tracks = vec![0; nodes.len()];
     // For each gutter, the row at which each rail's last use ends.
     let mut gutters: Vec<Vec<usize>> = vec![Vec::new(); nodes.len()];
     for (position, node) in nodes.iter().enumerate() {
-        let Place { column, row, above, .. } = places[position];
+        let GridPosition { column, row, above, .. } = places[position];
         let sources = || node.edges().map(|edge| edge.from).filter(|from| Some(*from) != above);
         let Some(top) = sources().map(|from| places[from].row).min() else { continue };
         let rails = &mut gutters[column];
@@ -204,7 +204,7 @@ fn route(nodes: &[Node], places: &mut [Place]) {
         rails.resize(rails.len().max(rail + 1), 0);
         (rails[rail], places[position].rail) = (row, Some(rail));
         for from in sources() {
-            let Place { row, track, .. } = &mut places[from];
+            let GridPosition { row, track, .. } = &mut places[from];
             track.get_or_insert_with(|| {
                 tracks[*row] += 1;
                 tracks[*row] - 1
@@ -213,7 +213,7 @@ fn route(nodes: &[Node], places: &mut [Place]) {
     }
 }
 
-fn arrange(nodes: &[Node], boxes: Vec<Picture>, width: usize) -> Picture {
+fn arrange(nodes: &[SheetNode], boxes: Vec<Picture>, width: usize) -> Picture {
     let widest = boxes.iter().map(|picture| picture.size[0]).max().unwrap_or(0);
     let mut places = deal(nodes, ((width + COLUMN_GAP) / (widest + COLUMN_GAP)).max(1));
     route(nodes, &mut places);

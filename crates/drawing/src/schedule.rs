@@ -8,7 +8,7 @@ use graphlaunch_ir::{
 };
 
 use super::analysis::analyze;
-use super::sheet::{Edge, Node, Sheet, listed};
+use super::sheet::{Sheet, SheetEdge, SheetNode, listed};
 use super::steps::{Drafter, MAX_NODES, label_cases, written_at};
 use crate::Compilation;
 
@@ -59,29 +59,33 @@ impl Drafter<'_> {
             Item::Break(step) => this.step(step, false),
             Item::Loop(repeat, body) => {
                 let node = this.repeat(compilation, "host loop", repeat);
-                Node { bodies: vec![this.items(compilation, body)], ..node }
+                SheetNode { bodies: vec![this.items(compilation, body)], ..node }
             }
             Item::Switch(flag, choice, cases) => {
                 let title = format!("host {}", this.printer.choice(*choice, flag));
                 let mut bodies: Vec<Sheet> = cases.iter().map(|case| this.items(compilation, case)).collect();
                 label_cases(&mut bodies, *choice);
-                Node { title, bodies, ..Node::default() }
+                SheetNode { title, bodies, ..SheetNode::default() }
             }
         })
         .chained()
     }
 
-    fn repeat(&mut self, compilation: &Compilation<'_>, verb: &str, repeat: &Loop) -> Node {
+    fn repeat(&mut self, compilation: &Compilation<'_>, verb: &str, repeat: &Loop) -> SheetNode {
         let passes = self.printer.passes(&count(compilation, repeat), repeat.index, repeat.stop.as_ref());
-        Node { title: format!("{verb} {passes}"), site: written_at(&repeat.site), ..Node::default() }
+        SheetNode {
+            title: format!("{verb} {passes}"),
+            site: written_at(&repeat.site),
+            ..SheetNode::default()
+        }
     }
 
-    fn stage(&mut self, compilation: &Compilation<'_>, position: StageId) -> Node {
+    fn stage(&mut self, compilation: &Compilation<'_>, position: StageId) -> SheetNode {
         let compiled = compilation.compiled;
         let (stage, program) = (&compiled.schedule.stages[position], self.program);
         let mut node = match &stage.repeat {
             Some(repeat) => self.repeat(compilation, "repeat", repeat),
-            None => Node { title: "once".into(), ..Node::default() },
+            None => SheetNode { title: "once".into(), ..SheetNode::default() },
         };
         let moved: Vec<_> = stage.renaming.displaced().map(|(buffer, _)| &program[buffer].name).collect();
         node.details.extend((!moved.is_empty()).then(|| format!("swaps by renaming: {}", listed(&moved))));
@@ -107,7 +111,7 @@ impl Drafter<'_> {
             let again = next.get(position).map(|member| (&bodies.nodes[*member], true));
             for (target, carried) in [(own, false)].into_iter().chain(again) {
                 node.after.extend(target.after.iter().rev().filter_map(|(edge, reason)| {
-                    Some(Edge {
+                    Some(SheetEdge {
                         from: drawn.binary_search(&edge.from).ok()?,
                         reason: Some(program.reason_text(as_in(*reason, &target.step.op, &own.step.op))),
                         relaxed: edge.is_relaxed(),
@@ -120,7 +124,7 @@ impl Drafter<'_> {
         analyze(sheet)
     }
 
-    fn compiled_node(&mut self, bodies: &Bodies<'_>, position: NodeId) -> Node {
+    fn compiled_node(&mut self, bodies: &Bodies<'_>, position: NodeId) -> SheetNode {
         let own = &bodies.nodes[position];
         let mut node = self.step(&own.step, own.waits());
         let Op::Conditional(conditional) = &own.step.op else { return node };

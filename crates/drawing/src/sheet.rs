@@ -9,7 +9,7 @@ pub(super) struct Sheet {
     /// Which body of its node it is, if there can be several.
     pub label: String,
     /// In an order that respects the edges.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<SheetNode>,
     /// The nodes after those that there was no room for.
     pub omitted: usize,
     /// What the analysis found.
@@ -17,7 +17,7 @@ pub(super) struct Sheet {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Node {
+pub(super) struct SheetNode {
     /// Its number in the whole drawing, from 1. A node comes before those inside it.
     pub id: usize,
     pub title: String,
@@ -26,7 +26,7 @@ pub(super) struct Node {
     pub writes: Vec<String>,
     pub details: Vec<String>,
     pub site: Option<Site>,
-    pub after: Vec<Edge>,
+    pub after: Vec<SheetEdge>,
     /// Whether it is on the longest path through a sheet that has branches.
     pub critical: bool,
     pub bodies: Vec<Sheet>,
@@ -46,7 +46,7 @@ pub(super) struct Kernel {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Edge {
+pub(super) struct SheetEdge {
     /// The earlier node's position in the sheet.
     pub from: usize,
     /// Only the compiler's edges have one.
@@ -61,13 +61,13 @@ impl Sheet {
     /// Makes each node follow the one before it.
     pub fn chained(mut self) -> Self {
         for (from, node) in self.nodes.iter_mut().skip(1).enumerate() {
-            node.after.push(Edge { from, ..Edge::default() });
+            node.after.push(SheetEdge { from, ..SheetEdge::default() });
         }
         self
     }
 }
 
-impl Edge {
+impl SheetEdge {
     /// Its reason and its kind.
     pub fn remarks(&self) -> String {
         self.reason
@@ -79,9 +79,9 @@ impl Edge {
     }
 }
 
-impl Node {
+impl SheetNode {
     /// The edges within one pass.
-    pub fn edges(&self) -> impl Iterator<Item = &Edge> {
+    pub fn edges(&self) -> impl Iterator<Item = &SheetEdge> {
         self.after.iter().filter(|edge| !edge.carried)
     }
 

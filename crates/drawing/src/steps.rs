@@ -7,7 +7,7 @@ use graphlaunch_model::occupancy;
 use graphlaunch_names::{readable, short};
 
 use super::analysis::analyze;
-use super::sheet::{Edge, Kernel, Node, Sheet};
+use super::sheet::{Kernel, Sheet, SheetEdge, SheetNode};
 use crate::Facts;
 
 /// The most nodes in a drawing, and the most sheets inside one another.
@@ -29,7 +29,7 @@ impl<'a> Drafter<'a> {
     }
 
     /// A sheet with a node for as many of `items` as there is room for.
-    pub fn sheet<T>(&mut self, items: &[T], mut draw: impl FnMut(&mut Self, &T) -> Node) -> Sheet {
+    pub fn sheet<T>(&mut self, items: &[T], mut draw: impl FnMut(&mut Self, &T) -> SheetNode) -> Sheet {
         let mut nodes = Vec::new();
         self.depth += 1;
         for item in items {
@@ -37,7 +37,7 @@ impl<'a> Drafter<'a> {
                 break;
             }
             self.nodes += 1;
-            nodes.push(Node { id: self.nodes, ..draw(self, item) });
+            nodes.push(SheetNode { id: self.nodes, ..draw(self, item) });
         }
         self.depth -= 1;
         Sheet { omitted: items.len() - nodes.len(), nodes, ..Sheet::default() }
@@ -57,13 +57,13 @@ impl<'a> Drafter<'a> {
     }
 
     /// A step without the bodies that it runs. `waits` says that a kernel runs as its twin.
-    pub fn step(&mut self, step: &Step, waits: bool) -> Node {
+    pub fn step(&mut self, step: &Step, waits: bool) -> SheetNode {
         let op = &step.op;
         let mut node =
-            Node { title: self.program.title(op), site: written_at(&step.site), ..Node::default() };
+            SheetNode { title: self.program.title(op), site: written_at(&step.site), ..SheetNode::default() };
         match op {
             Op::Repeat(_) | Op::Switch(_) | Op::Conditional(_) => {
-                return Node { title: self.printer.op(op), ..node };
+                return SheetNode { title: self.printer.op(op), ..node };
             }
             Op::Launch(launch) => self.add_launch(&mut node, launch, waits),
             Op::Subgraph(subgraph) => node.bodies.push(self.dag(&subgraph.steps, Self::captured_step)),
@@ -94,7 +94,7 @@ impl<'a> Drafter<'a> {
     }
 
     /// Gives `node` the title and the kernel of `launch`.
-    fn add_kernel(&self, node: &mut Node, launch: &Launch, waits: bool) {
+    fn add_kernel(&self, node: &mut SheetNode, launch: &Launch, waits: bool) {
         // A grid that varies is drawn as it is on the first pass.
         let first_values =
             |var| Some(self.program.initial_values().get(&var).copied().unwrap_or(Number::Int(0)));
@@ -118,7 +118,7 @@ impl<'a> Drafter<'a> {
         node.kernel = Some(self.kernel(name.into(), shape, shared, usage.and_then(|usage| usage.registers)));
     }
 
-    fn add_launch(&self, node: &mut Node, launch: &Launch, waits: bool) {
+    fn add_launch(&self, node: &mut SheetNode, launch: &Launch, waits: bool) {
         self.add_kernel(node, launch, waits);
         node.details.extend((!launch.grid.exprs().is_empty()).then(|| "its grid varies".into()));
         node.details.extend(launch.attributes.is_cooperative().then(|| "cooperative".into()));
@@ -143,48 +143,52 @@ impl<'a> Drafter<'a> {
     }
 
     /// A sheet of captured work, with the edges that it came with.
-    fn dag<W>(&mut self, dag: &Dag<W>, draw: fn(&mut Self, &W) -> Node) -> Sheet {
+    fn dag<W>(&mut self, dag: &Dag<W>, draw: fn(&mut Self, &W) -> SheetNode) -> Sheet {
         analyze(self.sheet(dag.nodes.as_values_slice(), |this, node| {
-            let edge = |edge: &graphlaunch_ir::Edge| Edge {
+            let edge = |edge: &graphlaunch_ir::Edge| SheetEdge {
                 from: edge.from.index(),
                 relaxed: edge.is_relaxed(),
-                ..Edge::default()
+                ..SheetEdge::default()
             };
-            Node { after: node.after.iter().map(edge).collect(), ..draw(this, &node.work) }
+            SheetNode { after: node.after.iter().map(edge).collect(), ..draw(this, &node.work) }
         }))
     }
 
-    fn captured_node(&mut self, work: &captured::Work) -> Node {
+    fn captured_node(&mut self, work: &captured::Work) -> SheetNode {
         match work {
             captured::Work::Launch(launch) => {
                 self.borrowed(&launch.kernel, [launch.grid, launch.block], launch.shared)
             }
-            captured::Work::Child(child) if !child.nodes.is_empty() => Node {
+            captured::Work::Child(child) if !child.nodes.is_empty() => SheetNode {
                 title: work.kind().into(),
                 bodies: vec![self.dag(child, Self::captured_node)],
-                ..Node::default()
+                ..SheetNode::default()
             },
-            _ => Node { title: work.kind().into(), ..Node::default() },
+            _ => SheetNode { title: work.kind().into(), ..SheetNode::default() },
         }
     }
 
     /// A step of a subgraph. Its line and its operands are those of the whole, so they are not repeated.
-    fn captured_step(&mut self, step: &Step) -> Node {
-        let mut node = Node { title: self.program.title(&step.op), ..Node::default() };
+    fn captured_step(&mut self, step: &Step) -> SheetNode {
+        let mut node = SheetNode { title: self.program.title(&step.op), ..SheetNode::default() };
         if let Op::Launch(launch) = &step.op {
             self.add_kernel(&mut node, launch, false);
         }
         node
     }
 
-    fn borrowed(&self, kernel: &captured::Kernel, shape: [[u32; 3]; 2], shared: u32) -> Node {
+    fn borrowed(&self, kernel: &captured::Kernel, shape: [[u32; 3]; 2], shared: u32) -> SheetNode {
         let kernel = self.kernel(
             readable(&kernel.symbol),
             shape,
             shared + kernel.static_shared,
             Some(kernel.registers),
         );
-        Node { title: format!("launch {}", short(&kernel.name)), kernel: Some(kernel), ..Node::default() }
+        SheetNode {
+            title: format!("launch {}", short(&kernel.name)),
+            kernel: Some(kernel),
+            ..SheetNode::default()
+        }
     }
 }
 

@@ -152,7 +152,7 @@ fn measure(timeline: &Timeline<'_>, launches: &[&Work], period: usize) -> Option
         return None;
     }
     let host = match timeline.trace.recorder {
-        // The tracer cannot have cost a larger share than it does of a bare launch.
+        // The tracer's share of the time cannot be larger than its share of a bare launch.
         Some(_) => (traced - period as f64 * costs.tracing())
             .max(traced * (1.0 - costs.tracing() / costs.traced_launch)),
         None => traced * PROFILED_SHARE,

@@ -26,7 +26,7 @@ pub struct Timeline<'a> {
     /// When any kernel ran.
     pub kernels: Cover,
     pub loads: Cover,
-    pub hindrances: Cover,
+    pub profiler_stalls: Cover,
 }
 
 impl<'a> Timeline<'a> {
@@ -58,7 +58,7 @@ impl<'a> Timeline<'a> {
             steady_span: Span::default(),
             kernels: works.iter().filter(|work| work.is_kernel()).map(|work| work.span).collect(),
             loads: own(&trace.loads),
-            hindrances: own(&trace.hindrances),
+            profiler_stalls: own(&trace.profiler_stalls),
         };
         timeline.find_steady_state();
         timeline

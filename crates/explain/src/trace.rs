@@ -18,7 +18,7 @@ pub struct Trace {
     /// With its process, each time that a kernel or its module was loaded on first use.
     pub(crate) loads: Vec<(u32, Span)>,
     /// With its process, each time that the profiler held the program up.
-    pub(crate) hindrances: Vec<(u32, Span)>,
+    pub(crate) profiler_stalls: Vec<(u32, Span)>,
     /// By process and stream.
     pub(crate) streams: HashMap<(u32, u32), StreamKind>,
     pub(crate) devices: Vec<Device>,
@@ -132,7 +132,7 @@ impl Role {
     }
 }
 
-/// The streams that wait for each other without being told to.
+/// The kinds of stream that synchronise with each other implicitly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamKind {
     LegacyDefault,

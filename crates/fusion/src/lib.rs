@@ -7,8 +7,8 @@
 //! | [`fuse`] | a straight run of steps in as few launches as it allows |
 //! | [`tile`] | several passes of a loop in one launch; [`Loop`] gives a choice of how |
 //!
-//! Each form is a [`Lowered`]: kernels, scratch arrays, and the actions that use them. Every form leaves
-//! the same bits in every array that is [`Array::live_after`], apart from which NaN a NaN is, provided
+//! Each form is a [`Lowered`]: kernels, scratch arrays, and the actions that use them. Every form leaves the
+//! same bits in every array that is [`Array::live_after`], apart from the sign and payload of NaNs, provided
 //! that the kernels are compiled with [`COMPILER_OPTIONS`].
 //!
 //! Kernels hold no `griddepcontrol` and no `__restrict__`. Numbers are kernel parameters, so a kernel's

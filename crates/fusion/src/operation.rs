@@ -26,7 +26,7 @@ pub(crate) enum Input {
     Cell(ArrayId),
     /// The only cell of an array.
     Broadcast(ArrayId),
-    /// The cell at these offsets, subject to the edge rule.
+    /// The cell at these offsets, subject to the boundary rule.
     Near(ArrayId, Vec<i64>),
     Number(Expr, ScalarType),
     /// The cell's index along an axis.
@@ -62,7 +62,7 @@ pub(crate) struct Operation {
     pub inputs: Vec<Input>,
     /// Without one, the result is the only input, bit for bit.
     pub function: Option<Function>,
-    pub edge: Boundary,
+    pub boundary: Boundary,
     pub reduction: Option<Reduction>,
     /// A guess at the instructions for one cell.
     pub instructions: f64,
@@ -130,7 +130,7 @@ impl Operation {
             shape: shape.to_vec(),
             inputs: vec![input],
             function: None,
-            edge: Boundary::Clamp,
+            boundary: Boundary::Clamp,
             reduction: None,
             instructions: 0.0,
             is_harmless: true,
@@ -175,7 +175,7 @@ impl Operation {
                 parameters.push(format!("const {} {parameter}", c_type(ty)));
                 inputs.push(input);
             }
-            // A macro with arguments leaves the bare name alone, so the text needs no rewriting.
+            // A function-like macro does not expand the bare name, so the text needs no rewriting.
             if let Some((earlier, last)) = choices.strip_suffix(" : ").and_then(|all| all.rsplit_once(" ? "))
             {
                 let earlier = earlier.rfind(" : ").map_or("", |end| &earlier[..end + 3]);
@@ -208,7 +208,11 @@ impl Operation {
             shape,
             inputs,
             function: Some(function),
-            edge: if let FormulaKind::Stencil(edge) = formula.kind { edge } else { Boundary::Clamp },
+            boundary: if let FormulaKind::Stencil(boundary) = formula.kind {
+                boundary
+            } else {
+                Boundary::Clamp
+            },
             reduction: if let FormulaKind::Reduce(reduction) = formula.kind { Some(reduction) } else { None },
             instructions: text.instructions(&names),
             is_harmless: text.is_harmless(),
@@ -303,7 +307,7 @@ fn array_input(
     if offsets.is_none() && array.cells() == 1 {
         return Ok(if long_axes(shape).is_empty() { Input::Cell(id) } else { Input::Broadcast(id) });
     }
-    let FormulaKind::Stencil(edge) = kind else {
+    let FormulaKind::Stencil(boundary) = kind else {
         return if offsets.is_some() {
             Err(format!("`{name}` has offsets, but only a stencil has neighbours"))
         } else if long_axes(&array.shape) == long_axes(shape) {
@@ -329,7 +333,7 @@ fn array_input(
     if array.shape == shape && offsets.iter().all(|offset| *offset == 0) {
         return Ok(Input::Cell(id));
     }
-    match edge {
+    match boundary {
         Boundary::Value(value) if value.to_bits(array.ty).is_none() => {
             Err(format!("the edge value {value} does not fit `{name}`, which holds {}", array.ty))
         }

@@ -15,8 +15,8 @@ const MAX_OFFSET: i64 = 1 << 20;
 const THREAD_WORDS: &[&str] =
     &["threadIdx", "blockIdx", "blockDim", "gridDim", "__shared__", "__syncthreads"];
 
-/// Words that could hang, trap or be seen if the text ran on values that no cell ever holds.
-const TOUCHY_WORDS: &[&str] =
+/// Words that could hang, trap or have a side effect if the text ran on values that no cell ever holds.
+const SIDE_EFFECT_WORDS: &[&str] =
     &["for", "while", "goto", "assert", "printf", "asm", "__trap", "reinterpret_cast", "static", "volatile"];
 
 /// Functions and keywords that cost about one instruction when a bracket follows them.
@@ -70,7 +70,7 @@ impl<'a> Text<'a> {
     /// Whether it is harmless to evaluate on any values, as a tile does in its halo.
     pub fn is_harmless(&self) -> bool {
         !self.0.iter().any(|token| match token {
-            Token::Word(word) => TOUCHY_WORDS.contains(word),
+            Token::Word(word) => SIDE_EFFECT_WORDS.contains(word),
             other => *other == Token::Sign('['),
         })
     }

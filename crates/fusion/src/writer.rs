@@ -55,7 +55,7 @@ pub(crate) fn pack_type(array: &Array, width: usize) -> String {
 pub(crate) struct Bound<'a> {
     pub operation: &'a Operation,
     function: Option<String>,
-    /// For each input: the name of a number, or of a neighbour's edge value.
+    /// For each input: the name of a number, or of a neighbour's boundary value.
     pub numbers: Vec<String>,
 }
 
@@ -141,15 +141,16 @@ impl<'a> Writer<'a> {
             });
             format!("gl_formula{at}")
         });
-        let mut edge_values: Vec<(ScalarType, String)> = Vec::new();
-        let name_input = |input: &Input| match (input, operation.edge) {
+        let mut boundary_values: Vec<(ScalarType, String)> = Vec::new();
+        let name_input = |input: &Input| match (input, operation.boundary) {
             (Input::Number(value, ty), _) => name_number(self, value, *ty),
             (Input::Near(id, _), Boundary::Value(value)) => {
                 let ty = self.arrays[id.0].ty;
-                let known = edge_values.iter().find(|(known, _)| *known == ty).map(|(_, name)| name.clone());
+                let known =
+                    boundary_values.iter().find(|(known, _)| *known == ty).map(|(_, name)| name.clone());
                 known.unwrap_or_else(|| {
                     let name = self.number(Expr::Number(value), ty);
-                    edge_values.push((ty, name.clone()));
+                    boundary_values.push((ty, name.clone()));
                     name
                 })
             }

@@ -25,7 +25,7 @@ pub(crate) enum Given {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Typing {
     Exact(ScalarType),
-    /// A `usize` or an `isize`, whose width is an accident of the host.
+    /// A `usize` or an `isize`, whose width depends on the host and so says nothing about the parameter's.
     Integer,
     Any,
 }
@@ -52,12 +52,13 @@ impl Argument {
         Self(Given::Bytes(bytemuck::bytes_of(value).into()))
     }
 
-    /// A raw device address; 0 is a null pointer. A kernel that follows it is ordered against everything.
+    /// A raw device address; 0 is a null pointer. A kernel that dereferences it is ordered against every other
+    /// step.
     pub fn address(address: u64) -> Self {
         Self(Given::Address(address))
     }
 
-    /// A value as a number of this type, for a kernel whose signature does not say.
+    /// Passes a value as a number of this type, for a kernel whose signature does not give the type.
     pub fn typed(value: impl Into<Value>, ty: ElementType) -> Self {
         Self(Given::Number(value.into().0, Typing::Exact(ty.scalar())))
     }

@@ -8,17 +8,17 @@ use graphlaunch_runtime::Pool;
 
 use crate::{Buffer, Device, Error, Executable, Graph, Options, Result};
 
-/// The use of a key on which it gets its graphs. One that is used once never repays them.
+/// A key gets graphs once it has been used this many times. A single use never repays building them.
 const USES_FOR_GRAPHS: u64 = 2;
-/// The same while the cache is thrashing, when most keys are gone before they repay anything.
+/// The same while the cache is thrashing, when most keys are evicted before their graphs repay their cost.
 const USES_WHILE_THRASHING: u64 = 16;
 const LENGTH: &str = "length";
 
-/// Executables by key, such as a shape, of which the least recently used makes way for a new one.
+/// A least-recently-used cache of executables, keyed by something such as a shape.
 ///
-/// They share one arena of temporaries. A key is launched plainly at first, and gets graphs when it
-/// returns: those of an evicted key, updated, if they have the same form. While most keys are new, the
-/// cache builds none.
+/// They share one arena of temporaries. A new key runs as plain launches, and gets CUDA graphs when it is used
+/// again. If an evicted key's graphs have the same structure, they are updated and reused. While most keys are
+/// new, the cache builds no graphs.
 pub struct Cache<K> {
     device: Device,
     capacity: usize,
@@ -118,7 +118,8 @@ impl<K: Clone + Eq + Hash> Cache<K> {
         self.entries.get_mut(key).map(|entry| &mut *entry.executable)
     }
 
-    /// The executable of a new key. The least recently used makes way, if it must, once nothing can fail.
+    /// Makes the executable of a new key. If the cache is full, it evicts the least recently used, but only
+    /// once nothing can fail.
     fn make(
         &mut self,
         record: impl FnOnce(&mut Graph) -> Result<()>,

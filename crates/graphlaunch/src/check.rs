@@ -1,4 +1,4 @@
-//! Compares an optimised run with a plain one, and finds the step at which they part.
+//! Compares an optimised run with a plain one, and finds the step at which they first differ.
 
 use std::fmt;
 
@@ -31,7 +31,7 @@ pub enum Verdict {
     Same,
     /// A kernel gives different bits from run to run in any mode, as float atomics do.
     NotDeterministic,
-    /// The optimised graph is wrong: a kernel breaks its effects, or graphlaunch has a fault.
+    /// The optimised graph is wrong: a kernel breaks its effects, or graphlaunch has a bug.
     Different,
     /// Captured code queues different work each time that it is called, and a graph keeps only the first.
     Frozen,
@@ -111,9 +111,9 @@ impl fmt::Display for Check {
 }
 
 impl Graph {
-    /// Runs mode `plain` and the form that `options` give from the same state, and compares all
-    /// buffers. It leaves them as it found them, but knows only those that the graph names. Each capture is also recorded twice, to find the
-    /// arguments that a graph would freeze. The graph's own closures are called as in any run.
+    /// Runs mode `plain` and the form that `options` give from the same state, and compares all buffers. It restores them afterwards, but
+    /// knows only the buffers that the graph names. Each capture is also recorded twice, to find arguments that change between calls, which
+    /// a graph would keep fixed. The graph's own closures are called as in any run.
     pub fn check(&self, options: &Options) -> Result<Check> {
         if self.lockstep.is_some() {
             return Err(Error::input(
@@ -156,7 +156,7 @@ impl Checker<'_> {
 
     fn run(&self, steps: &[Step], options: &Options) -> Result<Snapshot> {
         let mut executable = self.compile(steps, options)?;
-        // Work that escapes a capture has run by now, and must not pass for a replay's.
+        // Work that escaped a capture has run by now, and must not be mistaken for the work of a replay.
         self.start.restore()?;
         executable.run()?;
         self.graph.snapshot()
@@ -208,7 +208,8 @@ impl Checker<'_> {
         Ok(check)
     }
 
-    /// The least count in `1..=most` for which `steps_for` differs; it does so for `most`, by `found`.
+    /// Bisects for the least count in `1..=most` at which the results of `steps_for` differ. `found` is the
+    /// difference at `most`.
     fn bisect(&self, most: u64, found: &mut Difference, steps_for: impl Fn(u64) -> Vec<Step>) -> Result<u64> {
         let (mut same, mut different) = (0, most);
         while different - same > 1 {
@@ -222,7 +223,7 @@ impl Checker<'_> {
         Ok(different)
     }
 
-    /// The shortest beginning of `suspects` that differs, as far as it can be cut, and how it differs.
+    /// The shortest prefix of `suspects` whose results differ, as far as it can be cut, and the difference.
     fn narrow(&mut self, mut suspects: Vec<Step>, mut found: Difference) -> Result<(Vec<Step>, Difference)> {
         let (mut good, mut passes) = (Vec::new(), Vec::new());
         let parameters = self.program.initial_values();

@@ -9,7 +9,7 @@ use ::cudarc::driver::{CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut
 
 use crate::{Buffer, CaptureScope, Device, Element, Error, Result, Stream, View};
 
-/// Memory of ours as a cudarc slice, for the length of a call. It comes with the feature `cudarc`.
+/// A graphlaunch view as a cudarc slice, valid during one call. It needs the feature `cudarc`.
 pub struct CudarcSlice<'a, T> {
     slice: ManuallyDrop<CudaSlice<T>>,
     lender: PhantomData<&'a ()>,

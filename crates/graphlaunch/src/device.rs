@@ -130,8 +130,8 @@ impl Device {
         self.backend().take_warnings()
     }
 
-    /// Stops a simulated kernel that is running on another thread, such as one that never ends.
-    /// A GPU's kernels cannot be stopped.
+    /// Stops a simulated kernel that is running on another thread, such as one that never ends. A GPU's kernels
+    /// cannot be stopped.
     pub fn interrupt(&self) {
         self.backend().interrupt();
     }

@@ -81,7 +81,8 @@ impl Error {
         Self::run(error.into())
     }
 
-    /// What a closure of the caller's returned, for its way through the runtime and back to [`Self::run`].
+    /// Wraps an error from the caller's closure, so that it crosses the runtime and [`Self::run`] can unwrap
+    /// it.
     pub(crate) fn into_backend(self) -> BackendError {
         BackendError { source: self.source, ..BackendError::new(Failure::Foreign, self.message) }
     }
@@ -134,7 +135,8 @@ impl Error {
     }
 }
 
-/// Having this conversion always also keeps type inference the same with and without the feature `cudarc`.
+/// This conversion exists with or without the feature `cudarc`, so that type inference is the same in both
+/// cases.
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::other(error)

@@ -8,7 +8,7 @@ use graphlaunch_runtime::lock;
 
 use crate::{Error, Result};
 
-/// For each context that is untracked for now, how many captures want that.
+/// For each context whose event tracking is off, the number of captures that need it off.
 static SUSPENDED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
 
 struct Suspension<'a>(&'a Arc<CudaContext>);

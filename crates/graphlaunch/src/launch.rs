@@ -85,7 +85,8 @@ impl Launch {
         Self { shared: bytes, ..self }
     }
 
-    /// Makes all blocks resident together, so that the kernel can synchronise its whole grid.
+    /// Makes this a cooperative launch: all blocks are resident together, so the kernel can synchronise its
+    /// whole grid.
     pub fn cooperative(self) -> Self {
         Self { cooperative: true, ..self }
     }

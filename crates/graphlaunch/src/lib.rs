@@ -1,6 +1,6 @@
 //! Record repeated GPU work and run it as tuned CUDA Graphs.
 //!
-//! A [`Graph`] means its steps in recorded order. Compiling it batches its loops, runs independent
+//! A [`Graph`] behaves as if its steps ran in recorded order. Compiling it batches its loops, runs independent
 //! steps side by side and overlaps launches, and gives the same bits as launching each step alone.
 //!
 //! ```

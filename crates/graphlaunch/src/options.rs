@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub enum Mode {
     /// One stream and one launch a step: the reference.
     Plain,
-    /// What a careful person writes by hand: a line of about 100 passes with plain edges.
+    /// A CUDA graph as one would write it by hand: a chain of about 100 passes with ordinary edges.
     Graph,
     /// Everything.
     #[default]
@@ -34,7 +34,7 @@ pub enum Optimization {
     Tile,
     /// Running independent steps side by side.
     Branch,
-    /// Scheduling a kernel while the one before it is finishing.
+    /// Scheduling a kernel while the one before it is finishing (programmatic dependent launch).
     Overlap,
 }
 
@@ -78,7 +78,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// The defaults: mode `auto`, with graphs built as they come to pay.
+    /// The defaults: mode `auto`, in which a CUDA graph is built once it would repay its cost.
     pub fn new() -> Self {
         Self::default()
     }
@@ -93,15 +93,15 @@ impl Options {
         Self { batch: Some(passes), ..self }
     }
 
-    /// Builds, while compiling, the form that many runs would settle on. The first run then has only
-    /// to upload its graphs.
+    /// Builds, while compiling, the kernels and CUDA graphs that would otherwise be built over many runs. The
+    /// first run then has only to upload its graphs.
     pub fn wait(self, wait: bool) -> Self {
         Self { wait, ..self }
     }
 
-    /// Keeps a long loop with a flag in the host's hands, so that
-    /// [`Executable::run_with`](crate::Executable::run_with) can stop it. Otherwise it may run on the
-    /// device from start to end.
+    /// Has the host drive a long loop with a flag, so that
+    /// [`Executable::run_with`](crate::Executable::run_with) can stop it. Otherwise it may run on the device
+    /// from start to end.
     pub fn interruptible(self, interruptible: bool) -> Self {
         Self { interruptible, ..self }
     }

@@ -183,7 +183,8 @@ impl Packer<'_> {
             }
             Given::Number(value, typing @ (Typing::Integer | Typing::Any)) => {
                 let float = *typing == Typing::Any && is_float.unwrap_or_else(|| self.program.is_real(value));
-                // Signs are lost, so a constant may use either half of the range.
+                // The parameter's signedness is unknown, so a constant may be in the signed or the unsigned
+                // range.
                 let signed = value.constant().is_none_or(|number| number.as_real() < 0.0);
                 let suits = |ty: &&ScalarType| {
                     allows(float, ty.size())

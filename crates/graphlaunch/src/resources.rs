@@ -16,13 +16,21 @@ use crate::Source;
 use crate::buffer::Allocation;
 use crate::code::KernelCode;
 
+/// The tiling that a loop was saved with.
+#[derive(PartialEq)]
+pub(crate) struct ChosenTiling {
+    pub name: String,
+    /// Whether it won a timing, rather than being the model's choice.
+    pub timed: bool,
+}
+
 /// The generated kernels that came in one archive. `executable/stored.rs` finds a formula's kernel among them.
-pub(crate) struct Stored {
+pub(crate) struct StoredKernels {
     /// The device that they were generated for, and the parameters' values then.
     pub profile: DeviceProfile,
     pub values: BTreeMap<Var, Number>,
-    /// The tilings that were chosen, each with whether it won a timing.
-    pub tilings: Vec<(String, bool)>,
+    /// The tilings that were chosen.
+    pub tilings: Vec<ChosenTiling>,
     /// Each module with the names of its kernels.
     pub modules: Vec<(Source, HashSet<String>)>,
 }
@@ -42,7 +50,7 @@ pub(crate) struct Resources {
     pub attachments: Attachments,
     pub has_formulas: bool,
     /// The generated kernels of the archives that steps came from.
-    pub stored: Vec<Arc<Stored>>,
+    pub stored: Vec<Arc<StoredKernels>>,
     /// The captured code and memory of those archives, so that their steps can be saved again.
     pub loaded: Vec<Arc<LoadedCaptures>>,
     /// The breaks that print or save, which unlike other host code can be saved.

@@ -76,7 +76,7 @@ impl Device {
         Ok(device)
     }
 
-    /// A new event, which counts as reached until it is first marked.
+    /// A new event. Until it is first recorded, waiting for it returns at once.
     pub fn event(&self) -> Result<Event> {
         Ok(Event { device: self.clone(), inner: self.backend().event().map_err(Error::backend)?.into() })
     }
@@ -154,7 +154,8 @@ impl Event {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // Waiting would ruin a capture. A fault is sticky, so the next call on the device reports it.
+        // Waiting would invalidate a stream capture. A fault is sticky, so the next call on the device reports
+        // it.
         if !self.inner.is_capturing() {
             let _ = self.device.context.synchronize(&self.inner);
         }

@@ -38,7 +38,7 @@ pub enum Work {
     Free(u64),
     /// Runs a graph of its own.
     Child(Graph),
-    /// Work that only its own process can run, with the handles and numbers that tell it from others of its kind.
+    /// Work that only its own process can run, with the handles and numbers that identify it.
     Opaque(Opaque, Vec<u64>),
 }
 
@@ -220,7 +220,7 @@ impl Graph {
     #[must_use]
     pub fn flattened(&self) -> Self {
         let mut flat = self.without_children();
-        // The join behind a last child orders nothing, and the driver launches a plain line fastest.
+        // A join after the last child graph orders nothing, and the driver launches a plain chain fastest.
         while flat.nodes.len() > 1 && flat.nodes.last().is_some_and(|(_, node)| node.work == Work::Join) {
             flat.nodes = flat.nodes.values().take(flat.nodes.len() - 1).cloned().collect();
         }

@@ -1,4 +1,4 @@
-//! What an operation may do. Every edge is derived from these answers.
+//! The effects of each operation: what it may read and write. Every edge is derived from them.
 //!
 //! Each match names every kind of operation, so that a new kind cannot get "no effects" by default.
 
@@ -105,7 +105,8 @@ impl Op {
         }
     }
 
-    /// Whether it is other people's work: their code, what that queued, or their events.
+    /// Whether it comes from outside graphlaunch: the user's code, the work that it queued, or the user's
+    /// events.
     pub fn is_foreign(&self) -> bool {
         match self {
             Self::Capture(..)

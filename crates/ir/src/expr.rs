@@ -264,7 +264,8 @@ impl Expr {
         terms.iter().all(|(_, factor)| *factor == 0).then_some(constant)
     }
 
-    /// Adds `factor` times this sum's other terms to `terms`, and gives as much of its constant one.
+    /// Adds this sum's non-constant terms, times `factor`, to `terms`. Returns its constant term times
+    /// `factor`.
     fn gather_terms<'a>(&'a self, factor: i128, terms: &mut Vec<(&'a Self, i128)>) -> Option<i128> {
         match self {
             Self::Number(number) => return number.as_whole()?.checked_mul(factor),
@@ -292,7 +293,7 @@ impl Expr {
         Some(0)
     }
 
-    /// After how many steps of `var` the value repeats, as far as its remainders show.
+    /// The period of the value in `var`, as far as its `%` operations show.
     pub fn period_in(&self, var: Var) -> Option<u64> {
         match self {
             Self::Var(found) if *found == var => None,

@@ -23,7 +23,7 @@ pub struct Launch {
     pub scalars: Vec<Scalar>,
     /// The module variables that the kernel reaches by name.
     pub variables: Vec<(Slice, Access)>,
-    /// A 32-bit latch that makes the kernel do nothing while it is zero.
+    /// A 32-bit word in memory. While it is zero, the kernel does nothing.
     pub guard: Option<Slice>,
     /// Its attributes.
     pub attributes: Attributes,

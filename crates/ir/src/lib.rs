@@ -42,7 +42,7 @@ pub use program::{Block, Borrowed, Buffer, Kernel, Parameter, Program, Storage};
 pub use region::{Hazard, Node, Reason, Region};
 pub use renaming::Renaming;
 pub use scalar::{Number, ScalarType};
-pub use schedule::{Counted, Item, Loop, Note, Pacing, Reader, Schedule, Stage, Tally};
+pub use schedule::{Counted, Item, Loop, Note, Pacing, Reader, Schedule, Stage, Tallies, Tally};
 pub use site::Site;
 pub use step::{Choice, Conditional, Op, Repeat, Step, Stop, Subgraph, Switch};
 pub use text::Printer;

@@ -92,7 +92,7 @@ impl Address {
     }
 }
 
-/// The effects of work that the compiler cannot see into, on the word of whoever recorded it.
+/// The effects that the user declared for work that the compiler cannot analyse. They are trusted.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Declared {
     /// The memory that it uses.

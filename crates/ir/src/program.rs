@@ -22,7 +22,7 @@ macro_rules! index_by {
 
 index_by!(BufferId => buffers: Buffer, KernelId => kernels: Kernel, BorrowedId => borrowed: Borrowed, BlockId => blocks: Block);
 
-/// A graph as it was recorded. It means its steps, one after the other.
+/// A graph as it was recorded. It behaves as if its steps ran one after the other.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     /// All memory that the steps name.
@@ -144,8 +144,9 @@ impl Storage {
 pub struct Kernel {
     /// The source name.
     pub name: Arc<str>,
-    /// Whether a twin exists that waits for its predecessors, with the number of non-coherent loads
-    /// that the twin gave up; or why there is none.
+    /// Whether the kernel has a waiting twin: a copy for programmatic dependent launch, which first waits for
+    /// its predecessors. It holds the number of non-coherent loads that the twin makes ordinary, or why there
+    /// is no twin.
     pub twin: Result<usize, Arc<str>>,
     /// Whether it writes all of each slice that it may write, as only generated kernels are known to.
     pub writes_whole: bool,

@@ -14,7 +14,7 @@ impl Renaming {
         self.0.get(&buffer).copied().unwrap_or(buffer)
     }
 
-    /// Each buffer that is away from its own memory, with its holder.
+    /// Each buffer whose contents are not in its own memory, with the buffer whose memory holds them.
     pub fn displaced(&self) -> impl Iterator<Item = (BufferId, BufferId)> + '_ {
         self.0.iter().map(|(buffer, holder)| (*buffer, *holder))
     }
@@ -64,7 +64,8 @@ impl Renaming {
     /// Returns to the identity, and gives the pairs of memories to exchange, in order, to get there.
     pub fn settle(&mut self) -> Vec<(BufferId, BufferId)> {
         let mut exchanges = Vec::new();
-        // Along a cycle, each exchange brings one buffer home and passes the stranger on.
+        // Along a cycle, each exchange puts one buffer back in its own memory, and moves the displaced contents
+        // to the next.
         while let Some((first, mut holder)) = self.0.pop_first() {
             let mut buffer = first;
             while holder != first {

@@ -19,10 +19,19 @@ pub struct Schedule {
     pub slots: PrimaryMap<SlotId, usize>,
     /// The slot of each temporary that a step uses.
     pub placed: BTreeMap<BufferId, SlotId>,
-    /// The buffer that a run leaves the device's counts in, and what each count means.
-    pub tallies: Option<(BufferId, Vec<Tally>)>,
+    /// The counts that the device keeps, if it keeps any.
+    pub tallies: Option<Tallies>,
     /// What the phases did, and why not where they did nothing.
     pub notes: Vec<Note>,
+}
+
+/// The counts that the device keeps in a run.
+#[derive(Clone, Debug)]
+pub struct Tallies {
+    /// The buffer that a run leaves them in.
+    pub buffer: BufferId,
+    /// Where each count is, and what it means.
+    pub counts: Vec<Tally>,
 }
 
 /// A piece of a schedule.
@@ -60,7 +69,8 @@ pub enum Counted {
     Exhausted(Var),
 }
 
-/// How the host follows a loop a block behind the device, so that it can end it without stalling it.
+/// How the host paces a loop: it stays one block of passes behind the device, so it can end the loop without
+/// stalling it.
 #[derive(Clone, Debug)]
 pub struct Pacing {
     /// The passes in a block.

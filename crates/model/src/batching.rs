@@ -21,8 +21,8 @@ pub struct Demand<'a> {
 
 /// The batching with the least expected time, creation included.
 ///
-/// Kernels are assumed empty. Their real time adds equally to every choice in which the device is
-/// kept busy, and only makes that easier.
+/// Kernels are assumed to take no time. Their real time adds equally to every choice that keeps the device
+/// busy, and only makes it easier to keep it busy.
 pub fn choose_batching(costs: &LaunchCosts, shape: &PassShape, demand: &Demand<'_>) -> Batching {
     let pass_time = costs.least_pass_time(shape);
     let time = |batching: &Batching, creating: bool| {

@@ -1,8 +1,8 @@
 //! What launching costs, and how long a run takes as a result.
 //!
-//! This follows the kernel-batching model of Ekelund, Markidis and Peng (arXiv 2501.09398): creating
-//! a graph is linear in its nodes, and each replay adds a gap. It also follows the host and the
-//! device apart, since either can be the one that is waited for. All times are microseconds.
+//! This follows the kernel-batching model of Ekelund, Markidis and Peng (arXiv 2501.09398): creating a graph is
+//! linear in its nodes, and each replay adds a gap. It also tracks the host's and the device's time separately,
+//! since either can be the one that is waited for. All times are microseconds.
 
 /// Our own host time to work out a node's edges and arguments, for each of its operands. Calibration
 /// sees only the driver's share of creation.
@@ -86,8 +86,8 @@ impl LaunchCosts {
         self
     }
 
-    /// Whether these can be the costs of a GPU that nothing else was using. Sharing one adds whole time
-    /// slices to the device's figures, and by chance, so their proportions break too.
+    /// Whether these can be the costs of a GPU that nothing else was using. Sharing a GPU adds whole time
+    /// slices to the device's figures at random, which also distorts their ratios.
     pub fn is_plausible(&self) -> bool {
         let in_proportion =
             |cost: f64, least: f64, most: f64| (least * self.node..=most * self.node).contains(&cost);

@@ -12,7 +12,7 @@ const WHILE_PASS_IN_NODES: f64 = 4.4;
 pub enum Driver {
     /// A WHILE node.
     Device,
-    /// The host, which replays blocks and looks one block back.
+    /// The host, which replays blocks of passes and checks the flag one block behind.
     Host,
 }
 

@@ -55,7 +55,8 @@ impl<'a> Compilation<'a> {
         }
     }
 
-    /// The result, and whether it is worth keeping: it is not if nvcc failed for a reason that may pass.
+    /// The result, and whether it is worth keeping: it is not if nvcc failed for a reason that may be
+    /// temporary.
     fn run(&self, nvcc: Option<&Path>) -> Result<(Compiled, bool), Error> {
         let Request { architecture, driver_version, instances, .. } = self.request;
         let label = &self.sources.main().label;
@@ -136,7 +137,7 @@ impl<'a> Compilation<'a> {
             if let Some(namespace) = namespaces_of(symbol).first().and_then(|path| path.strip_prefix("::")) {
                 names.push(format!("{namespace}::{symbol}"));
             }
-            // Libraries bring kernels of their own, which are not worth a word.
+            // Libraries bring kernels of their own, which need no mention.
             if params.is_none() && self.declares(&names[0]).next().is_some() {
                 notes.push(format!(
                     "the parameter types of {} are unknown, so only their sizes are checked",
@@ -220,7 +221,7 @@ impl<'a> Compilation<'a> {
                 "The NVRTC at {path} came without the CUDA headers: scripts/fetch-nvrtc adds them."
             ));
         }
-        // Leaving host code out cannot take a member from a struct.
+        // Removing host code never removes a struct's member, so it cannot have caused this error.
         let may_need_nvcc = had_host_code && !says("has no member")
             || missing_header
             || says("JIT mode")

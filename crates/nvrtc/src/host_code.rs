@@ -1,9 +1,9 @@
 //! The route for a whole program where there is no nvcc: NVRTC again, on a copy without its host code.
 //!
-//! The compiler says what goes. A declaration is blanked only if NVRTC refused it and nothing marks it as device code,
-//! and every line keeps its number. Device code cannot call a host function or read a host variable, so their going
-//! changes nothing. If device code needs anything else that went, it no longer compiles, with one exception: where
-//! another declaration would quietly stand in. [`Removal::could_be_replaced`] rules that out.
+//! The compiler's errors decide what is removed. A declaration is blanked only if NVRTC refused it and nothing marks
+//! it as device code, and every line keeps its number. Device code cannot call a host function or read a host
+//! variable, so removing those changes nothing. If device code needs anything else that was removed, it no longer
+//! compiles, unless another declaration silently takes its place. [`Removal::could_be_replaced`] rules that out.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -36,7 +36,7 @@ pub(crate) enum Outcome<'a> {
         copy: TempDir,
         note: Option<String>,
     },
-    /// These errors are left when all that can go has gone.
+    /// The errors that remain when everything removable has been removed.
     Refused { errors: Vec<Diagnostic>, had_host_code: bool },
 }
 
@@ -96,7 +96,7 @@ fn write_copy(sources: &Sources, root: &Path) -> std::io::Result<Sources> {
     Ok(copy)
 }
 
-/// What may go in a round, from the most harmless on.
+/// What may be removed in a round, the most harmless first.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
     FunctionsAndVariables,
@@ -132,7 +132,7 @@ impl Removal {
 }
 
 impl Editor {
-    /// Blanks what `errors` point into, as far as `reach` allows. Says whether anything went.
+    /// Blanks what `errors` point into, as far as `reach` allows. Returns whether anything was removed.
     fn remove(&mut self, errors: &[Diagnostic], reach: Reach) -> bool {
         let mut changed = false;
         for file in &mut self.sources.files {
@@ -170,7 +170,7 @@ impl Editor {
         changed
     }
 
-    /// Puts the reason that a declaration went before the errors that miss it.
+    /// Puts the reason why a declaration was removed before the errors that its removal caused.
     fn with_causes(&self, mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
         for Removal { declaration, cause } in self.gone.iter().rev() {
             let missed = format!("\"{}\"", declaration.name);

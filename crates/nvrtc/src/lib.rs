@@ -1,10 +1,11 @@
 //! Compiles CUDA C++ to PTX and kernel signatures, for graphlaunch.
 //!
-//! [`compile`] is the way in. Nothing here needs a GPU, and nothing is needed at build time: NVRTC is found and loaded
-//! when a source is first compiled.
+//! [`compile`] is the entry point. Nothing here needs a GPU, and nothing is needed at build time: NVRTC is found and
+//! loaded when a source is first compiled.
 //!
-//! A request goes: `sources` (find the files it includes), `cache`, then the first route that takes it, then
-//! `signature`. The routes are `nvrtc` with stand-in `headers`, `nvcc`, and `nvrtc` again without the `host_code`.
+//! A request goes through `sources` (which finds the files that it includes), `cache`, the first route that
+//! compiles it, and `signature`. The routes are `nvrtc` with stand-in `headers`, `nvcc`, and `nvrtc` again without
+//! the `host_code`.
 
 mod cache;
 mod compile;
@@ -74,8 +75,8 @@ pub struct Compiled {
 pub struct KernelSignature {
     /// The PTX entry.
     pub symbol: String,
-    /// The source spellings that it answers to, the preferred one first. Overloads share all but the one that lists
-    /// their parameters, such as `add(float*, int)`.
+    /// The source spellings by which it can be looked up, the preferred one first. Overloads share all but the one
+    /// that lists their parameters, such as `add(float*, int)`.
     pub names: Vec<String>,
     /// The parameters, unless the kernel's type cannot be written in C++, as with a lambda among them.
     pub params: Option<Vec<Type>>,

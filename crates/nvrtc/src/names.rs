@@ -39,7 +39,7 @@ pub(crate) fn base_name(name: &str) -> &str {
     path.rsplit("::").next().unwrap_or(path).trim()
 }
 
-/// Every spelling that the kernel `symbol` answers to, given the requested instances that became it.
+/// Every spelling by which the kernel `symbol` can be looked up, given the requested instances that became it.
 pub(crate) fn spellings<'a>(symbol: &'a str, instances: impl Iterator<Item = &'a str>) -> Vec<String> {
     let full = source_name(symbol);
     let path = full.split('<').next().unwrap_or(&full);

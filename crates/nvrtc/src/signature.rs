@@ -81,8 +81,8 @@ struct Answer {
 
 /// Asks one question about each subject, all in one compilation if they all compile.
 ///
-/// A subject has several spellings. One that the compiler refuses gives way to the next; when none is left, there is
-/// no answer.
+/// A subject has several spellings. One that the compiler refuses is replaced by the next; when none is left, there
+/// is no answer.
 fn ask(
     toolchain: &dyn Toolchain,
     goal: Goal,

@@ -1,7 +1,7 @@
 //! Parses PTX, finds a kernel's effects and rewrites it, for graphlaunch.
 //!
-//! [`Module::parse`] reads the text. [`effects()`] proves which buffers and variables a kernel may
-//! touch, and [`add_waiting_twins`] prepares kernels for programmatic edges.
+//! [`Module::parse`] reads the text. [`effects()`] proves which buffers and variables a kernel may touch, and
+//! [`add_waiting_twins`] prepares kernels for programmatic dependent launch.
 
 mod ast;
 mod code;

@@ -1,8 +1,8 @@
-//! Gives each kernel a twin that is safe behind a programmatic edge.
+//! Gives each kernel a "twin": a copy that is safe under programmatic dependent launch (a relaxed edge).
 //!
-//! Such an edge lets a kernel start before its predecessor's writes are visible. The twin therefore
-//! runs `griddepcontrol.wait` before anything else, and has no non-coherent loads, which the
-//! assembler may move above the wait. It has no trigger: an early one can lose to a plain edge.
+//! Such an edge lets a kernel start before its predecessor's writes are visible. The twin therefore runs
+//! `griddepcontrol.wait` before anything else, and has no non-coherent loads, which the assembler may move
+//! above the wait. It never triggers its dependents early, which can be slower than a plain edge.
 //!
 //! Twins are copies of the kernels' text at the end of the same module, so that both forms share its
 //! variables, and everything that the parser does not interpret carries over.

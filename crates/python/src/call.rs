@@ -1,4 +1,4 @@
-//! How Python calls the library: without the interpreter lock, and under the user's own line.
+//! How Python calls the library: without the interpreter lock, and with errors attributed to the user's line.
 //!
 //! Nearly any call can wait for the GPU, even a drop, and the GPU can be waiting for a callback that needs
 //! the lock. So no call holds it.

@@ -44,18 +44,18 @@ pub(crate) fn exception(py: Python<'_>, error: &Error) -> PyErr {
     if error.kind() == ErrorKind::Interrupted
         && let Err(signal) = py.check_signals()
     {
-        return noted(py, signal, &message);
+        return with_exception_note(py, signal, &message);
     }
     let Some((text, raised)) = take_carried(error) else { return of_kind(py, error.kind(), message) };
     // The note need not repeat what the exception says.
     let context = message.strip_suffix(text).unwrap_or(&message).trim_end_matches([':', ' ']);
-    // More than a line explains why the exception is only a symptom.
+    // A message of several lines explains why the exception is only a symptom.
     if context.contains('\n') && raised.is_instance_of::<PyException>(py) {
         let explained = of_kind(py, error.kind(), message);
         explained.set_cause(py, Some(raised));
         return explained;
     }
-    noted(py, raised, context)
+    with_exception_note(py, raised, context)
 }
 
 fn of_kind(py: Python<'_>, kind: ErrorKind, message: String) -> PyErr {
@@ -78,7 +78,7 @@ pub(crate) fn input(py: Python<'_>, message: impl Into<String>) -> PyErr {
 }
 
 /// `raised`, with a note that its traceback shows.
-pub(crate) fn noted(py: Python<'_>, raised: PyErr, note: &str) -> PyErr {
+pub(crate) fn with_exception_note(py: Python<'_>, raised: PyErr, note: &str) -> PyErr {
     // `add_note` needs Python 3.11.
     let value = raised.value(py);
     let mut notes: Vec<String> =

@@ -11,13 +11,14 @@ use pyo3::types::PyBool;
 
 use crate::call::{Shared, call, lock};
 use crate::device::{Device, Stream};
-use crate::error::noted;
+use crate::error::with_exception_note;
 use crate::graph::{Drawing, Graph};
 use crate::interrupt::{dismiss, watching};
 use crate::memory::View;
 use crate::value::number;
 
-/// A look for signals takes the interpreter lock, which another thread may hold for milliseconds.
+/// The time between checks for signals. Each takes the interpreter lock, which another thread may hold for
+/// milliseconds.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(30);
 
 #[pyclass(frozen, module = "graphlaunch._native")]
@@ -157,7 +158,7 @@ impl Executable {
             .inspect_err(|error| stopped_at = Some(error.to_string()))
         });
         match raised {
-            Some(exception) => Err(noted(py, exception, &stopped_at.unwrap_or_default())),
+            Some(exception) => Err(with_exception_note(py, exception, &stopped_at.unwrap_or_default())),
             None => self.stats(py, ran?),
         }
     }
@@ -225,7 +226,7 @@ impl Executable {
         self.call(py, |executable| executable.draw()).map(Drawing)
     }
 
-    /// Waits for the queued runs, and frees the graphs. One in a cache is left to that.
+    /// Waits for the queued runs, and frees the graphs. An executable in a cache is freed by the cache instead.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         let Holder::Own(own) = &self.holder else { return Ok(()) };
         own.call(py, |own| {

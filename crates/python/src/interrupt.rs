@@ -1,7 +1,7 @@
 //! Ctrl-C in a simulated kernel that does not end.
 //!
-//! Python only notes a signal, and acts on it when its main thread next looks, which a run does between
-//! batches. So a thread listens during a long call, and stops the simulator if no look comes in time.
+//! Python's signal handler only sets a flag. The main thread acts on it at its next check, which a run makes
+//! between batches. So a thread listens during a long call, and stops the simulator if no check comes in time.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};

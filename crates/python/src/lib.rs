@@ -1,4 +1,4 @@
-//! The native module `graphlaunch._native`. The Python package around it gives it Python's habits.
+//! The native module `graphlaunch._native`. The Python package around it gives it an idiomatic interface.
 
 mod archive;
 mod call;

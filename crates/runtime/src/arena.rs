@@ -75,7 +75,7 @@ impl Arena {
         self.blocks.iter().map(|(memory, _)| memory.address()).collect()
     }
 
-    /// Tells a checking back end that nothing here has a value.
+    /// Tells the simulator that this memory is uninitialised.
     pub fn forget(&self) {
         self.blocks.iter().for_each(|(memory, _)| memory.forget());
     }

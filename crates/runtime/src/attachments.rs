@@ -29,7 +29,7 @@ impl PartialEq for Resolved {
     }
 }
 
-/// A user's closure. It does not panic. A break ends the innermost loop after its present pass.
+/// A user's closure. It does not panic. Returning `Break` ends the innermost loop after its present pass.
 pub type Code = Arc<dyn Fn(&Resolved) -> backend::Result<ControlFlow<()>> + Send + Sync>;
 
 /// Code that queues work on a stream.

@@ -42,10 +42,10 @@ pub(crate) struct Batch {
     pub size: u64,
     pub region: Region,
     pub graph: Box<dyn Graph>,
-    /// Loop indices first: they change without a change of version.
+    /// Loop indices come first, because they change without a new version of the bindings.
     watched: Vec<Watched>,
-    /// What each node that cannot be patched was last given. Updating the whole graph is dear, so it is done
-    /// only for a real change.
+    /// What each node that cannot be patched was last given. Updating the whole graph is expensive, so it is
+    /// done only for a real change.
     unpatchable: BTreeMap<NodeId, Resolved>,
     version: u64,
     stale: Vec<NodeId>,
@@ -84,13 +84,13 @@ impl Batch {
                     .flat_map(|node| &mut node.after)
                     .for_each(|(edge, _)| edge.kind = EdgeKind::PLAIN);
                 let built = run.pool.graph(context, &nodes(run, &region, blanks)?)?;
-                run.note(format!("edges are plain, because the driver refused relaxed ones: {error}"));
+                run.add_note(format!("edges are plain, because the driver refused relaxed ones: {error}"));
                 built
             }
             result => result?,
         };
         if let Some(why) = refusal {
-            run.note(format!("a graph was built anew, because the old one could not be updated: {why}"));
+            run.add_note(format!("a graph was built anew, because the old one could not be updated: {why}"));
         }
 
         let bindings = &*run.bindings;

@@ -69,7 +69,8 @@ impl Bindings {
         }
     }
 
-    /// Sends every buffer home, and gives the pairs of memories that must be exchanged for it.
+    /// Undoes all renaming, and gives the pairs of memories to exchange so that each buffer is in its own
+    /// memory.
     pub fn settle(&mut self) -> Vec<(BufferId, BufferId)> {
         self.version += u64::from(!self.renaming.is_identity());
         self.renaming.settle()

@@ -67,7 +67,7 @@ fn microseconds(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e6
 }
 
-/// The second least of each of a trial's figures, since other work can only add to them.
+/// The second smallest sample of each of a trial's figures, since other work can only make them larger.
 fn typical<const N: usize>(mut trial: impl FnMut() -> Result<[f64; N]>) -> Result<[f64; N]> {
     let mut trials = (0..7).map(|_| trial()).collect::<Result<Vec<_>>>()?;
     Ok(std::array::from_fn(|figure| {
@@ -148,7 +148,7 @@ impl<'a> Probe<'a> {
         let (create_few, create_many) = (self.creation(FEW)?, self.creation(MANY)?);
         let create_node = slope(create_few, create_many);
 
-        // The device's own pace shows only when launches pile up behind other work.
+        // The device's own time per launch shows only when launches queue up behind other work.
         let mut line = self.graph(MANY, 1, true)?;
         let [_, backlog] = typical(|| self.replays(&mut *line, 15))?;
         let [_, piled] =

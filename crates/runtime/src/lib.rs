@@ -28,7 +28,7 @@ pub use error::RunError;
 pub use executor::{Executor, Policy, Setup};
 pub use pool::{Pool, PoolCounts};
 pub use run::{Counts, LoopCounts};
-pub use stage::Inspected;
+pub use stage::TrialCapture;
 pub use tasks::LoadedKernel;
 pub use trial::try_out;
 pub use watch::{Observer, Progress};

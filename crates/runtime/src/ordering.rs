@@ -11,7 +11,7 @@ use graphlaunch_ir::{BufferId, Callee, Op, Schedule, SecondaryMap, Site, Stage};
 use crate::backend::{Backend, BackendError, Failure, Result, Stream};
 use crate::lock;
 
-/// The memory that a schedule may touch, and what may have gone wrong in its runs.
+/// The memory that a schedule may touch, and the failures and possible faults of its runs.
 pub(crate) struct Footprint {
     /// Whole buffers, each with whether it may be written.
     ranges: Mutex<Vec<(Range<u64>, bool)>>,
@@ -115,7 +115,7 @@ impl Footprint {
         (!std::mem::replace(is_reported, true)).then(|| error.clone())
     }
 
-    /// A GPU reports a fault late and names no kernel, so name those that it can have been.
+    /// A GPU reports a fault late and names no kernel, so list the steps that could have caused it.
     pub fn blame(&self, mut error: BackendError) -> BackendError {
         let mut steps: Vec<String> =
             self.suspects.iter().map(|(site, title)| format!("{site}: {title}")).collect();
@@ -139,12 +139,12 @@ impl Footprint {
 struct Queued {
     footprint: Arc<Footprint>,
     stream: Arc<dyn Stream>,
-    /// Tells an entry that was waited for from one that was renewed during the wait.
+    /// A serial number, which shows whether an entry was renewed while a thread waited for it.
     ticket: u64,
 }
 
-/// The runs that may not have finished. One lock guards it all, since each locked instruction next to
-/// a launch waits for the driver's writes to reach the device.
+/// The runs that may not have finished. One lock guards it all, since each atomic instruction next to a launch
+/// waits for the driver's writes to reach the device.
 #[derive(Default)]
 pub(crate) struct Ordering {
     state: Mutex<State>,
@@ -156,13 +156,13 @@ struct State {
     queued: Vec<Queued>,
     last_ticket: u64,
     /// The runs that threads are in the middle of queueing. Their swapped buffers are out of place, and no
-    /// event can stand for them yet, so a conflicting thread must wait its turn.
+    /// event can be recorded for them yet, so a conflicting thread must wait its turn.
     queueing: Vec<(Arc<Footprint>, usize)>,
     waiting: usize,
 }
 
 impl State {
-    /// Enters a run. It follows the earlier runs of its schedule, so its entry replaces theirs.
+    /// Registers a run. It follows the earlier runs of its schedule, so its entry replaces theirs.
     fn enter(&mut self, footprint: &Arc<Footprint>, stream: &Arc<dyn Stream>) {
         self.last_ticket += 1;
         let ticket = self.last_ticket;
@@ -174,7 +174,7 @@ impl State {
     }
 }
 
-/// A thread's turn to queue a run, which is entered as the turn ends, or to touch memory from the host.
+/// A thread's turn to queue a run or to touch memory from the host. The run is registered when the turn ends.
 pub(crate) struct Turn<'a> {
     ordering: &'a Ordering,
     footprint: &'a Arc<Footprint>,
@@ -198,7 +198,8 @@ fn this_thread() -> usize {
     MARK.with(|mark| std::ptr::from_ref(mark) as usize)
 }
 
-/// Waiting for a stream, or marking it, would ruin a capture that its owner has begun since.
+/// Waiting for a stream, or recording an event on it, would invalidate a stream capture that its owner has
+/// begun since.
 fn check_not_captured(stream: &dyn Stream) -> Result<()> {
     let cause = "a run that was queued on a stream is in the way, and that stream is being captured now; synchronise it before the capture begins";
     if stream.is_capturing() { Err(BackendError::new(Failure::Foreign, cause)) } else { Ok(()) }

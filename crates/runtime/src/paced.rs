@@ -44,7 +44,7 @@ impl Run<'_, '_> {
             Ok(())
         };
         let followed = follow();
-        // Whatever happened, the device's own count says how the swapped buffers lie.
+        // Whatever happened, the device's own count says which memory holds each swapped buffer.
         self.stream.synchronize()?;
         let ended = self.ended(pacing.report)?;
         if let (Some(made), Some(report)) = (ended, pacing.report) {

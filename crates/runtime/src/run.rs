@@ -81,7 +81,7 @@ impl Run<'_, '_> {
         !matches!(self.policy, Policy::Lockstep(_))
     }
 
-    pub fn note(&mut self, note: String) {
+    pub fn add_note(&mut self, note: String) {
         tracing::debug!("{note}");
         self.notes.extend((!self.notes.contains(&note)).then_some(note));
     }

@@ -40,14 +40,15 @@ impl History {
         *self = Self { passes: self.passes.saturating_add(count), last_count: Some(count), streak };
     }
 
-    /// A longer history can justify a larger graph, but only once it has doubled.
+    /// Whether to choose batch sizes again. More history can justify a larger graph, but only once it has
+    /// doubled.
     fn is_due_for_a_choice(&self) -> bool {
         self.streak.is_power_of_two() && self.streak <= MANY_RUNS
     }
 }
 
 /// What a capture's code queued in a trial.
-pub struct Inspected {
+pub struct TrialCapture {
     /// The code.
     pub capture: CaptureId,
     /// Its step, and the place where the user wrote that.
@@ -128,7 +129,7 @@ impl StageRunner {
     }
 
     /// Tries out the code of each capture.
-    pub fn inspect<'a>(&self, run: &Run<'a, '_>) -> Result<Vec<(&'a Step, Inspected)>> {
+    pub fn inspect<'a>(&self, run: &Run<'a, '_>) -> Result<Vec<(&'a Step, TrialCapture)>> {
         let mut found = Vec::new();
         for step in &self.stage(run.compiled).steps {
             let Op::Capture(capture, _) = step.op else { continue };
@@ -139,7 +140,7 @@ impl StageRunner {
             {
                 let graph =
                     try_out(&**run.resolver.context.backend(), code).map_err(|error| error.in_task(&task))?;
-                found.push((step, Inspected { capture, label: task.label, graph }));
+                found.push((step, TrialCapture { capture, label: task.label, graph }));
             }
         }
         Ok(found)
@@ -172,7 +173,7 @@ impl StageRunner {
         Ok(())
     }
 
-    /// How to run `passes` passes, given that this will be asked `times` times for certain.
+    /// How to run `passes` passes, given that they are certain to be run `times` times.
     fn choose(&self, policy: Policy, costs: &LaunchCosts, passes: u64, times: u64) -> Batching {
         let mut batching = match (&self.shape, policy) {
             (None, _) | (_, Policy::Plain | Policy::LocateFaults) => {
@@ -215,7 +216,7 @@ impl StageRunner {
             _ => return by_model(passes),
         };
         let size = size.min(passes).max(1);
-        // Ranks have their own calibrations, so the model must have no say among them.
+        // Each rank has its own calibration, so the cost model could make ranks choose differently.
         let mut batching = if matches!(policy, Policy::Lockstep(_)) {
             Batching { batches: Vec::new(), plain: passes % size }
         } else {
@@ -328,7 +329,7 @@ impl StageRunner {
         (pass..passes.end).try_for_each(|pass| self.launch_plainly(run, pass))
     }
 
-    /// The one graph that ran all passes last time, if another run of as many would choose just that again.
+    /// The single graph that ran all passes last time, if a run of as many passes would choose it again.
     pub fn again(&mut self) -> Option<&mut dyn Graph> {
         let (&[(size, 1)], 0) = (&self.batching.batches[..], self.batching.plain) else { return None };
         let stands = self.settled_choice && !self.history.is_due_for_a_choice();
@@ -347,7 +348,7 @@ impl StageRunner {
                     RunError::Backend { error: refusal, .. }
                         if refusal.kind == Failure::Driver && run.may_fall_back() =>
                     {
-                        run.note(format!(
+                        run.add_note(format!(
                             "a graph was built anew, because the old one could not be changed: {refusal}"
                         ));
                     }

@@ -59,7 +59,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// A task with the parts of `step` that never change. [`Self::fill`] sets the rest.
+    /// A "blank": a task with only the parts of `step` that never change. [`Self::fill`] sets the rest.
     pub fn blank(&self, step: &Step) -> Task {
         self.labelled_blank(step, self.label(step))
     }

@@ -33,14 +33,14 @@ impl Progress {
 /// Is told of progress between batches, and may stop the run.
 pub type Observer<'a> = &'a mut dyn FnMut(Progress) -> ControlFlow<()>;
 
-/// How much work is queued between two looks at the observer.
+/// How much work is queued between two calls of the observer.
 const INTERVAL: Duration = Duration::from_millis(40);
 
 pub(crate) struct Watch<'a> {
     observer: Observer<'a>,
     progress: Progress,
-    /// The ends of the last two stretches of work. The host waits for the older, so the device never idles.
-    /// They are made when first needed, since a short run would notice their cost.
+    /// Events at the ends of the last two stretches of work. The host waits for the older, so the device never
+    /// idles. They are made when first needed, since their cost would show in a short run.
     marks: [Option<Box<dyn Event>>; 2],
     backend: &'a dyn Backend,
     stretch: u64,

@@ -13,10 +13,10 @@ use rand::RngCore;
 use crate::decode::{Symbols, decode};
 use crate::exec::{self, Host};
 pub use crate::exec::{MAX_RESIDENT, Request};
+pub use crate::memory::{AccessLog, Placement, Placer};
 use crate::memory::{AddressSpace, Owner, Role, Rules, Views};
-pub use crate::memory::{Footprint, Placement, Placer};
 use crate::program::Program;
-pub use crate::races::{Ancestry, History, Rivals};
+pub use crate::races::{Ancestry, ConcurrentNodes, History};
 
 /// An address space, and the means to run kernels in it on the calling thread. Errors are messages.
 pub struct Machine {
@@ -68,28 +68,28 @@ impl Machine {
         Symbols::new(module, &self.space).map(Variables).map_err(|error| error.message)
     }
 
-    /// Runs a launch whose shape is within the device's limits. Gives what it touched, if it has `rivals`.
+    /// Runs a launch whose shape is within the device's limits. Gives what it touched, given `concurrent` nodes.
     pub fn launch(
         &self,
         kernel: &Kernel,
         request: Request<'_>,
-        rivals: Option<Rivals<'_>>,
+        concurrent: Option<ConcurrentNodes<'_>>,
         random: &mut impl RngCore,
-    ) -> Result<Footprint, String> {
-        let rules = Rules { space: &self.space, claims: None, rivals };
+    ) -> Result<AccessLog, String> {
+        let rules = Rules { space: &self.space, claims: None, concurrent };
         let launch = exec::Launch::new(&self.host, &kernel.program, request, rules, random, 0);
         launch.run().map_err(|error| error.message)
     }
 
-    /// Checks an access by anything but a kernel, and adds it to `footprint` if there are `rivals`.
+    /// Checks an access by anything but a kernel, and adds it to `access_log` if there are `concurrent` nodes.
     pub fn touch(
         &self,
         range: Range<u64>,
         writing: bool,
-        rivals: Option<Rivals<'_>>,
-        footprint: &mut Footprint,
+        concurrent: Option<ConcurrentNodes<'_>>,
+        access_log: &mut AccessLog,
     ) -> Result<(), String> {
-        let mut views = Views::new(Rules { space: &self.space, claims: None, rivals });
+        let mut views = Views::new(Rules { space: &self.space, claims: None, concurrent });
         let view = views.near(range.start).and_then(|view| view.check(&range, writing).map(|()| view));
         let view = view.map_err(|problem| {
             let (verb, place) = (if writing { "write" } else { "read" }, self.space.describe(range.start));
@@ -98,7 +98,7 @@ impl Machine {
         if let Some(log) = view.log(writing) {
             log.add(range);
         }
-        views.add_to(footprint);
+        views.add_to(access_log);
         Ok(())
     }
 }

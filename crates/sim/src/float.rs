@@ -19,7 +19,7 @@ pub enum Rounding {
 
 /// The exact number `±significand × 2^exponent`.
 ///
-/// An inexact intermediate sets the lowest bit, far below the place where it will be rounded.
+/// An inexact intermediate sets the lowest bit (a sticky bit), far below the place where it will be rounded.
 #[derive(Clone, Copy, Debug)]
 pub struct Exact {
     pub negative: bool,

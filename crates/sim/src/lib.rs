@@ -7,7 +7,7 @@
 //! | `backend` | the traits of the runtime: modules, streams and graphs |
 //! | [`bare`] | the same interpreter and checks without those traits, for the test driver |
 //! | `decode` | a kernel's syntax tree to a `program`, once |
-//! | `formula`, `float` | what arithmetic instructions compute |
+//! | `operation`, `float` | what arithmetic instructions compute |
 //! | `exec` | launches, blocks and warps |
 //! | `memory`, `races` | the address space, and what a task may touch in it |
 
@@ -19,9 +19,9 @@ pub mod bare;
 mod decode;
 mod exec;
 mod float;
-mod formula;
 mod memory;
 mod modifiers;
+mod operation;
 mod program;
 mod races;
 mod registers;

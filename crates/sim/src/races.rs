@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::memory::{Footprint, Problem, RangeSet};
+use crate::memory::{AccessLog, Problem, RangeSet};
 
 /// Answers whether a path leads from one node to another.
 ///
@@ -100,14 +100,18 @@ impl<'a> History<'a> {
         Self { ancestry, by_territory: HashMap::new() }
     }
 
-    /// `outer` are the rivals of the conditional node whose body this is.
-    pub fn rivals_of<'r>(&'r self, node: usize, outer: Option<&'r Rivals<'r>>) -> Rivals<'r> {
-        Rivals { history: self, node, outer }
+    /// `outer` are the nodes concurrent with the conditional node whose body this is.
+    pub fn concurrent_with<'r>(
+        &'r self,
+        node: usize,
+        outer: Option<&'r ConcurrentNodes<'r>>,
+    ) -> ConcurrentNodes<'r> {
+        ConcurrentNodes { history: self, node, outer }
     }
 
     /// Keeps what a node touched, and adds that to `whole`.
-    pub fn add(&mut self, node: usize, name: &Arc<str>, footprint: Footprint, whole: &mut Footprint) {
-        for (territory, [reads, writes]) in footprint.0 {
+    pub fn add(&mut self, node: usize, name: &Arc<str>, access_log: AccessLog, whole: &mut AccessLog) {
+        for (territory, [reads, writes]) in access_log.0 {
             let record = Record { node, name: name.clone(), reads: reads.finish(), writes: writes.finish() };
             for (log, ranges) in
                 whole.0.entry(territory).or_default().iter_mut().zip([&record.reads, &record.writes])
@@ -124,13 +128,13 @@ impl<'a> History<'a> {
 
 /// The nodes that have run and are not ancestors of the one that runs now.
 #[derive(Clone, Copy)]
-pub struct Rivals<'a> {
+pub struct ConcurrentNodes<'a> {
     history: &'a History<'a>,
     node: usize,
-    outer: Option<&'a Rivals<'a>>,
+    outer: Option<&'a ConcurrentNodes<'a>>,
 }
 
-impl<'a> Rivals<'a> {
+impl<'a> ConcurrentNodes<'a> {
     pub(crate) fn in_territory(self, territory: u64) -> impl Iterator<Item = &'a Record> {
         std::iter::successors(Some(self), |level| level.outer.copied()).flat_map(move |level| {
             let records = level.history.by_territory.get(&territory).into_iter().flatten();

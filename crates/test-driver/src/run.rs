@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use graphlaunch_sim::bare::{Ancestry, Footprint, History, Request, Rivals};
+use graphlaunch_sim::bare::{AccessLog, Ancestry, ConcurrentNodes, History, Request};
 use graphlaunch_sys::driver::*;
 use rand::Rng;
 
@@ -82,17 +82,17 @@ impl Driver {
             }
         }
         let order = program.order.get_or_init(|| Order::of(&program.shape, program));
-        self.run_graph(program, &program.shape, order, None, &mut Footprint::default())
+        self.run_graph(program, &program.shape, order, None, &mut AccessLog::default())
     }
 
-    /// Adds what the graph touches to `touched`, if it has `outer` rivals to be held against.
+    /// Adds what the graph touches to `touched`, if there are `outer` nodes to check it against.
     fn run_graph(
         &mut self,
         program: &Program,
         shape: &Shape,
         order: &Order,
-        outer: Option<&Rivals<'_>>,
-        touched: &mut Footprint,
+        outer: Option<&ConcurrentNodes<'_>>,
+        touched: &mut AccessLog,
     ) -> Ran<()> {
         let mut history =
             (outer.is_some() || !order.ancestry.is_line()).then(|| History::new(&order.ancestry));
@@ -100,19 +100,19 @@ impl Driver {
         let mut ready: Vec<usize> = (0..shape.len()).filter(|&node| waiting_for[node] == 0).collect();
         while !ready.is_empty() {
             let node = ready.swap_remove(self.random.random_range(0..ready.len()));
-            let (slot, rivals) =
-                (&shape[node], history.as_ref().map(|history| history.rivals_of(node, outer)));
+            let (slot, concurrent) =
+                (&shape[node], history.as_ref().map(|history| history.concurrent_with(node, outer)));
             let work = &*program.works[slot.work];
-            let mut footprint =
-                self.run_work(work, rivals).map_err(|fault| format!("node {node}: {fault}"))?;
+            let mut access_log =
+                self.run_work(work, concurrent).map_err(|fault| format!("node {node}: {fault}"))?;
             let mut is_first = true;
-            while let Some(inner) = self.next_inner(work, is_first, rivals, &mut footprint)? {
+            while let Some(inner) = self.next_inner(work, is_first, concurrent, &mut access_log)? {
                 let (shape, order) = (&slot.inner[inner], &order.inner[node][inner]);
-                self.run_graph(program, shape, order, rivals.as_ref(), &mut footprint)?;
+                self.run_graph(program, shape, order, concurrent.as_ref(), &mut access_log)?;
                 is_first = false;
             }
             if let Some(history) = &mut history {
-                history.add(node, &Arc::from(format!("node {node}")), footprint, touched);
+                history.add(node, &Arc::from(format!("node {node}")), access_log, touched);
             }
             for &next in &order.followers[node] {
                 waiting_for[next] -= 1;
@@ -127,8 +127,8 @@ impl Driver {
         &self,
         work: &Work,
         is_first: bool,
-        rivals: Option<Rivals<'_>>,
-        footprint: &mut Footprint,
+        concurrent: Option<ConcurrentNodes<'_>>,
+        access_log: &mut AccessLog,
     ) -> Ran<Option<usize>> {
         let Work::Conditional { condition, kind, bodies } = work else {
             return Ok((is_first && matches!(work, Work::Child(_))).then_some(0));
@@ -136,23 +136,23 @@ impl Driver {
         if !is_first && *kind != CU_GRAPH_COND_TYPE_WHILE {
             return Ok(None);
         }
-        let cell = self.reach(condition.handle()..condition.handle() + 4, false, rivals, footprint)?;
+        let cell = self.reach(condition.handle()..condition.handle() + 4, false, concurrent, access_log)?;
         // SAFETY: `reach` has checked these four bytes, which start an allocation.
         let value = unsafe { cell.cast::<u32>().read() } as usize;
         let body = if *kind == CU_GRAPH_COND_TYPE_SWITCH { value } else { usize::from(value == 0) };
         Ok((body < bodies.len()).then_some(body))
     }
 
-    fn run_work(&mut self, work: &Work, rivals: Option<Rivals<'_>>) -> Ran<Footprint> {
-        let mut footprint = Footprint::default();
+    fn run_work(&mut self, work: &Work, concurrent: Option<ConcurrentNodes<'_>>) -> Ran<AccessLog> {
+        let mut access_log = AccessLog::default();
         match work {
-            Work::Launch(launch) => return self.run_launch(launch, rivals),
+            Work::Launch(launch) => return self.run_launch(launch, concurrent),
             Work::Copy(copy) => {
                 for (from, to) in copy.from.iter().zip(copy.to.iter()) {
                     let bytes = (from.end - from.start) as usize;
                     let mut storage = |row: Range<u64>, is_pageable, writing| match is_pageable {
                         true => Ok(row.start as *mut u8),
-                        false => self.reach(row, writing, rivals, &mut footprint),
+                        false => self.reach(row, writing, concurrent, &mut access_log),
                     };
                     let from = storage(from, copy.from.kind.is_none(), false)?;
                     // SAFETY: `reach` has checked the driver's memory, and the caller vouched for pageable memory.
@@ -162,7 +162,7 @@ impl Driver {
             Work::Fill(fill) => {
                 for row in fill.to.iter() {
                     let bytes = (row.end - row.start) as usize;
-                    let start = self.reach(row, true, rivals, &mut footprint)?;
+                    let start = self.reach(row, true, concurrent, &mut access_log)?;
                     // SAFETY: `reach` has checked the row, and nothing else runs.
                     let row = unsafe { std::slice::from_raw_parts_mut(start, bytes) };
                     repeat(&fill.given.value.to_le_bytes()[..fill.given.elementSize as usize], row);
@@ -174,7 +174,7 @@ impl Driver {
             Work::Wait(_) | Work::Record(_) | Work::Allocate(_) | Work::Free(_) => {}
             Work::Empty | Work::Child(_) | Work::Conditional { .. } => {}
         }
-        Ok(footprint)
+        Ok(access_log)
     }
 
     /// Checks an access, and gives where its bytes are stored.
@@ -182,14 +182,14 @@ impl Driver {
         &self,
         row: Range<u64>,
         writing: bool,
-        rivals: Option<Rivals<'_>>,
-        footprint: &mut Footprint,
+        concurrent: Option<ConcurrentNodes<'_>>,
+        access_log: &mut AccessLog,
     ) -> Ran<*mut u8> {
-        self.machine.touch(row.clone(), writing, rivals, footprint)?;
+        self.machine.touch(row.clone(), writing, concurrent, access_log)?;
         Ok(self.region(row.start).expect("the access was allowed").storage_of(row.start))
     }
 
-    fn run_launch(&mut self, launch: &Launch, rivals: Option<Rivals<'_>>) -> Ran<Footprint> {
+    fn run_launch(&mut self, launch: &Launch, concurrent: Option<ConcurrentNodes<'_>>) -> Ran<AccessLog> {
         let function = &launch.function;
         if self.modules.get(function.module).is_err() {
             return Err(format!("the module of the kernel {:?} has been unloaded", function.name));
@@ -210,7 +210,7 @@ impl Driver {
             grid_barrier,
             clock: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
         };
-        self.machine.launch(&function.kernel, request, rivals, &mut self.random)
+        self.machine.launch(&function.kernel, request, concurrent, &mut self.random)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Runs the traced program so that the signals which end it do not end us before the report.
+//! Runs the traced program so that the signals which end it do not end this process before it has written the
+//! report.
 
 use std::ffi::{c_int, c_void};
 use std::process::{Command, ExitStatus};

@@ -38,8 +38,8 @@ pub enum Kind {
     Foreign,
 }
 
-/// The regions that somebody has described, and behind them the driver.
-pub struct Atlas<'a> {
+/// A map of the address space: the regions that the caller described, and the driver for any other address.
+pub struct AddressMap<'a> {
     /// The first that holds an address counts.
     known: Vec<Region>,
     driver: Box<dyn Fn(u64) -> Option<Located> + 'a>,
@@ -51,7 +51,7 @@ fn may_be_address(word: u64) -> bool {
     (WINDOW..1 << 57).contains(&word)
 }
 
-impl<'a> Atlas<'a> {
+impl<'a> AddressMap<'a> {
     /// `driver` says what an address is that none of the `known` regions holds.
     pub fn new(known: Vec<Region>, driver: impl Fn(u64) -> Option<Located> + 'a) -> Self {
         Self { known, driver: Box::new(driver), found: RefCell::default() }
@@ -94,7 +94,8 @@ impl<'a> Atlas<'a> {
 
     /// The first address among the aligned words of `contents`: its offset, and what it points into.
     pub fn stored_address(&self, contents: &[u8]) -> Option<(usize, Region)> {
-        // Pairs of small integers are everywhere, and Linux puts GPU memory far above them.
+        // Pairs of small integers are common in data, and Linux puts GPU memory far above the addresses that
+        // they resemble.
         let words = contents.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).enumerate();
         words.filter(|(_, word)| (1 << 44..1 << 48).contains(word)).find_map(|(index, word)| {
             // Free memory is not here: what points to it is stale.

@@ -1,6 +1,8 @@
-//! Turns the addresses in captured nodes into places, and finds the memory that they reach.
+//! Relocation: turns the addresses in captured nodes into offsets (`Place`s), and finds the memory that they
+//! reach.
 //!
-//! Arguments are opaque, so this is a guess: a word is taken for a pointer if it points into something.
+//! Arguments are opaque, so this is a guess: a word is treated as a pointer if its value is a valid device
+//! address.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,7 +11,7 @@ use std::sync::Arc;
 use graphlaunch_ir::{self as ir, Attribute, EntityRef, captured};
 
 use super::layout::Layout;
-use super::regions::{Atlas, Kind, Region};
+use super::regions::{AddressMap, Kind, Region};
 use super::stored::{Launch, Node, Pitched, Place, Work};
 use crate::manifest::Bytes;
 
@@ -23,7 +25,7 @@ pub fn check_portable(graph: &captured::Graph) -> Result<(), String> {
     let allocates = |address: u64| {
         graph.work().any(|work| matches!(work, captured::Work::Allocate(range) if range.start == address))
     };
-    // NCCL adds callbacks too, which are not the thing to tell the user about.
+    // NCCL adds callbacks too, but naming those would hide the real cause from the user.
     let collective = graph.work().find_map(|work| match work {
         captured::Work::Launch(launch) => {
             let symbol = &launch.kernel.symbol;
@@ -89,7 +91,7 @@ impl Reached {
     /// Relocates a step whose declared memory is at `operands`.
     pub fn step(
         &mut self,
-        atlas: &Atlas<'_>,
+        address_map: &AddressMap<'_>,
         graph: &captured::Graph,
         operands: &[Range<u64>],
     ) -> Result<Relocated, String> {
@@ -98,7 +100,7 @@ impl Reached {
             _ => None,
         };
         let allocations = graph.work().filter_map(allocation).collect();
-        let mut step = Step { reached: self, atlas, operands, allocations, undeclared: Vec::new() };
+        let mut step = Step { reached: self, address_map, operands, allocations, undeclared: Vec::new() };
         let relocate = |node: &ir::DagNode<captured::Work>| {
             let after = node
                 .after
@@ -155,7 +157,7 @@ enum Target {
 
 struct Step<'a> {
     reached: &'a mut Reached,
-    atlas: &'a Atlas<'a>,
+    address_map: &'a AddressMap<'a>,
     operands: &'a [Range<u64>],
     /// What its own allocation nodes give, which becomes scratch.
     allocations: Vec<Range<u64>>,
@@ -193,11 +195,12 @@ impl Step<'_> {
         };
         self.operands.iter().position(holds).map(Target::Operand).or_else(|| {
             let own = self.allocations.iter().find(|range| holds(range)).map(scratch);
-            own.or_else(|| self.atlas.find(address)).map(Target::Region)
+            own.or_else(|| self.address_map.find(address)).map(Target::Region)
         })
     }
 
-    /// What a pointer belongs to. One just behind a range marks its end, unless it is the start of another.
+    /// The region that a pointer belongs to. A pointer just past a range's end belongs to it, unless another
+    /// range starts there.
     fn pointee(&self, word: u64) -> Option<Target> {
         let inside = self.holder(word, 1);
         let is_unclaimed = match &inside {
@@ -262,7 +265,8 @@ impl Step<'_> {
                 continue;
             }
             let word = u64::from_le_bytes(std::array::from_fn(|byte| arguments[offset + byte]));
-            // The bytes of neighbouring numbers can add up to an address, but hardly to the start of something.
+            // The bytes of neighbouring numbers can look like an address, but rarely like the very start of a
+            // region.
             let is_likely = |target: &Target| offset % 4 == 0 || self.range(target).start == word;
             let Some(target) = self.pointee(word).filter(is_likely) else { continue };
             if let Some(place) = self.place(&target, word) {

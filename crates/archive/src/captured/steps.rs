@@ -13,7 +13,7 @@ use super::stored::{Captured, Launch, Pitched, Place, Work};
 const MACHINE_CODE: &str = "it is machine code";
 
 /// What loading has made of the things that a captured step names.
-pub struct Loaded<'a> {
+pub struct StepBindings<'a> {
     /// The slice of each of the step's operands.
     pub operands: &'a [Slice],
     /// The archive's private memory and variables, which any of its kernels may use.
@@ -28,7 +28,7 @@ pub struct Loaded<'a> {
 
 impl Captured {
     /// The nodes as steps that were written at `site`. The manifest must have been verified.
-    pub fn subgraph(&self, site: &Site, loaded: &Loaded<'_>) -> Subgraph {
+    pub fn subgraph(&self, site: &Site, loaded: &StepBindings<'_>) -> Subgraph {
         let (converter, mut steps) =
             (Converter { step: self, loaded, unknown: MACHINE_CODE.into() }, Dag::default());
         for node in &self.nodes {
@@ -51,7 +51,7 @@ impl Captured {
 
 struct Converter<'a> {
     step: &'a Captured,
-    loaded: &'a Loaded<'a>,
+    loaded: &'a StepBindings<'a>,
     unknown: Arc<str>,
 }
 

@@ -8,9 +8,9 @@ use graphlaunch_ir::{self as ir, Attribute, Attributes, Edge, EdgeKind, NodeId, 
 use rand::{Rng, SeedableRng};
 
 use super::layout::Layout;
-use super::regions::{Atlas, Kind, Region};
+use super::regions::{AddressMap, Kind, Region};
 use super::relocate::{Reached, Relocated, check_portable};
-use super::steps::Loaded;
+use super::steps::StepBindings;
 use super::stored::{Captured, Captures, Place, Span, Work};
 
 /// An allocator's segment, in which are the input, two weights, free memory and another buffer.
@@ -27,7 +27,7 @@ const WORKSPACE: Range<u64> = 0x7f60_0000_0000..0x7f60_0000_1000;
 const PINNED: u64 = 0x7f70_0000_0000;
 const HOST: u64 = 0x7ffc_1234_5670;
 
-fn atlas() -> Atlas<'static> {
+fn address_map() -> AddressMap<'static> {
     let region = |range, kind, label: &str| Region { range, kind, label: label.into() };
     let numbers = Kind::Data { may_hold_addresses: false };
     let known = vec![
@@ -40,7 +40,7 @@ fn atlas() -> Atlas<'static> {
         region(SEGMENT..SEGMENT + 4 * PAGE, Kind::Free, "freed memory"),
     ];
     let allocations = [SEGMENT..SEGMENT + 4 * PAGE, SCRATCH, WORKSPACE];
-    Atlas::new(known, move |address| match address {
+    AddressMap::new(known, move |address| match address {
         PINNED => Some(Located::Pinned),
         _ => allocations.iter().find(|range| range.contains(&address)).cloned().map(Located::Device),
     })
@@ -87,7 +87,7 @@ fn relocate(nodes: &[Node]) -> Result<(Relocated, Reached), String> {
     let mut reached = Reached::default();
     let graph = captured::Graph { nodes: nodes.iter().cloned().collect() };
     check_portable(&graph)?;
-    Ok((reached.step(&atlas(), &graph, &[INPUT])?, reached))
+    Ok((reached.step(&address_map(), &graph, &[INPUT])?, reached))
 }
 
 fn pointers(params: &[&[u8]]) -> Vec<(usize, Place)> {
@@ -120,8 +120,13 @@ fn moved(nodes: &[Node]) -> Vec<Node> {
     let kernels: Vec<_> = reached.kernels.iter().map(borrow).collect();
     let input =
         ir::Slice { buffer: ir::BufferId::from_u32(0), start: ir::Expr::int(0), len: ir::Expr::int(0x400) };
-    let loaded =
-        Loaded { operands: &[input], private: &[], kernels: &kernels, variables: &[], memory: NEW_MEMORY };
+    let loaded = StepBindings {
+        operands: &[input],
+        private: &[],
+        kernels: &kernels,
+        variables: &[],
+        memory: NEW_MEMORY,
+    };
     let subgraph = step.subgraph(&ir::Site::new("test", 1), &loaded);
     subgraph.to_graph(&program, |_| NEW_INPUT).unwrap().nodes.values().cloned().collect()
 }
@@ -174,7 +179,7 @@ fn a_pointer_behind_the_last_element_moves_with_its_array() {
         [(view.clone(), view.end, Place::Operand(0, 16)), (before, OTHER.start, Place::Operand(1, 0))]
     {
         let graph = captured::Graph { nodes: [launch(&[&words(&[word])])].into_iter().collect() };
-        let mut step = Reached::default().step(&atlas(), &graph, &[operand]).unwrap();
+        let mut step = Reached::default().step(&address_map(), &graph, &[operand]).unwrap();
         assert_eq!(step.nodes[0].work.places_mut(), [&place]);
     }
 }
@@ -261,8 +266,9 @@ fn what_cannot_be_carried_is_refused_by_name() {
 
 #[test]
 fn stored_pointers_are_found_unless_they_are_stale() {
-    let found =
-        |contents: &[u64]| atlas().stored_address(&words(contents)).map(|(at, region)| (at, region.label));
+    let found = |contents: &[u64]| {
+        address_map().stored_address(&words(contents)).map(|(at, region)| (at, region.label))
+    };
     assert_eq!(found(&[1, HOST, FREE, 50_000 << 32 | 7]), None);
     assert_eq!(found(&[1, FREE, WEIGHTS.start + 2]), Some((16, "the weights".into())));
 }

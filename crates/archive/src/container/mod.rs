@@ -1,6 +1,6 @@
 //! The zip file: a manifest, and code and data under their hashes.
 //!
-//! Nothing is compressed, so nothing can expand, and data goes from the page cache to the device.
+//! Nothing is compressed, so there can be no zip bomb, and data goes from the page cache to the device.
 
 mod read;
 mod write;

@@ -35,7 +35,7 @@ fn every_spelling_of_a_grid_gives_the_same_values() {
 }
 
 #[test]
-fn what_is_skipped_is_noted() {
+fn what_is_skipped_gets_a_note() {
     let notes = parse(b"Heat\n1,5;2", "in", &layout(F32, &[2])).unwrap().notes;
     assert_eq!(
         notes,

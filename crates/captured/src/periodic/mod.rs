@@ -27,7 +27,7 @@ const PERIODS_IN_A_CAPTURE: usize = 16;
 /// Which periods are compared with the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PeriodCheck {
-    /// The few at which loops tend to do something else.
+    /// A few periods at which loops tend to behave differently.
     #[default]
     Sample,
     /// Every one.

@@ -7,9 +7,9 @@ use graphlaunch_ir::common_period;
 
 /// Whole periods after the first, in rising order.
 ///
-/// The second shows what changes on each step, and, against the first, what happens when `i % k == 0`. The
-/// last shows what starts or stops on the way. Those around the roundest numbers show what happens when
-/// `(i + 1) % k == 0` or `i > 0 && i % k == 0`.
+/// The periods to sample. The second shows what changes on each step, and, compared with the first, what
+/// happens when `i % k == 0`. The last shows what starts or stops on the way. Those around the roundest numbers
+/// show what happens when `(i + 1) % k == 0` or `i > 0 && i % k == 0`.
 pub(super) fn periods(steps: u64, period: u64) -> BTreeSet<u64> {
     let (whole, last_step) = (steps / period, steps.saturating_sub(1).max(1));
     let multiples_of_all = (2..=20).scan(1, |multiple, factor| {

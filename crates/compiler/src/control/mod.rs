@@ -1,9 +1,9 @@
 //! Moves choices, and the tests of loops' flags, from the host to the device.
 //!
-//! A pass of a WHILE node costs as much as several kernels, so its body is a block of many passes.
-//! After each pass a small kernel counts it and tests the flag. Once the loop has ended, that kernel
-//! clears a latch, and the kernels of the block's remaining passes read the latch and do nothing.
-//! The count then says how the swapped buffers lie.
+//! A pass of a WHILE node costs as much as several kernels, so its body is a block of many passes. After each
+//! pass a small kernel counts it and tests the flag. Once the loop has ended, that kernel clears a latch, and
+//! the kernels of the block's remaining passes read the latch and do nothing. The count then says which memory
+//! holds each swapped buffer.
 
 mod flag_loop;
 
@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use graphlaunch_ir::{
     Access, Buffer, BufferId, Builtin, Callee, Choice, Conditional, Counted, Expr, Loop, Note, Op, Operator,
-    Pacing, Program, Reader, Renaming, ScalarType, Site, Slice, Stage, Step, Storage, Tally,
+    Pacing, Program, Reader, Renaming, ScalarType, Site, Slice, Stage, Step, Storage, Tallies, Tally,
 };
 use graphlaunch_model::{Driver, MAX_BATCH_NODES, flag_loop_block};
 
@@ -36,7 +36,7 @@ const MAX_STAGED_ELEMENTS: u64 = 256;
 pub(crate) struct Controlled {
     pub pieces: Vec<Piece>,
     /// As in [`Schedule::tallies`](graphlaunch_ir::Schedule::tallies).
-    pub tallies: Option<(BufferId, Vec<Tally>)>,
+    pub tallies: Option<Tallies>,
     pub notes: Vec<Note>,
 }
 
@@ -173,7 +173,7 @@ impl Control<'_> {
         let step = |op| Piece::Step(Step { op, site: Site::new("graphlaunch", 0) });
         pieces.insert(0, step(Op::Fill { value: Expr::int(0), to: words.clone() }));
         pieces.push(step(Op::Copy { from: words, to: Slice::whole(program, counts) }));
-        Controlled { pieces, tallies: Some((counts, self.tallies)), notes }
+        Controlled { pieces, tallies: Some(Tallies { buffer: counts, counts: self.tallies }), notes }
     }
 
     fn rename(&mut self, program: &Program, body: &mut Stage) {

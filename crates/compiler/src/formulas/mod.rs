@@ -14,7 +14,7 @@ use graphlaunch_ir::{
 };
 use graphlaunch_model::DeviceProfile;
 
-use self::run::Run;
+use self::run::StepGroup;
 use crate::aliases::Aliases;
 
 /// How far to go.
@@ -30,7 +30,7 @@ pub struct Form<'a> {
     pub keep: Keep<'a>,
 }
 
-/// Says which of a loop's tilings to keep, the one to use first, given the loop's passes if known.
+/// Chooses which of a loop's tilings to keep, given the loop's passes if known. The one to use comes first.
 pub type Keep<'a> = &'a dyn Fn(&[Lowered], Option<u64>) -> Vec<usize>;
 
 /// A program without formulas.
@@ -51,7 +51,7 @@ pub struct Tiled {
     pub index: Var,
     /// Where it was written.
     pub site: Site,
-    /// For a loop that a run can take up half-way, the parameter that says at which pass.
+    /// For a loop that a run can resume part-way, the parameter that holds the pass to start at.
     pub resume: Option<Var>,
     /// The block that stands for it, which holds the first candidate's steps.
     pub block: BlockId,
@@ -96,7 +96,7 @@ fn is_formula(op: &Op) -> bool {
 
 /// Checks a formula as it is recorded.
 pub fn check_formula(program: &Program, formula: &Formula, site: &Site) -> Result<(), String> {
-    let (run, single) = Run::single(program, None, formula, site);
+    let (run, single) = StepGroup::single(program, None, formula, site);
     fusion::check(&run.arrays, &single)
 }
 
@@ -152,7 +152,7 @@ impl Lowering<'_> {
         self.inlined(steps, &mut all);
         let mut rest = &all[..];
         while let Some(step) = rest.first() {
-            let run = if self.form.fuse { self.gather(rest, depth) } else { Run::default() };
+            let run = if self.form.fuse { self.gather(rest, depth) } else { StepGroup::default() };
             let taken = &rest[..run.steps.len().max(1)];
             rest = &rest[taken.len()..];
             let fused = (taken.len() > 1 && taken.iter().any(|step| is_formula(&step.op)))
@@ -176,9 +176,9 @@ impl Lowering<'_> {
         Ok(lowered)
     }
 
-    /// The longest beginning of `steps` that the generator can take, with what is needed after it.
-    fn gather(&self, steps: &[Step], depth: Depth) -> Run {
-        let mut run = Run::gather(self.program(), &self.aliases, steps);
+    /// The longest prefix of `steps` that the generator can take, with what is needed after it.
+    fn gather(&self, steps: &[Step], depth: Depth) -> StepGroup {
+        let mut run = StepGroup::gather(self.program(), &self.aliases, steps);
         let mut uses: BTreeMap<BufferId, usize> = BTreeMap::new();
         steps[..run.steps.len()]
             .iter()
@@ -197,11 +197,12 @@ impl Lowering<'_> {
     fn alone(&mut self, step: &Step, depth: Depth, lowered: &mut Vec<Step>) -> Result<(), StepError> {
         match &step.op {
             Op::Formula(formula) => {
-                let (run, formula) = Run::single(self.program(), Some(&self.aliases), formula, &step.site);
+                let (run, formula) =
+                    StepGroup::single(self.program(), Some(&self.aliases), formula, &step.site);
                 let single = fusion::single(&run.arrays, &formula, self.device)
                     .map_err(|cause| StepError::new(self.program(), step, cause))?;
                 let mut arrays = self.with_scratch(&run, &single);
-                // An output that overlaps an input goes by way of scratch.
+                // An output that overlaps an input is written to scratch memory first.
                 let detour = run.overlaps_output.then(|| self.scratch(&run.arrays[formula.to.0]));
                 let copy = detour.map(|scratch| Op::Copy {
                     from: scratch.clone(),
@@ -310,7 +311,7 @@ impl Lowering<'_> {
         step: &Step,
         repeat: &Repeat,
         resume: Option<Var>,
-        run: &Run,
+        run: &StepGroup,
         lowered: Lowered,
         untiled: &[Step],
     ) -> Candidate {
@@ -357,7 +358,7 @@ impl Lowering<'_> {
     }
 
     /// The memory of each of the generator's arrays.
-    fn with_scratch(&mut self, run: &Run, lowered: &Lowered) -> Vec<Slice> {
+    fn with_scratch(&mut self, run: &StepGroup, lowered: &Lowered) -> Vec<Slice> {
         run.slices.iter().cloned().chain(lowered.scratch.iter().map(|array| self.scratch(array))).collect()
     }
 

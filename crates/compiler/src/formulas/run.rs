@@ -9,7 +9,7 @@ use crate::aliases::Aliases;
 const MAX_STEPS: usize = 512;
 
 #[derive(Default)]
-pub(super) struct Run {
+pub(super) struct StepGroup {
     pub arrays: Vec<Array>,
     pub steps: Vec<fusion::Step>,
     /// For each array: its memory, and whether the steps read it before they write it.
@@ -80,7 +80,7 @@ fn in_terms_of(formula: &Formula, site: &Site, ids: &[ArrayId]) -> fusion::Formu
     }
 }
 
-impl Run {
+impl StepGroup {
     /// One formula. Without `aliases`, the result serves only to check it.
     pub fn single(
         program: &Program,

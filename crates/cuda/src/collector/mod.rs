@@ -63,8 +63,8 @@ impl Collector {
         handles.find_map(|handle| cubins.of_handle(gpu.raw_context(), handle))
     }
 
-    /// The cubins of libraries' kernels, however long ago those were loaded: a library is loaded again
-    /// for each context, so they are asked for in a new one. No two of `kernels` may share a module.
+    /// The cubins of libraries' kernels, however long ago those were loaded: a library is loaded again for each
+    /// context, so this loads them in a new one. No two of `kernels` may share a module.
     ///
     /// # Safety
     /// Their libraries must be alive.

@@ -1,6 +1,6 @@
 //! Calls that block the host: `host-sync`, `implicit-sync` and `pageable-copy`.
 //!
-//! Each costs twice. The GPU runs dry, and the next stream's work is launched too late to overlap.
+//! Each costs twice. The GPU runs out of work, and the next stream's work is launched too late to overlap.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -17,7 +17,7 @@ pub fn find(timeline: &Timeline<'_>, idle: &Idle) -> Vec<Finding> {
     BLOCKING.into_iter().filter_map(|blame| finding(timeline, idle, &turns, blame)).collect()
 }
 
-/// The kernels between two times that the host let the GPU run dry.
+/// The kernels between two moments at which the host let the GPU run out of work.
 struct Turn {
     kernels: Vec<usize>,
     /// Their stream, if they have only one and leave room for another's kernels.
@@ -52,7 +52,7 @@ fn add_lost_overlap(timeline: &Timeline<'_>, turns: &[Turn], blame: Blame, loss:
             a.ended_by == Some(blame) && a.lone_stream.zip(b.lone_stream).is_some_and(|(a, b)| a != b)
         })
         .collect();
-    // Once is a warm-up, or the step from one phase to the next.
+    // A single occurrence is a warm-up, or the change from one part of the program to the next.
     if pairs.len() < 2 {
         return (0.0, 0);
     }

@@ -1,4 +1,4 @@
-//! Every moment at which the GPU had nothing to do, blamed on what the host was doing then.
+//! Every moment at which the GPU had nothing to do, attributed to what the host was doing then.
 
 use super::Loss;
 use crate::span::Span;
@@ -61,10 +61,10 @@ impl Idle {
         idle
     }
 
-    /// Files the gap before the work `next`, and returns how much of it counts as active time.
+    /// Classifies the gap before the work `next`, and returns how much of it counts as active time.
     fn account(&mut self, timeline: &Timeline<'_>, span: Span, next: usize) -> f64 {
         let (costs, calls, work) = (&timeline.costs, &timeline.trace.calls, &timeline.works[next]);
-        let length = span.length() - timeline.hindrances.within(span);
+        let length = span.length() - timeline.profiler_stalls.within(span);
         let before = timeline.calls_before(next);
         let Some(own) = before.clone().next_back() else { return length };
         if timeline.first_use[next] && timeline.loads.within(calls[own].span) > 0.0 {
@@ -120,7 +120,7 @@ impl Idle {
     }
 }
 
-/// What a call would be guilty of, if the GPU fell idle around it.
+/// The cause to attribute to a call, if the GPU fell idle around it.
 pub fn blame(timeline: &Timeline<'_>, call: &Call) -> Option<Blame> {
     match (call.role, call.work.map(|work| timeline.trace.works[work].kind)) {
         (Role::GraphLaunch, _) => None,

@@ -8,11 +8,11 @@ use crate::span::Span;
 use crate::timeline::Timeline;
 use crate::units::{count, percent, time};
 
-/// Every stream has small gaps, so it takes more to be launch-bound than to have another finding.
+/// Every stream has small gaps, so `launch-bound` has a higher threshold than the other findings.
 const LAUNCH_BOUND: f64 = 0.15;
 /// A few launches are no loop.
 const FEWEST: usize = 8;
-/// A graph that runs for this many replay costs hides them.
+/// A graph that runs for this many times the cost of a replay hides that cost.
 const LARGE_GRAPH: f64 = 12.0;
 
 pub fn launch_bound(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> {

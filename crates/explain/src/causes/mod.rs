@@ -1,4 +1,4 @@
-//! The causes of lost time. Each module finds the evidence for a few, and words them.
+//! The causes of lost time. Each module finds the evidence for a few, and writes their findings.
 
 mod busy;
 mod host;

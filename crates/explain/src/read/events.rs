@@ -11,7 +11,7 @@ use crate::span::Span;
 use crate::trace::{Call, Kind, Role, Route, Shape, StreamKind, Trace, Work};
 use graphlaunch_names::readable;
 
-/// Microseconds beyond any clock. Sums of times below it stay finite.
+/// A bound in microseconds that no real timestamp reaches. Sums of times below it stay finite.
 const FOR_EVER: f64 = 1e17;
 
 #[derive(Default, Deserialize)]
@@ -120,7 +120,7 @@ impl Events {
                     self.trace.loads.push((process, span))
                 }
                 b"Activity Buffer Request" | b"Instrumentation" | b"Resource" => {
-                    self.trace.hindrances.push((process, span));
+                    self.trace.profiler_stalls.push((process, span));
                 }
                 _ => {}
             }
@@ -144,7 +144,7 @@ impl Events {
             let only = trace.calls.first().map_or(0, |call| call.process);
             trace.works.iter_mut().for_each(|work| work.process = only);
             trace.calls.iter_mut().for_each(|call| call.process = only);
-            trace.loads.iter_mut().chain(&mut trace.hindrances).for_each(|(process, _)| *process = only);
+            trace.loads.iter_mut().chain(&mut trace.profiler_stalls).for_each(|(process, _)| *process = only);
         }
         trace.link();
         trace

@@ -94,7 +94,7 @@ impl<R: Read> Stream<R> {
         self.parse(|bytes| first_value(bytes))
     }
 
-    /// Passes a value. `parse` gives it with its length, and is tried again if the bytes ran out.
+    /// Consumes a value. `parse` gives it with its length, and is tried again if the bytes ran out.
     pub fn parse<T>(
         &mut self,
         mut parse: impl FnMut(&[u8]) -> serde_json::Result<(T, usize)>,

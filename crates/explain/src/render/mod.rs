@@ -67,7 +67,7 @@ impl Report<'_> {
     /// Labelled lines about the loop and its batching.
     fn forecast(&self) -> Vec<(&'static str, String)> {
         const NAMED: usize = 3;
-        // While streams wait for each other, launches are beside the point.
+        // While streams wait for each other, the cost of launches does not matter.
         let launches_matter = self.findings.is_empty()
             || self.findings.iter().any(|finding| matches!(finding.cause, "launch-bound" | "gpu-bound"));
         let Some(prediction) = self.prediction.as_ref().filter(|_| launches_matter) else {

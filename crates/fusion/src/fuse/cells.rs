@@ -68,7 +68,7 @@ impl<'a, 'w> Cells<'a, 'w> {
                 None => format!("{}.at[{cell}]", self.load(*id, self.first, self.width)),
             },
             Input::Broadcast(id) => format!("{}.at[0]", self.load(*id, "0", 1)),
-            Input::Near(id, offsets) => self.neighbour(*id, offsets, cell, operation.edge, number),
+            Input::Near(id, offsets) => self.neighbour(*id, offsets, cell, operation.boundary, number),
             Input::Number(..) => number.clone(),
             Input::Index(axis) if axis + 1 == self.shape.len() => format!("{} + {cell}", self.indices[*axis]),
             Input::Index(axis) => self.indices[*axis].clone(),
@@ -92,7 +92,7 @@ impl<'a, 'w> Cells<'a, 'w> {
         id: ArrayId,
         offsets: &[i64],
         cell: usize,
-        edge: Boundary,
+        boundary: Boundary,
         beyond: &str,
     ) -> String {
         let extents = &self.writer.arrays[id.0].shape;
@@ -109,7 +109,7 @@ impl<'a, 'w> Cells<'a, 'w> {
             let moved = format!("{index} + {offset}");
             let along = if offset >= 0 && greatest_index as i64 + offset < extent as i64 {
                 moved
-            } else if edge == Boundary::Wrap {
+            } else if boundary == Boundary::Wrap {
                 format!("({index} + {}) % {extent}", offset.rem_euclid(extent as i64))
             } else {
                 tests.push(format!("{moved} >= 0 && {moved} < {extent}"));
@@ -120,7 +120,7 @@ impl<'a, 'w> Cells<'a, 'w> {
         }
         let (width, at) = if is_in_pack { (self.width, column) } else { (1, 0) };
         let value = format!("{}.at[{at}]", self.load(id, &place, width));
-        match edge {
+        match boundary {
             Boundary::Value(_) if !tests.is_empty() => {
                 format!("({} ? {value} : {beyond})", tests.join(" && "))
             }

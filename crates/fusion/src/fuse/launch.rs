@@ -17,7 +17,8 @@ const MAX_SIDE_BY_SIDE: usize = 8;
 /// The sweeps of one launch.
 pub(super) struct Group {
     sweeps: Vec<Sweep>,
-    /// Whether one block does them one after another. If not, they are independent and share out the blocks.
+    /// Whether a single block runs them one after another. If not, they are independent and divide the blocks
+    /// among them.
     in_turn: bool,
 }
 
@@ -120,7 +121,8 @@ impl Group {
             );
             (blocks, BLOCK)
         } else {
-            // Taking turns keeps the sweeps near each other in memory, where they often share inputs.
+            // Interleaving their blocks keeps the sweeps near each other in memory, where they often share
+            // inputs.
             for (at, sweep) in self.sweeps.iter().enumerate() {
                 emit!(writer, "if (blockIdx.x % {count} == {at}) {{");
                 write_sweep(&mut writer, sweep, run(sweep), &format!("blockIdx.x / {count}"), None);

@@ -1,8 +1,9 @@
 //! A straight run of steps in few launches.
 //!
-//! Swaps become renamings, and steps that nothing needs go. The rest are gathered into [`Sweep`]s, each
-//! one visit to every cell with the values between its steps in registers. Sweeps then share a launch if
-//! they are independent, or if they are small enough for one block, which can wait for itself.
+//! Swaps become renamings, and steps whose results nothing needs are removed. The rest are gathered into
+//! [`Sweep`]s. A sweep visits every cell once, and keeps the values between its steps in registers. Sweeps then
+//! share a launch if they are independent, or if they are small enough for one block, which can synchronise
+//! between them.
 
 mod cells;
 mod launch;
@@ -40,7 +41,7 @@ pub fn fuse(arrays: &[Array], steps: &[Step], device: &DeviceProfile) -> Result<
     Ok(lower(arrays, &check_steps(arrays, steps)?, live, device))
 }
 
-/// Fuses `steps` so that the arrays marked in `live` end right.
+/// Fuses `steps`. Only the arrays marked in `live` are sure to have their values afterwards.
 pub(crate) fn lower(
     given: &[Array],
     steps: &[Checked],

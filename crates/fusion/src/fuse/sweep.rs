@@ -1,13 +1,14 @@
-//! Operations that one visit to each cell can do together.
+//! Sweeps: operations that can be done together in one visit to each cell.
 
 use std::collections::BTreeSet;
 
 use crate::operation::{Input, Operation};
 use crate::{Array, ArrayId};
 
-/// A thread of a reduction takes this many neighbouring cells at a time. It is part of the fixed order.
+/// A thread of a reduction takes this many neighbouring cells at a time. It is part of the reduction's fixed
+/// order of summation.
 pub(super) const RUN: usize = 4;
-/// The threads of a block, unless it is the only one. It is part of the fixed order too.
+/// The threads of a block, unless it is the only one. It too is part of the reduction's fixed order.
 pub(super) const BLOCK: usize = 256;
 /// One block reduces up to this many cells, which saves a launch.
 const ONE_BLOCK_CELLS: usize = 8192;
@@ -24,7 +25,8 @@ pub(super) const ONE_BLOCK_WORK: f64 = 150_000.0;
 /// The instructions that it gets through in the time that it takes to load or store a byte.
 pub(super) const INSTRUCTIONS_A_BYTE: f64 = 1.6;
 
-/// How many blocks share a reduction of `cells`, if one is not enough. Nothing else may decide this.
+/// How many blocks share a reduction of `cells`, if one is not enough. It must depend on nothing else, since it
+/// sets the order of summation.
 pub(super) fn partial_totals(cells: usize) -> Option<usize> {
     (cells > ONE_BLOCK_CELLS).then(|| cells.div_ceil(RUN * BLOCK).min(MAX_PARTIAL_TOTALS))
 }

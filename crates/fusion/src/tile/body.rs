@@ -53,7 +53,7 @@ pub(super) struct Body {
     pub domain: Axes<usize>,
     /// Whether some stencil wraps around each axis.
     pub wraps: Axes<bool>,
-    /// Whether some stencil meets another kind of edge along each axis.
+    /// Whether some stencil meets another kind of boundary along each axis.
     pub ends: Axes<bool>,
     /// For each array, whether a later pass needs what it holds between two passes.
     pub carried: Vec<bool>,
@@ -63,7 +63,7 @@ pub(super) struct Body {
     pub leaves_more: bool,
     /// How many of the numbers depend on the index.
     pub varying_numbers: usize,
-    /// For each count of passes, how far wrong values get from a tile's sides.
+    /// For each count of passes, the halo: how far invalid values spread inwards from a tile's sides.
     margins: Vec<Margins>,
 }
 
@@ -197,7 +197,7 @@ impl Body {
             ty: arrays[id.0].ty,
             extents: padded(&shape(id), 1),
         });
-        body.find_edges()?;
+        body.find_boundaries()?;
         body.margins = body.find_margins();
         Ok(body)
     }
@@ -247,7 +247,7 @@ impl Body {
         self.fields.iter_mut().for_each(|field| field.end = held[&field.id]);
     }
 
-    fn find_edges(&mut self) -> Result<(), String> {
+    fn find_boundaries(&mut self) -> Result<(), String> {
         for axis in 0..3 {
             let extents = || self.values.iter().map(|value| value.extents[axis]);
             let (least, most) = (extents().min().unwrap_or(1), extents().max().unwrap_or(1));
@@ -259,7 +259,7 @@ impl Body {
                         return Err(format!("a stencil reaches more than {MAX_REACH} cells"));
                     }
                     if offsets[axis] != 0 || shortfall > 0 {
-                        let kind = if update.operation.edge == Boundary::Wrap {
+                        let kind = if update.operation.boundary == Boundary::Wrap {
                             &mut self.wraps
                         } else {
                             &mut self.ends
@@ -293,7 +293,7 @@ impl Body {
             for update in self.updates() {
                 let through = |&(value, offsets): &(usize, Axes<i64>)| -> Margins {
                     std::array::from_fn(|axis| {
-                        let clamps = update.operation.edge == Boundary::Clamp;
+                        let clamps = update.operation.boundary == Boundary::Clamp;
                         let back = if clamps { self.shortfall(update, value, axis) as i64 } else { 0 };
                         let reach = [back.max(-offsets[axis]), offsets[axis].max(0)];
                         [0, 1].map(|side| wrong[value][axis][side] + reach[side] as usize)
@@ -309,7 +309,7 @@ impl Body {
         table
     }
 
-    /// How far wrong values get from a tile's sides in up to `passes` passes.
+    /// The halo: how far invalid values spread inwards from a tile's sides in up to `passes` passes.
     pub fn margins(&self, passes: u64) -> Option<&Margins> {
         self.margins.get(usize::try_from(passes).ok()?)
     }

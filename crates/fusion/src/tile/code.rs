@@ -1,11 +1,11 @@
-//! The tiled kernel: load the patch, make the passes, store what is still right.
+//! The tiled kernel: loads the patch, makes the passes, and stores the cells that are still valid.
 
 use std::collections::HashMap;
 
 use graphlaunch_ir::{Expr, ScalarType};
 
 use super::body::{Axes, Body, Update, depends_on};
-use super::exchange::{AtEdge, Exchange, Handover, Import, Source, slot_threads};
+use super::exchange::{AtBoundary, Exchange, Handover, Import, Source, slot_threads};
 use super::in_later_pass;
 use super::layout::{Layout, Tiling};
 use super::model::Demand;
@@ -39,7 +39,7 @@ pub(super) fn write(
     tile.load();
 
     tile.writer.line("int pass = 0;");
-    // Two passes at a time spare the moves between registers, which is worth about 5%.
+    // Unrolling by two passes avoids the moves between registers, which is worth about 5%.
     emit!(tile.writer, "#pragma unroll {}", if demand.arithmetic <= MAX_UNROLLED { 2 } else { 1 });
     tile.writer.line("do {");
     let turn = if exchange.traffic.alternates() { exchange.traffic.set_bytes(tiling) } else { 0 };
@@ -283,8 +283,12 @@ impl<'a> Tile<'a> {
             let Some(slot) = transfer.slot else { continue };
             let [z, y, x] = [0, 1, 2].map(|axis| moved(axis, transfer.imports[0].away[axis]));
             let mut from = place(slot, &format!("({z} * {} + {y}) * {} + {x}", threads[1], threads[2]));
-            if let Some((edge, own)) = transfer.instead {
-                from = format!("gl_select<unsigned>({}, {}, {from})", is_at(edge), place(own, "threadIdx.x"));
+            if let Some((boundary, own)) = transfer.instead {
+                from = format!(
+                    "gl_select<unsigned>({}, {}, {from})",
+                    is_at(boundary),
+                    place(own, "threadIdx.x")
+                );
             }
             let name = self.writer.constant(&pack(slot), &format!("*({}*)(slots + ({from}))", pack(slot)));
             for (at, import) in transfer.imports.iter().enumerate() {
@@ -315,16 +319,16 @@ impl<'a> Tile<'a> {
             Source::Own(cell) => self.cells[value][*cell].clone(),
             Source::Import(import) => self.taken[&(value, *import)].clone(),
             Source::Beyond => beyond.into(),
-            Source::Either(edge, sources) => {
+            Source::Either(boundary, sources) => {
                 let [there, elsewhere] = [0, 1].map(|at| self.fetch(value, &sources[at], beyond));
-                format!("gl_select({}, {there}, {elsewhere})", is_at(*edge))
+                format!("gl_select({}, {there}, {elsewhere})", is_at(*boundary))
             }
         }
     }
 }
 
-fn is_at(edge: AtEdge) -> String {
-    format!("{}0 == {}", AXES[edge.axis], edge.start)
+fn is_at(boundary: AtBoundary) -> String {
+    format!("{}0 == {}", AXES[boundary.axis], boundary.start)
 }
 
 /// The variable that holds a cell of a field between passes.

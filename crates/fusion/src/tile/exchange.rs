@@ -1,6 +1,7 @@
-//! Where a thread finds each neighbour, and what threads must therefore hand each other.
+//! The halo exchange: where a thread finds each neighbouring cell, and so which cells threads must send each
+//! other.
 //!
-//! Patches start at multiples of their size, so which cells of a patch can ever look past an edge is
+//! Patches start at multiples of their size, so which cells of a patch can ever look past a boundary is
 //! known here. Only those pay for a test, and no block needs code of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,9 +10,9 @@ use super::body::{Axes, Body, Update};
 use super::layout::Tiling;
 use crate::Boundary;
 
-/// The patches that start at this index along this axis, which an edge affects.
+/// The patches that start at this index along this axis, which a boundary affects.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct AtEdge {
+pub(super) struct AtBoundary {
     pub axis: usize,
     pub start: i64,
 }
@@ -22,7 +23,7 @@ pub(super) struct Import {
     pub away: Axes<i64>,
     /// A cell of their own that some patches take instead. Choosing the address to load from, once for
     /// all passes, is cheaper than choosing the value.
-    pub instead: Option<(AtEdge, usize)>,
+    pub instead: Option<(AtBoundary, usize)>,
     pub cell: usize,
 }
 
@@ -31,10 +32,10 @@ pub(super) enum Source {
     /// This cell of the thread's own patch.
     Own(usize),
     Import(Import),
-    /// The edge value.
+    /// The boundary value.
     Beyond,
     /// The first source for these patches, and the second for the others.
-    Either(AtEdge, Box<[Source; 2]>),
+    Either(AtBoundary, Box<[Source; 2]>),
 }
 
 impl Source {
@@ -48,8 +49,8 @@ impl Source {
     ) -> Self {
         let ways = std::array::from_fn(|axis| {
             let extents = [tap.0, update.result].map(|value| body.values[value].extents[axis] as i64);
-            Ways::new(
-                update.operation.edge,
+            NeighbourPosition::new(
+                update.operation.boundary,
                 extents,
                 tiling.cells[axis] as i64,
                 place[axis] as i64,
@@ -59,7 +60,7 @@ impl Source {
         Self::choose(tiling, &ways, 0, [0; 3])
     }
 
-    fn choose(tiling: &Tiling, ways: &Axes<Ways>, axis: usize, position: Axes<i64>) -> Self {
+    fn choose(tiling: &Tiling, ways: &Axes<NeighbourPosition>, axis: usize, position: Axes<i64>) -> Self {
         if axis == 3 {
             let cells = tiling.cells.map(|cells| cells as i64);
             let away = |axis: usize| {
@@ -79,14 +80,14 @@ impl Source {
             Self::choose(tiling, ways, axis + 1, position)
         };
         ways[axis].exceptions.iter().fold(follow(ways[axis].usual), |otherwise, &(start, along)| {
-            let edge = AtEdge { axis, start };
+            let boundary = AtBoundary { axis, start };
             match (follow(along), otherwise) {
                 (Self::Own(own), Self::Import(import))
                     if import.instead.is_none() && !is_shuffled(tiling, import.away) =>
                 {
-                    Self::Import(Import { instead: Some((edge, own)), ..import })
+                    Self::Import(Import { instead: Some((boundary, own)), ..import })
                 }
-                (there, elsewhere) => Self::Either(edge, Box::new([there, elsewhere])),
+                (there, elsewhere) => Self::Either(boundary, Box::new([there, elsewhere])),
             }
         })
     }
@@ -103,17 +104,17 @@ fn is_shuffled(tiling: &Tiling, away: Axes<i64>) -> bool {
     tiling.shuffles() && away[..2] == [0, 0]
 }
 
-/// A neighbour's position along one axis, from the patch's start. `None` is the edge value.
-struct Ways {
+/// A neighbour's position along one axis, from the patch's start. `None` is the boundary value.
+struct NeighbourPosition {
     usual: Option<i64>,
     /// For the patches that start at these indices.
     exceptions: Vec<(i64, Option<i64>)>,
 }
 
-impl Ways {
-    fn new(edge: Boundary, [input, output]: [i64; 2], patch: i64, place: i64, offset: i64) -> Self {
+impl NeighbourPosition {
+    fn new(boundary: Boundary, [input, output]: [i64; 2], patch: i64, place: i64, offset: i64) -> Self {
         let position = place + offset;
-        if edge == Boundary::Wrap || place >= output {
+        if boundary == Boundary::Wrap || place >= output {
             return Self {
                 usual: Some(if place >= output { place } else { position }),
                 exceptions: Vec::new(),
@@ -128,7 +129,7 @@ impl Ways {
             .map(|start| (start, input - 1 - start));
         let mut exceptions: Vec<_> = below
             .chain(above)
-            .map(|(start, nearest)| (start, (edge == Boundary::Clamp).then_some(nearest)))
+            .map(|(start, nearest)| (start, (boundary == Boundary::Clamp).then_some(nearest)))
             .collect();
         let last = if exceptions.len() as i64 == patches { exceptions.pop() } else { None };
         Self { usual: last.map_or(Some(position), |(_, along)| along), exceptions }
@@ -141,8 +142,8 @@ pub(super) struct Transfer {
     pub imports: Vec<Import>,
     /// Which of the stage's slots holds them, unless a shuffle brings them.
     pub slot: Option<usize>,
-    /// Which slot of their own the patches at an edge load instead.
-    pub instead: Option<(AtEdge, usize)>,
+    /// Which slot of their own the patches at a boundary load instead.
+    pub instead: Option<(AtBoundary, usize)>,
 }
 
 /// Shared memory in which every thread leaves some cells of a value.
@@ -176,7 +177,8 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    /// Whether passes take turns with two sets of slots. A second barrier would make that needless.
+    /// Whether passes alternate between two sets of slots (double buffering). With a second barrier they would
+    /// not need to.
     pub fn alternates(&self) -> bool {
         self.barriers == 1
     }
@@ -223,15 +225,15 @@ impl Handover {
                 Source::of(body, tiling, update, tap, place).visit(&mut |source| match source {
                     Source::Own(_) | Source::Beyond => {}
                     Source::Import(import) => {
-                        let edge = import.instead.map(|(edge, _)| edge);
-                        wanted.entry((tap.0, import.away, edge)).or_default().insert(*import);
+                        let boundary = import.instead.map(|(boundary, _)| boundary);
+                        wanted.entry((tap.0, import.away, boundary)).or_default().insert(*import);
                     }
                     Source::Either(..) => traffic.selections += words(tap.0, 1),
                 });
             }
         }
         let (mut handover, mut taken) = (Self::default(), 0);
-        for ((value, away, edge), imports) in wanted {
+        for ((value, away, boundary), imports) in wanted {
             let size = body.values[value].ty.size();
             let is_shuffled = is_shuffled(tiling, away);
             let mut rest: Vec<Import> = imports.into_iter().collect();
@@ -252,7 +254,7 @@ impl Handover {
                 let slot =
                     (!is_shuffled).then(|| slot_for(imports.iter().map(|import| import.cell).collect()));
                 let own = imports.iter().filter_map(|import| Some(import.instead?.1));
-                let instead = edge.map(|edge| (edge, slot_for(own.collect())));
+                let instead = boundary.map(|boundary| (boundary, slot_for(own.collect())));
                 traffic.moves += if is_shuffled { words(value, 1) } else { 1 };
                 taken += words(value, width);
                 handover.transfers.push(Transfer { value, imports, slot, instead });

@@ -77,7 +77,7 @@ pub(super) struct Cover {
 impl Cover {
     pub fn new(body: &Body, axis: usize, threads: usize, cells: usize, passes: u64) -> Option<Self> {
         let (extent, size, wraps) = (body.domain[axis], threads * cells, body.wraps[axis]);
-        // Edges are found by where a patch starts, which must then survive wrapping around.
+        // Boundaries are found by where a patch starts, which must then survive wrapping around.
         if wraps && body.ends[axis] && !extent.is_multiple_of(cells) {
             return None;
         }

@@ -1,8 +1,9 @@
 //! Several passes of a loop in one launch.
 //!
-//! A block holds a tile of every field in registers, each thread a small patch of it, and threads trade
-//! the rims of their patches by shuffles and shared memory. Wrong values creep in from the tile's sides
-//! with each pass, so tiles overlap, and each stores only the part that is still right.
+//! This is overlapped temporal tiling. A block holds a tile of every field in registers, each thread a small
+//! patch of it, and threads exchange the borders of their patches by shuffles and shared memory. Invalid values
+//! spread inwards from the tile's sides with each pass, so tiles overlap, and each stores only the part that is
+//! still valid.
 
 mod body;
 mod code;
@@ -27,7 +28,7 @@ use crate::{Action, Array, ArrayId, Lowered, Step};
 
 /// How many forms [`tile`] offers.
 const CANDIDATES: usize = 4;
-/// The model must promise this much over the untiled form, since it can be wrong.
+/// The least gain over the untiled form that the model must predict, since it can be wrong.
 const LEAST_GAIN: f64 = 1.2;
 
 /// A few forms that each make [`Lowered::passes`] passes of a loop, the model's best first.
@@ -39,7 +40,7 @@ const LEAST_GAIN: f64 = 1.2;
 /// which pays for every cell, is better served by a profile with few of them.
 ///
 /// # Errors
-/// Why not: the body cannot be tiled, or the model says that tiling would not pay.
+/// The reason for not tiling: the body cannot be tiled, or the model predicts no gain.
 pub fn tile(
     arrays: &[Array],
     body: &[Step],
@@ -58,7 +59,8 @@ pub fn tile(
             best.microseconds_a_pass
         ));
     }
-    // Forms with different patches fail differently, so timing them tells the most.
+    // The model errs differently for different patches, so timing forms with different patches is the most
+    // informative.
     let mut chosen: Vec<Tiling> = Vec::new();
     let is_close = |rated: &&Rated| rated.microseconds_a_pass <= 1.3 * best.microseconds_a_pass;
     for Rated { tiling, .. } in rated.iter().take_while(is_close).take_while(pays) {

@@ -35,9 +35,10 @@ const LOOP_INSTRUCTIONS: f64 = 3.0;
 
 /// The bytes for each multiprocessor that stay in the second-level cache from one launch to the next.
 const CACHED_BYTES: f64 = 150_000.0;
-/// The part of the lesser of arithmetic and exchange that the greater fails to hide.
+/// The fraction of the shorter of arithmetic time and exchange time that does not overlap the longer.
 const EXPOSED: f64 = 0.36;
-/// The part of the lesser of memory and passes that blocks on one multiprocessor hide for each other.
+/// The fraction of the shorter of memory time and pass time that overlaps the longer when blocks share a
+/// multiprocessor.
 const HIDDEN: f64 = 0.34;
 /// The part of the gaps in a last wave that other blocks fill.
 const FILLED: f64 = 0.3;
@@ -56,7 +57,7 @@ pub struct Demand {
     pub warps: usize,
     /// The formulas' instructions, those on 64 bits counting twice.
     pub arithmetic: f64,
-    /// The instructions that choose a value at an edge.
+    /// The instructions that choose a value at a boundary.
     pub selections: usize,
     /// Shared loads and stores, and shuffles.
     pub moves: usize,

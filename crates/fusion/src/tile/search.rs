@@ -30,7 +30,7 @@ pub struct Rated {
 }
 
 impl Loop<'_> {
-    /// The tilings worth a thought, each at its best depth, the model's best first.
+    /// The tilings worth considering, each at its best depth, the model's best first.
     pub fn rate(&self, passes_hint: Option<u64>) -> Vec<Rated> {
         let most = Layout::most_passes(&self.body).min(passes_hint.unwrap_or(u64::MAX));
         let mut depths: Vec<u64> = DEPTHS.iter().copied().filter(|depth| *depth < most).collect();

@@ -51,7 +51,7 @@ fn stencils_find_their_neighbours(device: &Device) {
         let mut random = Random::new(seed);
         let ty = ScalarType::ALL[seed as usize % ScalarType::ALL.len()];
         let shape = if seed % 12 == 2 { vec![370, 367 + seed as usize / 12 % 2] } else { random.shape() };
-        let (edge, is_in_place) = (random.edge(), random.chance(0.3));
+        let (boundary, is_in_place) = (random.boundary(), random.chance(0.3));
         let mut own = |extent: &usize| {
             if is_in_place { *extent } else { (extent + random.pick(&[0, 1, 1, 3]) - 1).max(1) }
         };
@@ -61,7 +61,7 @@ fn stencils_find_their_neighbours(device: &Device) {
             [0, 1].map(|tap| taps[tap].iter().map(i64::to_string).collect::<Vec<_>>().join(","));
         let text = format!("t({one}) * 2 + t({other}) + i{} % 3", shape.len() - 1);
         let to = usize::from(!is_in_place);
-        let step = Step::Formula(formula(FormulaKind::Stencil(edge), &text, &[("t", array(0))], to));
+        let step = Step::Formula(formula(FormulaKind::Stencil(boundary), &text, &[("t", array(0))], to));
         let input = Array { can_swap: random.chance(0.5), ..Array::new(ty, &extents) };
         let program = program(vec![input, Array::new(ty, &shape)], vec![step]);
 
@@ -71,7 +71,7 @@ fn stencils_find_their_neighbours(device: &Device) {
             for ((index, offset), &extent) in at.iter().zip(offsets).zip(&extents) {
                 let (index, extent) = (index + offset, extent as i64);
                 cell = cell * extent
-                    + match edge {
+                    + match boundary {
                         Boundary::Wrap => index.rem_euclid(extent),
                         Boundary::Value(value) if !(0..extent).contains(&index) => return value.as_real(),
                         _ => index.clamp(0, extent - 1),
@@ -88,7 +88,7 @@ fn stencils_find_their_neighbours(device: &Device) {
         });
         assert!(
             run(device, &program)[to] == bytes(expected, ty),
-            "seed {seed}: {text} on {ty} {extents:?}, {edge:?}"
+            "seed {seed}: {text} on {ty} {extents:?}, {boundary:?}"
         );
     });
 }

@@ -35,7 +35,7 @@ impl Random {
         (0..rank).map(|_| extent()).collect()
     }
 
-    pub fn edge(&mut self) -> Boundary {
+    pub fn boundary(&mut self) -> Boundary {
         self.pick(&[Boundary::Clamp, Boundary::Wrap, Boundary::Value(Number::Int(3))])
     }
 
@@ -61,12 +61,12 @@ impl Random {
         arrays.extend([Array::new(ty, &[1]), Array::new(ty, &[1])]);
 
         let index = Var::fresh();
-        let usual_edge = if is_staggered && !with_reductions { Boundary::Clamp } else { self.edge() };
+        let usual_boundary = if is_staggered && !with_reductions { Boundary::Clamp } else { self.boundary() };
         let mut steps = Vec::new();
         for _ in 0..self.0.random_range(1..=if with_reductions { 7 } else { 4 }) {
             let to = self.0.random_range(0..4);
-            let edge = Some(self.edge())
-                .filter(|edge| self.chance(0.3) && !(is_staggered && *edge == Boundary::Wrap));
+            let boundary = Some(self.boundary())
+                .filter(|boundary| self.chance(0.3) && !(is_staggered && *boundary == Boundary::Wrap));
             let (kind, to) = match self.0.random_range(0..if with_reductions { 14 } else { 10 }) {
                 0 => {
                     steps.push(Step::Copy { from: ArrayId(to % 2), to: ArrayId(1 - to % 2) });
@@ -80,7 +80,7 @@ impl Random {
                     continue;
                 }
                 1..=3 => (FormulaKind::Map, to),
-                4..=9 => (FormulaKind::Stencil(edge.unwrap_or(usual_edge)), to),
+                4..=9 => (FormulaKind::Stencil(boundary.unwrap_or(usual_boundary)), to),
                 10 => (FormulaKind::Map, 4 + to % 2),
                 _ => (
                     FormulaKind::Reduce(self.pick(&[Reduction::Sum, Reduction::Min, Reduction::Max])),

@@ -132,7 +132,7 @@ pub fn conjugate_gradients(n: usize) -> Program {
 }
 
 /// A loop of one stencil and a swap.
-pub fn iterated(ty: ScalarType, shape: &[usize], edge: Boundary, text: &str) -> Program {
-    let update = step(FormulaKind::Stencil(edge), text, &[("t", array(0))], 1);
+pub fn iterated(ty: ScalarType, shape: &[usize], boundary: Boundary, text: &str) -> Program {
+    let update = step(FormulaKind::Stencil(boundary), text, &[("t", array(0))], 1);
     program(vec![Array::new(ty, shape); 2], vec![update, Step::Swap(ArrayId(0), ArrayId(1))])
 }

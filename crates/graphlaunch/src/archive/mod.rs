@@ -106,7 +106,8 @@ impl Archive {
         })
     }
 
-    /// Gives a parameter another first value: a number, or arithmetic on numbers. It keeps its kind.
+    /// Changes a parameter's initial value to a number, or arithmetic on numbers. It stays an integer or a real
+    /// number.
     pub fn set(&mut self, parameter: &str, value: &str) -> Result<()> {
         let known = || self.manifest.parameters.iter().map(|known| &*known.name);
         if known().all(|name| name != parameter) {
@@ -160,7 +161,7 @@ impl Archive {
         self.skips_contents = true;
     }
 
-    /// Compares every checksum, which is all that is left to check without a device. Loading does so too.
+    /// Verifies every checksum, the only check that remains without a device. Loading verifies them too.
     pub fn check(&self) -> Result<()> {
         self.container.check().map_err(|error| Error::archive(error).within(&self.name))
     }

@@ -93,7 +93,8 @@ impl Allocation {
         }
     }
 
-    /// Calls `access` with the addresses of some elements, once no run stands in the way.
+    /// Calls `access` with the addresses of some elements, once the queued runs that conflict with it have
+    /// finished.
     pub fn access<T>(
         &self,
         start: usize,

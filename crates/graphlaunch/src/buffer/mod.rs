@@ -42,7 +42,7 @@ impl From<&[usize]> for Shape {
 /// that uses it.
 pub struct Buffer<T>(pub(crate) View<T>);
 
-/// Consecutive elements of a [`Buffer`]. Its place may depend on a loop's index or a parameter.
+/// Consecutive elements of a [`Buffer`]. Its position may depend on a loop's index or a parameter.
 pub struct View<T> {
     pub(crate) part: Part,
     element: PhantomData<fn() -> T>,

@@ -1,5 +1,5 @@
-//! Refuses buffers that cannot fit, before any is made: the host would promise the memory, and then kill the
-//! process for using it.
+//! Refuses buffers that cannot fit, before any is made. Otherwise the host would overcommit the memory, and
+//! then kill the process for using it.
 
 use graphlaunch_ir::Storage;
 

@@ -35,7 +35,7 @@ pub(crate) struct LaunchEffects {
     pub variables: Vec<(Arc<Allocation>, ir::Access)>,
     pub prints: bool,
     pub unknown: Option<Arc<str>>,
-    /// The part of `unknown` that no statement about the arguments can lift.
+    /// The part of `unknown` that remains even if the user states the effects on the arguments.
     pub hidden: Option<Arc<str>>,
 }
 

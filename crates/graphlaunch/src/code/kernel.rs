@@ -32,7 +32,7 @@ pub(crate) struct KernelCode {
     pub symbol: String,
     pub loaded: LoadedKernel,
     pub params: Vec<Param>,
-    /// The loads that the waiting twin gave up, or why there is no twin.
+    /// The number of non-coherent loads that the waiting twin makes ordinary, or why there is no twin.
     pub twin: Result<usize, Arc<str>>,
     /// The effects for each set of parameter words that launches have filled with buffers.
     pub effects: Mutex<HashMap<Vec<ParamWord>, Arc<LaunchEffects>>>,

@@ -1,4 +1,5 @@
-//! PTX on its way to being loaded: compiled, read, and given its waiting twins.
+//! PTX that is ready to load: compiled, parsed, and extended with each kernel's waiting twin (see
+//! `graphlaunch_ptx`).
 
 use graphlaunch_nvrtc::Compiled;
 use graphlaunch_ptx::Relaxed;

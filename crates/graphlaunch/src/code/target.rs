@@ -42,8 +42,8 @@ impl Target {
         Self::of(ptx).map_or((ptx, ""), |target| (&ptx[..target.span.start], &ptx[target.span.end..]))
     }
 
-    /// `ptx` with a version that the device's driver reads. A compiler states its own version, however
-    /// little of it the code uses; the driver still refuses any instruction that it does not know.
+    /// `ptx` with its `.version` lowered to one that the device's driver accepts. A compiler writes its own
+    /// version even if the code needs less. The driver still refuses any instruction that it does not know.
     pub fn fit(mut ptx: String, device: &DeviceProfile) -> String {
         let stated = word_after(&ptx, ".version").and_then(|span| {
             let (major, minor) = ptx[span.clone()].split_once('.')?;

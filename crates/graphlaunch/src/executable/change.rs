@@ -9,7 +9,7 @@ use crate::names::suggest;
 use crate::resources::Resources;
 use crate::{Buffer, Error, Graph, Result, Value, View};
 
-/// How many buffers that were bound once are kept for queued runs before those are waited for.
+/// The most replaced bindings that are kept alive for queued runs. Beyond it, those runs are waited for.
 const MAX_RETIRED: usize = 64;
 
 impl Executable {
@@ -60,7 +60,7 @@ impl Executable {
     /// aligned differently: then the graph is compiled again.
     ///
     /// # Safety
-    /// Every step that was vouched for must be as sound with `memory`, for its contents and its overlap
+    /// The safety conditions of every step must also hold with `memory`, given its contents and its overlap
     /// with the other arguments.
     #[track_caller]
     pub unsafe fn rebind<T>(&mut self, buffer: &Buffer<T>, memory: &View<T>) -> Result<()> {
@@ -123,9 +123,8 @@ impl Executable {
 
     /// Replaces the whole graph by `graph`, once the queued runs are done.
     ///
-    /// CUDA graphs of the same form are updated in place, which is quicker than building them. Any
-    /// other is built anew, and the [report](Self::report) says why. If `graph` does not compile,
-    /// nothing changes.
+    /// CUDA graphs with the same structure are updated in place, which is quicker than building them. Any other
+    /// is rebuilt, and the [report](Self::report) says why. If `graph` does not compile, nothing changes.
     #[track_caller]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         let site = Site::caller();
@@ -136,8 +135,8 @@ impl Executable {
         self.replace(graph.finished()?, graph.resources.clone(), false)
     }
 
-    /// Takes the closures of another graph, if that is all that sets the two apart and this one has only
-    /// ever called its own plainly. A new shape of captured code then costs no compiling.
+    /// Takes the closures of another graph, if the two differ in nothing else and this one has only run as
+    /// plain launches. Captured code for a new shape then needs no compiling.
     pub(crate) fn take_code_of(&mut self, recorded: &Program, resources: &mut Resources) -> bool {
         let is_same_capture = |(own, other): (&Step, &Step)| match (&own.op, &other.op) {
             (Op::Capture(own_id, own_uses), Op::Capture(id, uses)) => {

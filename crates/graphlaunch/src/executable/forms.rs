@@ -10,7 +10,7 @@ use graphlaunch_ir::{KernelId, Note, Number, PrimaryMap, Program, Var};
 use graphlaunch_model::LaunchCosts;
 use graphlaunch_runtime::{Counts, Executor, Observer, Pool, Progress, RunError, Setup};
 
-use super::generate::{self, Built, Loaded, Request};
+use super::generate::{self, Built, LoadedKernels, Request};
 use super::{Executable, tuning};
 use crate::resources::Resources;
 use crate::{Device, Error, Options, Result, Stream};
@@ -35,7 +35,8 @@ pub(super) struct Background {
 }
 
 impl Drop for Background {
-    /// A process that ends under a running compiler can crash. The result also fills the disk cache.
+    /// Wait for the thread: a process that exits while the compiler runs can crash. Its result also fills the
+    /// disk cache.
     fn drop(&mut self) {
         self.thread.take().map(JoinHandle::join);
     }
@@ -62,9 +63,9 @@ impl Parts<'_> {
     }
 
     /// An executor of `recorded`, fused or not, that launches plainly so far.
-    pub fn executor(&self, recorded: &Program, fused: bool) -> Result<(Executor, Loaded)> {
+    pub fn executor(&self, recorded: &Program, fused: bool) -> Result<(Executor, LoadedKernels)> {
         if !self.resources.has_formulas {
-            return self.executor_of(recorded.clone(), Loaded::default());
+            return self.executor_of(recorded.clone(), LoadedKernels::default());
         }
         let (program, loaded) =
             generate::build(self.device, recorded.clone(), self.resources, self.request(fused))?
@@ -72,7 +73,11 @@ impl Parts<'_> {
         self.executor_of(program, loaded)
     }
 
-    fn executor_of(&self, mut program: Program, mut loaded: Loaded) -> Result<(Executor, Loaded)> {
+    fn executor_of(
+        &self,
+        mut program: Program,
+        mut loaded: LoadedKernels,
+    ) -> Result<(Executor, LoadedKernels)> {
         let kernels: PrimaryMap<KernelId, _> = self
             .resources
             .kernels
@@ -101,7 +106,7 @@ impl Parts<'_> {
             });
         }
         loaded.notes.iter().for_each(|note| tracing::debug!("{}: {}", note.topic, note.text));
-        // Ranks must make the same schedule, whatever each has measured.
+        // All ranks must make the same schedule, whatever costs each has measured.
         let costs =
             if self.options.lockstep.is_some() { &LaunchCosts::H100 } else { self.device.context.costs() };
         let compiled =

@@ -14,7 +14,7 @@ use graphlaunch_runtime::lock;
 use super::stored::{sources_of, tiling_name};
 use super::tuning;
 use crate::code::{KernelCode, Prepared};
-use crate::resources::{Resources, Stored};
+use crate::resources::{Resources, StoredKernels};
 use crate::{Device, Error, ErrorKind, Module, Result, Source};
 
 /// How many generated modules stay loaded for graphs that are compiled again.
@@ -26,8 +26,7 @@ static LOADED: Mutex<VecDeque<(Device, Arc<str>, Module)>> = Mutex::new(VecDeque
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub optimizations: Optimizations,
-    /// Whether timings may have a say, whether new ones may be made, and whether that is wanted however
-    /// short the loop is.
+    /// Whether stored timings may be used, whether new ones may be made, and whether to time even a short loop.
     pub may_tune: bool,
     pub may_time: bool,
     pub always_tune: bool,
@@ -36,8 +35,8 @@ pub(super) struct Request {
 /// Generated kernels, compiled but not loaded.
 pub(super) struct Built {
     pub generated: Generated,
-    /// The archive that they were generated as for, if not for this device and program.
-    pub basis: Option<Arc<Stored>>,
+    /// The archive whose device and parameter values they were generated for, if not this device and program.
+    pub basis: Option<Arc<StoredKernels>>,
     /// The names of the tilings that were chosen because they had won a timing.
     pub winners: Vec<String>,
     source: Arc<str>,
@@ -46,13 +45,13 @@ pub(super) struct Built {
 
 /// A module if it is loaded already, or else its code and what to keep it under.
 enum Code {
-    Loaded(Module),
+    LoadedKernels(Module),
     Prepared(Arc<str>, Box<Prepared>),
 }
 
 /// What an executable keeps of its generated kernels.
 #[derive(Default)]
-pub(crate) struct Loaded {
+pub(crate) struct LoadedKernels {
     pub kernels: Vec<Arc<KernelCode>>,
     pub source: Arc<str>,
     pub notes: Vec<Note>,
@@ -133,7 +132,7 @@ impl Built {
             let known =
                 lock(&LOADED).iter().find(|(owner, text, _)| owner == device && *text == key).cloned();
             match known {
-                Some((.., module)) => Ok(Code::Loaded(module)),
+                Some((.., module)) => Ok(Code::LoadedKernels(module)),
                 None => prepare().map(|prepared| Code::Prepared(key, Box::new(prepared))),
             }
         };
@@ -149,10 +148,10 @@ impl Built {
     }
 
     /// Loads the kernels, and gives the program that uses them.
-    pub fn load(self, device: &Device) -> Result<(Program, Loaded)> {
+    pub fn load(self, device: &Device) -> Result<(Program, LoadedKernels)> {
         let Generated { mut program, kernels, tiled, notes } = self.generated;
         let load = |code| match code {
-            Code::Loaded(module) => Ok(module),
+            Code::LoadedKernels(module) => Ok(module),
             Code::Prepared(key, prepared) => {
                 let (module, mut loaded) = (Prepared::load(*prepared)?, lock(&LOADED));
                 loaded.truncate(KEPT_MODULES - 1);
@@ -171,7 +170,7 @@ impl Built {
             entry.twin = code.twin.clone();
         }
         for step in program.all_steps() {
-            // An archive's kernel has only its name to vouch for it.
+            // A kernel from an archive was matched by its name alone, so check it.
             if let Op::Launch(launch) = &step.op
                 && let Callee::Kernel(id) = launch.callee
                 && let Some(code) = id.index().checked_sub(first).map(|position| &kernels[position])
@@ -183,6 +182,6 @@ impl Built {
                 ));
             }
         }
-        Ok((program, Loaded { kernels, source: self.source, notes, tiled }))
+        Ok((program, LoadedKernels { kernels, source: self.source, notes, tiled }))
     }
 }

@@ -18,7 +18,7 @@ use graphlaunch_ir::{BufferId, Op, Program, Site, Step, Var};
 use graphlaunch_runtime::{Counts, Executor, LoopCounts, Observer, Policy, Pool};
 
 use self::forms::{Fusion, Parts};
-use self::generate::Loaded;
+use self::generate::LoadedKernels;
 
 use crate::buffer::Allocation;
 use crate::closure::check_may_wait;
@@ -27,7 +27,7 @@ use crate::{Device, Error, Graph, Mode, Options, Result, Stream};
 
 /// A compiled graph. It keeps alive all that it uses, and dropping it waits for its queued runs.
 pub struct Executable {
-    // Dropped first, so that the runs have ended before the resources go.
+    // Dropped first, so that the runs have ended before their resources are freed.
     pub(crate) executor: Executor,
     pub(crate) resources: Resources,
     /// The memory that buffers are rebound to, and that which queued runs may still be using.
@@ -40,7 +40,7 @@ pub struct Executable {
     mode: Mode,
     optimizations: Optimizations,
     policy: Policy,
-    pub(crate) generated: Loaded,
+    pub(crate) generated: LoadedKernels,
     fusion: Fusion,
 }
 
@@ -175,7 +175,7 @@ impl Executable {
         })
     }
 
-    /// Starts to use graphs as the options say: built now, or as they come to pay.
+    /// Starts to use graphs as the options say: built now, or later, once they would repay their cost.
     pub(crate) fn use_graphs(&mut self, now: bool) -> Result<()> {
         self.start_fusing();
         self.executor
@@ -191,9 +191,10 @@ impl Executable {
 
     /// Runs the graph and waits for it, calling `observer` between batches, many times a second.
     ///
-    /// If that breaks, the run ends with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted),
-    /// and the buffers hold the state at the step that the error names. The observer must not read
-    /// them: swapped ones are not in place while the run goes on.
+    /// If the observer returns `Break`, the run ends with
+    /// [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted), and the buffers hold the state at the step
+    /// that the error names. The observer must not read them: swapped ones are not in place while the run goes
+    /// on.
     pub fn run_with(&mut self, mut observer: impl FnMut(Progress) -> ControlFlow<()>) -> Result<RunStats> {
         self.run_to_end(None, Some(&mut |progress| observer(Progress(progress))))
     }
@@ -267,8 +268,8 @@ impl Executable {
 
     /// The `CUgraph` and the `CUgraphExec` of each CUDA graph built so far; the simulator has none.
     ///
-    /// They stay this executable's, and last until it is next run, changed or dropped. Patches reach only
-    /// the second of each pair.
+    /// They still belong to this executable, and are valid until it is next run, changed or dropped. Patches
+    /// change only the `CUgraphExec` of each pair.
     pub fn raw_graphs(&self) -> Vec<(*mut c_void, *mut c_void)> {
         self.executor.graphs().flatten().map(|(graph, executable)| (graph as _, executable as _)).collect()
     }

@@ -1,7 +1,7 @@
 //! Generated kernels that came in an archive, so that formulas run where there is no compiler.
 //!
-//! A kernel is named after its text. So the generator runs as ever, and a stored kernel of the name that it
-//! asks for is that kernel.
+//! A kernel's name is a hash of its text. So the generator runs as usual, and a stored kernel with the name
+//! that it asks for is the same kernel.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
@@ -14,7 +14,7 @@ use graphlaunch_model::DeviceProfile;
 
 use super::generate::{self, Request};
 use crate::code::KernelCode;
-use crate::resources::{Resources, Stored};
+use crate::resources::{ChosenTiling, Resources, StoredKernels};
 use crate::{Device, Error, Graph, Result, Source};
 
 /// What an archive keeps of a graph's formulas.
@@ -25,7 +25,7 @@ pub(crate) struct Forms {
     pub fused: Vec<Arc<KernelCode>>,
     pub profile: DeviceProfile,
     pub values: BTreeMap<Var, Number>,
-    pub tilings: Vec<(String, bool)>,
+    pub tilings: Vec<ChosenTiling>,
 }
 
 pub(super) fn tiling_name(tiling: &Lowered) -> String {
@@ -38,11 +38,11 @@ const ALONE: Request =
 const FUSED: Request =
     Request { optimizations: Optimizations::ALL, may_tune: true, may_time: false, always_tune: false };
 
-impl Stored {
+impl StoredKernels {
     pub fn new(
         profile: DeviceProfile,
         values: BTreeMap<Var, Number>,
-        tilings: Vec<(String, bool)>,
+        tilings: Vec<ChosenTiling>,
         sources: Vec<Source>,
     ) -> Self {
         let with_names = |source: Source| {
@@ -58,7 +58,7 @@ impl Stored {
         let (lowered, alone) = generate::build(device, program.clone(), resources, ALONE)?.load(device)?;
         let built = generate::build(device, program.clone(), resources, FUSED)?;
         let names = built.generated.tiled.iter().map(|tiled| tiling_name(&tiled.candidates[0].lowered));
-        let tilings = names.map(|name| (name.clone(), built.winners.contains(&name))).collect();
+        let tilings = names.map(|name| ChosenTiling { timed: built.winners.contains(&name), name }).collect();
         let (mut profile, mut values) = (device.profile().clone(), program.initial_values());
         if let Some(basis) = &built.basis {
             profile.clone_from(&basis.profile);
@@ -77,7 +77,7 @@ impl Stored {
     }
 
     fn has(&self, tiling: &Lowered, timed: bool) -> bool {
-        self.tilings.contains(&(tiling_name(tiling), timed))
+        self.tilings.contains(&ChosenTiling { name: tiling_name(tiling), timed })
     }
 
     /// Which of a loop's tilings won when they were timed on a GPU like `device`.
@@ -114,7 +114,7 @@ impl Stored {
 
 /// The stored modules that have the kernels of `generated`, if all are there and `device` can launch them.
 pub(super) fn sources_of<'a>(
-    stored: &'a [Arc<Stored>],
+    stored: &'a [Arc<StoredKernels>],
     generated: &Generated,
     device: &DeviceProfile,
 ) -> Option<Vec<&'a Source>> {

@@ -13,7 +13,7 @@ use graphlaunch_runtime::{Executor, LoadedKernel, Policy, Setup};
 use super::generate::Request;
 use crate::{Device, Error, Result};
 
-/// A loop that the model gives this many microseconds repays compiling and timing several tilings.
+/// A loop that the model predicts to take this many microseconds repays compiling and timing several tilings.
 const LONG_LOOP: f64 = 2e6;
 /// About how many microseconds each tiling is timed for, in each of a few runs.
 const TRIAL: f64 = 300.0;
@@ -58,7 +58,7 @@ pub(super) fn quickest(
         .map(|candidate| microseconds_a_pass(device, program, kernels, optimizations, candidate))
         .collect::<Result<Vec<_>>>()?;
     let best = (0..times.len()).min_by(|one, other| times[*one].total_cmp(&times[*other])).unwrap_or(0);
-    // Without the file the only loss is timing again, and half a file reads as none.
+    // If this fails, the tilings are only timed again. A half-written file is read as missing.
     if let Some(path) = file(device, candidates.iter().map(|candidate| &candidate.lowered)) {
         let _ = path.parent().map(std::fs::create_dir_all).map(|_| std::fs::write(&path, best.to_string()));
     }

@@ -14,13 +14,13 @@ use self::scope::Scope;
 pub use self::scope::{CaptureScope, HostScope};
 pub use self::uses::Uses;
 use crate::Result;
-pub(crate) use crate::closure::Place;
+pub(crate) use crate::closure::ClosureKind;
 use crate::closure::inside;
 
 /// A closure in the runtime's form, in which an error or a panic is an error of the run.
 pub(crate) fn wrap(
     uses: &Uses,
-    place: Place,
+    place: ClosureKind,
     code: impl FnMut(Scope<'_>) -> Result<ControlFlow<()>> + Send + 'static,
 ) -> Code {
     let (uses, code) = (uses.clone(), Mutex::new(code));

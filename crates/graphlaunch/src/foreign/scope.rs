@@ -7,7 +7,7 @@ use std::sync::Arc;
 use graphlaunch_ir::Number;
 use graphlaunch_runtime::Resolved;
 
-use super::{Place, Uses};
+use super::{ClosureKind, Uses};
 use crate::buffer::Part;
 use crate::{Element, Error, Result, Stream, Value, View};
 
@@ -16,7 +16,7 @@ use crate::{Element, Error, Result, Stream, Value, View};
 pub(crate) struct Scope<'a> {
     pub uses: &'a Uses,
     pub resolved: &'a Resolved,
-    pub place: Place,
+    pub place: ClosureKind,
 }
 
 impl Scope<'_> {
@@ -53,7 +53,7 @@ impl Scope<'_> {
     }
 
     fn is_on_host(&self) -> bool {
-        self.place == Place::Callback || self.resolved.staged
+        self.place == ClosureKind::Callback || self.resolved.staged
     }
 
     pub fn download<T: bytemuck::Pod>(&self, operand: usize) -> Result<Vec<T>> {
@@ -113,7 +113,8 @@ impl<'a> CaptureScope<'a> {
         self.scope.number(value.into()).map(Number::as_real)
     }
 
-    /// Refuses code that cannot have used the right memory, because it did not ask where that is.
+    /// Refuses code that never asked for an operand's current address, and so cannot have used the right
+    /// memory.
     pub(crate) fn finish(&self) -> Result<()> {
         let asked = self.asked.borrow();
         let is_missed = |((part, _), range): &(&(Part, _), &Range<u64>)| {
@@ -131,7 +132,7 @@ impl<'a> CaptureScope<'a> {
     }
 }
 
-/// What the code of a callback or a break can reach.
+/// The memory and values that the closure of a callback or a break can use.
 pub struct HostScope<'a>(pub(crate) Scope<'a>);
 
 impl<'a> HostScope<'a> {

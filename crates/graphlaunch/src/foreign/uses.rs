@@ -19,12 +19,13 @@ pub struct Uses {
 }
 
 impl Uses {
-    /// Nothing but what is added to this. Steps that do not conflict with it may run beside it.
+    /// Declares nothing yet. The step uses only what is added, and may run beside steps that do not conflict
+    /// with that.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Any memory at all, so the step is ordered against every other.
+    /// Declares that the step may touch any memory, so it is ordered against every other step.
     pub fn unknown() -> Self {
         Self { is_unknown: true, ..Self::default() }
     }

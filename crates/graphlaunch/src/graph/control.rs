@@ -20,8 +20,8 @@ pub(crate) struct Test<'a> {
 }
 
 impl Graph {
-    /// Repeats `body` at most `most` times, and stops when `flag` is not zero after a pass whose count
-    /// is a multiple of `every`.
+    /// Repeats `body` at most `most` times, and stops when `flag` is not zero after a pass. The flag is tested
+    /// once every `every` passes.
     ///
     /// It stops on exactly the pass that a plain loop would. The flag is never cleared for you.
     /// [`Executable::loops`](crate::Executable::loops) says how the loop ended.

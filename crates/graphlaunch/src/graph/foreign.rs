@@ -7,17 +7,17 @@ use graphlaunch_ir::{Declared, EventId, HostCodeId, Op, Site, Storage};
 use graphlaunch_runtime::backend::{BackendError, Task, Work};
 use graphlaunch_runtime::{CaptureCode, Code};
 
-use crate::foreign::{Place, wrap};
+use crate::foreign::{ClosureKind, wrap};
 use crate::{CaptureScope, Element, Error, Event, Graph, HostScope, Result, Stream, Uses, View};
 
 impl Graph {
     /// Makes one step of the work that `enqueue` queues on `stream`: launches, library calls, and
     /// whatever it forks to other streams and joins again.
     ///
-    /// `enqueue` is kept, and with it all that it owns. A plain run calls it each time; a graph calls
-    /// it while it is built, and replays the result. So it may run more or fewer times than the step,
-    /// and must only queue work, which may depend on nothing but what its [`CaptureScope`] gives it.
-    /// [`Self::check`] finds code that breaks this rule. Captures keep their order among themselves.
+    /// `enqueue` is kept, and with it all that it owns. A plain run calls it each time; a graph calls it while
+    /// it is built, and replays the result. So it may run more or fewer times than the step, and must only
+    /// queue work, which may depend on nothing but what its [`CaptureScope`] gives it. [`Self::check`] finds
+    /// code that breaks this rule. Captures keep their order among themselves.
     ///
     /// # Safety
     /// The work must touch nothing but what `uses` declares and memory of its own, unless that is
@@ -38,7 +38,7 @@ impl Graph {
             )));
         }
         let own = stream.clone();
-        let code = wrap(&uses, Place::Capture, move |scope| {
+        let code = wrap(&uses, ClosureKind::Capture, move |scope| {
             let scope = CaptureScope::new(scope, &own);
             own.while_queueing(|| enqueue(&scope)).and_then(|()| scope.finish()).map(ControlFlow::Continue)
         });
@@ -96,7 +96,7 @@ impl Graph {
             let cause = "it can use only fixed parts of pinned buffers; copy or fill what it needs into one, or use a `host` step";
             return Err(Error::input(format!("{site}: callback: {cause}")));
         }
-        let code = wrap(&uses, Place::Callback, move |scope| {
+        let code = wrap(&uses, ClosureKind::Callback, move |scope| {
             callback(&HostScope::new(scope)).map(ControlFlow::Continue)
         });
         let declared = self.declare(&site, &uses)?;
@@ -123,8 +123,9 @@ impl Graph {
         uses: &Uses,
         mut code: impl FnMut(&HostScope<'_>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let code =
-            wrap(uses, Place::Break, move |scope| code(&HostScope::new(scope)).map(ControlFlow::Continue));
+        let code = wrap(uses, ClosureKind::Break, move |scope| {
+            code(&HostScope::new(scope)).map(ControlFlow::Continue)
+        });
         let declared = self.declare(&site, uses)?;
         self.push_host_code(site, code, |id| Op::Break(id, declared))
     }
@@ -151,19 +152,19 @@ impl Graph {
         mut reader: impl FnMut(&[T]) -> Result<ControlFlow<()>> + Send + 'static,
     ) -> Result<()> {
         let uses = Uses::new().reads(view);
-        let code = wrap(&uses, Place::Reader, move |scope| reader(&scope.download::<T>(0)?));
+        let code = wrap(&uses, ClosureKind::Reader, move |scope| reader(&scope.download::<T>(0)?));
         let site = Site::caller();
         let from = self.slice(&view.part).map_err(|error| error.at(&site))?;
         self.push_host_code(site, code, |id| Op::ReadBack(id, from))
     }
 
-    /// Marks `event` once all the steps so far are done.
+    /// Records `event` once all the steps so far are done.
     #[track_caller]
     pub fn record(&mut self, event: &Event) -> Result<()> {
         self.event(Site::caller(), Op::Record, event)
     }
 
-    /// Makes all later steps wait for the mark that `event` has when the run is queued.
+    /// Makes all later steps wait for `event`, as it was last recorded when the run is queued.
     #[track_caller]
     pub fn wait(&mut self, event: &Event) -> Result<()> {
         self.event(Site::caller(), Op::Wait, event)

@@ -20,14 +20,14 @@ use crate::packing::{Packed, pack};
 use crate::resources::{OutputStep, Resources};
 use crate::{Argument, Arguments, Buffer, Device, Error, Launch, Result, Value, Variable, View};
 
-/// Steps in the order in which they are to happen. Recording runs nothing.
+/// A sequence of steps, which behave as if they ran in recorded order. Recording runs nothing.
 ///
 /// A graph keeps alive every buffer and kernel that it is given. A step that is refused is not
 /// recorded, and the graph stays usable.
 #[derive(Clone)]
 pub struct Graph {
     pub(crate) device: Device,
-    /// The tables; `main` stays empty until the graph is compiled.
+    /// The program's tables. `main` stays empty until the graph is compiled.
     pub(crate) program: Program,
     pub(crate) resources: Resources,
     /// The top-level steps, then those of each body that is being recorded.

@@ -23,7 +23,7 @@ pub(crate) struct Output(Arc<AtomicBool>);
 pub(crate) struct File {
     /// Without one, nothing is written.
     pub directory: Option<PathBuf>,
-    /// One more than the numbers, which stand between them.
+    /// The literal text around the numbers, so there is one more of these than there are numbers.
     pub texts: Vec<String>,
     pub numbers: Vec<Expr>,
 }
@@ -61,7 +61,7 @@ impl Output {
                 let more = (bytes.len() / ty.size())
                     .checked_sub(MAX_PRINTED + 1)
                     .map(|more| format!(" and {} more", more + 1));
-                // A reader that has gone is no reason to lose the run.
+                // A closed output pipe must not fail the run.
                 let _ =
                     writeln!(std::io::stdout(), "{label} = {}{}", shown.join(" "), more.unwrap_or_default());
             }

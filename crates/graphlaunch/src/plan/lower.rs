@@ -59,8 +59,12 @@ impl<'a> Lowering<'a> {
                 })
             }
             Kind::Cells(cells) => {
-                let edge = cells.edge.as_ref().map(|edge| self.values.number(document, edge)).transpose()?;
-                let kind = edge.map_or(cells.kind, |number| {
+                let boundary = cells
+                    .boundary
+                    .as_ref()
+                    .map(|boundary| self.values.number(document, boundary))
+                    .transpose()?;
+                let kind = boundary.map_or(cells.kind, |number| {
                     graphlaunch_ir::FormulaKind::Stencil(graphlaunch_ir::Boundary::Value(number))
                 });
                 let mut formula = crate::Formula::new(&cells.text.text);
@@ -256,7 +260,7 @@ impl<'a> Lowering<'a> {
             (None, Some(stated)) => return self.check_variable_type(to, stated).map(|()| stated),
             (None, None) => self.check_exists(to)?,
         }
-        // PTX has lost an integer's sign, so a constant may use either half of the range.
+        // PTX does not keep an integer's signedness, so a constant may be in the signed or the unsigned range.
         let is_signed = number.constant().is_none_or(|number| number.as_real() < 0.0);
         let signed = |ty: ScalarType| ScalarType::from_name(&ty.name().replace('u', "i")).unwrap_or(ty);
         match self.code.variable_type(name) {

@@ -136,17 +136,17 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Replaces a constant by a number or an expression. Those that depend on it follow.
+    /// Replaces a constant by a number or an expression. Constants that depend on it are recomputed.
     ///
     /// A real constant stays real, and an integer stays an integer if the new value is whole.
     pub fn set(&mut self, constant: &str, value: &str) -> Result<()> {
         self.constants.set(&self.document, constant, value)
     }
 
-    /// Makes a constant a [parameter](crate::Graph::parameter) of the graph, which can be set between runs
-    /// and in an [`Archive`](crate::Archive). Those that depend on it follow.
+    /// Makes a constant a [parameter](crate::Graph::parameter) of the graph, which can be set between runs and
+    /// in an [`Archive`](crate::Archive). Constants that depend on it change with it.
     ///
-    /// It may then stand wherever a loop's index may, but not in a shape or a buffer's first contents.
+    /// It may then be used wherever a loop's index may, but not in a shape or a buffer's initial contents.
     pub fn keep_as_parameter(&mut self, constant: &str) -> Result<()> {
         self.constants.keep_as_parameter(&self.document, constant)
     }
@@ -167,7 +167,7 @@ impl Plan {
         self.buffers.iter_mut().for_each(BufferSpec::skip_contents);
     }
 
-    /// Works out the constants and the buffers, which is all that is left to check without a device.
+    /// Evaluates the constants and checks the buffers, the only checks that remain without a device.
     pub fn check(&self) -> Result<()> {
         self.settle().map(drop)
     }

@@ -102,7 +102,7 @@ impl<'a> Node<'a> {
         items.iter().map(|item| read(Self::new(self.document, item))).collect()
     }
 
-    /// As [`Self::each`], but anything else stands for a list of itself.
+    /// As [`Self::each`], but a value that is not a list counts as a list of one.
     pub fn one_or_each<T>(self, mut read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
         if self.value.is_array() { self.each(read) } else { Ok(vec![read(self)?]) }
     }

@@ -56,8 +56,8 @@ pub(super) enum Kind {
 pub(super) struct Cells {
     pub text: Name,
     pub kind: FormulaKind,
-    /// The number beyond a stencil's edge, which replaces the edge in `kind`.
-    pub edge: Option<Expression>,
+    /// The value of the cells outside a stencil's input. It replaces the boundary in `kind`.
+    pub boundary: Option<Expression>,
     pub with: Vec<(Name, Operand)>,
     pub to: Place,
 }
@@ -73,7 +73,7 @@ pub(super) struct Test {
 /// A path with expressions in braces.
 #[derive(Clone)]
 pub(super) struct Pattern {
-    /// One more than the expressions, which stand between them.
+    /// The literal text around the expressions, so there is one more of these than there are expressions.
     pub texts: Vec<String>,
     pub expressions: Vec<Expression>,
 }
@@ -209,7 +209,7 @@ impl<'a> StepReader<'a> {
         } else {
             Some(table.require(if verb == "reduce" { "op" } else { "edge" })?)
         };
-        let (kind, edge) = match (verb, rule.map(|rule| (rule, rule.value.as_str()))) {
+        let (kind, boundary) = match (verb, rule.map(|rule| (rule, rule.value.as_str()))) {
             (_, None) => (FormulaKind::Map, None),
             ("stencil", Some((_, Some("clamp")))) => (FormulaKind::Stencil(Boundary::Clamp), None),
             ("stencil", Some((_, Some("wrap")))) => (FormulaKind::Stencil(Boundary::Wrap), None),
@@ -229,7 +229,7 @@ impl<'a> StepReader<'a> {
             table.get("with").map_or(Ok(Vec::new()), |with| with.table().map(|with| with.entries()))?;
         let with =
             with.into_iter().map(|(name, node)| Ok((name, self.operand(node)?))).collect::<Result<_>>()?;
-        Ok(Cells { text: text.name()?, kind, edge, with, to: self.buffer(table.require("to")?)? })
+        Ok(Cells { text: text.name()?, kind, boundary, with, to: self.buffer(table.require("to")?)? })
     }
 
     fn test(&mut self, table: &Table<'_>) -> Result<Option<Test>> {
@@ -255,7 +255,7 @@ impl<'a> StepReader<'a> {
             pattern.expressions.push(
                 Expression::parse(expression, node.span)
                     .map_err(|cause| node.error(cause))
-                    .inspect(|expression| self.note_indices(expression))?,
+                    .inspect(|expression| self.collect_indices(expression))?,
             );
             pattern.texts.push(rest.into());
         }
@@ -310,14 +310,14 @@ impl<'a> StepReader<'a> {
         Ok(name.text)
     }
 
-    fn note_indices(&mut self, expression: &Expression) {
+    fn collect_indices(&mut self, expression: &Expression) {
         let names = expression.names().into_iter().filter(|name| !self.constants.knows(name));
         self.indices.extend(names.map(|name| Name { text: name.into(), span: expression.span }));
     }
 
     /// An expression that may use loop indices.
     fn expression(&mut self, node: Node<'_>) -> Result<Expression> {
-        node.expression().inspect(|expression| self.note_indices(expression))
+        node.expression().inspect(|expression| self.collect_indices(expression))
     }
 
     /// An expression, or one with a type, as in `{ f32 = 1.0 }`.
@@ -337,7 +337,7 @@ impl<'a> StepReader<'a> {
     fn place(&mut self, node: Node<'_>) -> Result<Place> {
         let text = node.value.as_str().ok_or_else(|| node.expected("a buffer's name"))?;
         let place = Place::parse(text, node.span).map_err(|cause| node.error(cause))?;
-        place.expressions().for_each(|expression| self.note_indices(expression));
+        place.expressions().for_each(|expression| self.collect_indices(expression));
         Ok(place)
     }
 

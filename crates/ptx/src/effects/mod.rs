@@ -1,12 +1,12 @@
 //! What a kernel may read and write, proved from its PTX.
 //!
-//! [`lower`] turns the kernel, with a copy of each callee for each call, into a few kinds of
-//! [`flow`] between nodes. [`solve`] then grows each node's [`value`] until nothing changes. Order
-//! and branches are ignored: a register holds everything that is ever assigned to it, which is
-//! sound for any PTX and loses little on a compiler's, where few registers are reused.
+//! [`lower`] turns the kernel, with a copy of each callee for each call, into a few kinds of [`flow`] between
+//! nodes. [`solve`] then grows each node's [`value`] until nothing changes. The analysis is flow-insensitive: a
+//! register holds everything that is ever assigned to it, which is sound for any PTX and loses little on a
+//! compiler's, where few registers are reused.
 //!
-//! Two things are taken on trust, because whoever launches a kernel vouches for them: a pointer plus
-//! an integer stays inside what it pointed into, and so does an access to a local array.
+//! Two things are assumed, because whoever launches a kernel must guarantee them: a pointer plus an integer
+//! stays inside what it pointed into, and so does an access to a local array.
 
 mod flow;
 mod format;

@@ -1,4 +1,4 @@
-//! Grows the values of a program until they are stable, noting what is accessed on the way.
+//! Grows the values of a program until they are stable, recording what is accessed on the way.
 //!
 //! Values only grow, so an access or a failure that is seen early is still true at the end.
 
@@ -118,7 +118,7 @@ impl Solver<'_> {
         Ok(())
     }
 
-    /// The places that an address may be, each noted as used in this way.
+    /// The places that an address may be, each recorded as used in this way.
     fn reach(
         &mut self,
         address: &Value,

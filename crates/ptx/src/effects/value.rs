@@ -1,8 +1,8 @@
 //! What a register may hold, as far as addresses go, and what arithmetic makes of that.
 //!
-//! A value is a set of alternatives, and an operation is applied to every combination of them. Sums
-//! count addresses with their signs, so only a sum with one address left over is a pointer: neither
-//! `a + b` nor `a + (raw - a)` passes for one.
+//! A value is a set of alternatives, and an operation is applied to every combination of them. Sums count
+//! addresses with their signs, so only a sum with one address left over is a pointer: neither `a + b` nor `a +
+//! (raw - a)` is taken for one.
 
 use std::collections::BTreeSet;
 

@@ -47,7 +47,7 @@ impl Module {
 
 struct Parser<'a> {
     tokens: Vec<Token<'a>>,
-    /// Never passes the last token, which marks the end.
+    /// Never moves beyond the last token, which marks the end.
     position: usize,
     module: Module,
     /// What the latest `.loc` said.

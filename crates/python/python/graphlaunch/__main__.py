@@ -8,7 +8,7 @@ from . import _native
 
 def main() -> int:
     """Runs the command-line tool, and gives its exit status."""
-    # The tool has its own answer to Ctrl-C, and a program that it traces must inherit none of Python's.
+    # The tool handles Ctrl-C itself, and a program that it traces must not inherit Python's signal settings.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

@@ -16,7 +16,7 @@ from ._values import Typed, Value, value_of
 
 @dataclass(frozen=True)
 class Address:
-    """A raw device address as a kernel's argument. A kernel that follows it is ordered against everything."""
+    """A raw device address as a kernel's argument. A kernel that dereferences it is ordered against everything."""
 
     address: int
 

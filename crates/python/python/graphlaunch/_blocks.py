@@ -38,7 +38,7 @@ class _Block(Generic[_T]):
 def with_block(
     method: Callable[Concatenate[Graph, _P], Iterator[_T]],
 ) -> Callable[Concatenate[Graph, _P], AbstractContextManager[_T]]:
-    """Makes a context manager of a method of `Graph`, which the graph misses if it is never entered."""
+    """Makes a context manager of a method of `Graph`, so that the graph notices if it is never entered."""
     manager = contextlib.contextmanager(method)
 
     @functools.wraps(method)

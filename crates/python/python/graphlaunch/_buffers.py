@@ -66,7 +66,7 @@ class Buffer:
 
     @property
     def address(self) -> int:
-        """The first element's device address. Give a buffer that is reached only so to `Graph.keep_alive`."""
+        """The first element's device address. If kernels reach the buffer only by it, call `Graph.keep_alive`."""
         return self._native.address()
 
     def reshape(self, shape: Shape, *more: SupportsIndex) -> Buffer:

@@ -19,9 +19,9 @@ _BUCKET = object()
 
 
 class Cache:
-    """At most `capacity` executables by key, such as a shape. The least recently used makes way for a new one.
+    """A cache of up to `capacity` executables by key, such as a shape. A new one evicts the least recently used.
 
-    They share one arena of temporaries. A key is launched plainly at first, and gets graphs when it returns. The
+    They share one arena of temporaries. A new key is launched plainly, and gets CUDA graphs when it is used again. The
     keywords are those of `Graph.compile`.
     """
 
@@ -44,7 +44,7 @@ class Cache:
         self._length: Buffer | None = None
 
     def get(self, key: Hashable, record: Callable[[Graph], object]) -> Executable:
-        """The executable for `key`, until it makes way. If there is none, `record` is called with a new graph."""
+        """The executable for `key`, until it is evicted. If there is none, `record` is called with a new graph."""
         with self._lock:
             if key in self._entries:
                 self._native.get(self._entries[key][0], None)
@@ -84,6 +84,6 @@ class Cache:
         return CacheStats(**self._native.stats())
 
     def __del__(self) -> None:
-        # Queued runs may still need the functions, which could otherwise go first.
+        # Queued runs may still need the functions, which could otherwise be freed first.
         if hasattr(self, "_native"):
             self._native.close()

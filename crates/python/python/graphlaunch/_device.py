@@ -152,7 +152,7 @@ class Device:
         return _native.Stream(self._native)
 
     def event(self) -> Event:
-        """A new event, which counts as reached until it is first marked."""
+        """A new event. Until it is first recorded, waiting for it returns at once."""
         return Event(_native.Event(self._native))
 
     def __eq__(self, other: object) -> bool:

@@ -109,7 +109,7 @@ class Executable:
         self._kept.follow(new._lenders)
 
     def update(self, graph: Graph) -> None:
-        """Replaces the whole graph, once the queued runs are done. CUDA graphs of one form are updated in place."""
+        """Replaces the whole graph, once the queued runs are done. Matching CUDA graphs are updated in place."""
         graph._check_closed()
         self._native.update(graph._native)
         # A cache shares this object.
@@ -134,7 +134,7 @@ class Executable:
         return [LoopStats(*loop) for loop in self._native.loops()]
 
     def predict(self, step_seconds: float) -> float | None:
-        """The cost model's seconds for the next run, if a step takes this long. Flags and breaks leave it none."""
+        """The cost model's seconds for the next run, if a step takes this long. `None` with flags or breaks."""
         return self._native.predict(step_seconds)
 
     def raw_graphs(self) -> list[tuple[int, int]]:
@@ -149,7 +149,7 @@ class Executable:
         return self.draw().render("svg")
 
     def close(self) -> None:
-        """Waits for the queued runs, and lets go of all that it holds. One from a `Cache` is left to that."""
+        """Waits for the queued runs, and lets go of all that it holds. A `Cache` closes its own executables."""
         self._native.close()
         if self._cache is None:
             self._kept = Kept()
@@ -161,7 +161,7 @@ class Executable:
         self.close()
 
     def __del__(self) -> None:
-        # Queued runs may still need the functions, which could otherwise go first.
+        # Queued runs may still need the functions, which could otherwise be freed first.
         self._native.close()
 
     def __repr__(self) -> str:

@@ -150,7 +150,7 @@ class Graph:
     def lockstep(self, batch: int) -> None:
         """Marks the graph as one that several processes must capture and launch alike, as NCCL needs.
 
-        Each loop then runs as graphs of `batch` passes and a plain remainder, and no measurement has a say.
+        Each loop then runs as graphs of `batch` passes and a plain remainder, whatever the timings.
         """
         self._native.lockstep(count_of(batch, "a batch"))
 
@@ -311,7 +311,7 @@ class Graph:
         self._native.record(event._native)
 
     def wait(self, event: Event) -> None:
-        """Makes all later steps wait for the mark that `event` has when the run is queued."""
+        """Makes all later steps wait for `event`, as it was last recorded when the run is queued."""
         self._native.wait(event._native)
 
     def compile(
@@ -326,11 +326,11 @@ class Graph:
         """Compiles the steps so far. Nothing is launched, and every choice gives the same bits.
 
         Args:
-            mode: ``"plain"`` launches each step alone, and ``"graph"`` is a batched line, as written by hand.
+            mode: ``"plain"`` launches each step alone, and ``"graph"`` is a batched chain, as written by hand.
             batch: the passes of a loop in one CUDA graph, in place of the cost model's choice.
-            wait: builds now what many runs would settle on. Otherwise graphs are built as they come to pay.
+            wait: builds now what many runs would lead to. Otherwise a graph is built once it would repay its cost.
             disable: optimisations to switch off.
-            interruptible: keeps a long loop with a flag in the host's hands, so that Ctrl-C can stop it.
+            interruptible: has the host drive a long loop with a flag, so that Ctrl-C can stop it.
         """
         self._check_closed()
         native = self._native.compile(options(mode, batch, wait, disable, interruptible))
@@ -401,5 +401,5 @@ def _axes(size: Shape) -> list[int]:
 
 
 def _several(given: Any) -> Iterable[Any]:
-    """One buffer or value alone stands for a list of one."""
+    """A single buffer or value counts as a list of one."""
     return [given] if isinstance(given, (Buffer, Value)) or is_array(given) else list(given)

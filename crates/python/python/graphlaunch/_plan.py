@@ -33,7 +33,7 @@ class Plan:
         return plan
 
     def set(self, /, **constants: float | str) -> None:
-        """Replaces constants by numbers or expressions, as in ``set(n=64)``. Those that depend on them follow."""
+        """Replaces constants by numbers or expressions, as in ``set(n=64)``. Dependent constants follow."""
         for name, value in constants.items():
             self._native.set(name, text_of(value))
 

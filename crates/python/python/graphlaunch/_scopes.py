@@ -28,7 +28,7 @@ class _Scope:
 
 
 class HostScope(_Scope):
-    """What the function of `Graph.host` or `Graph.callback` can reach. It serves that one call."""
+    """What the function of `Graph.host` or `Graph.callback` can reach. It is valid only during that call."""
 
     def read(self, memory: Memory) -> NDArray[Any]:
         """A copy of a declared buffer or view, as it is at this step."""
@@ -42,7 +42,7 @@ class HostScope(_Scope):
 
 
 class CaptureScope(_Scope):
-    """What the function of `Graph.capture` may depend on. It serves that one call."""
+    """What the function of `Graph.capture` may depend on. It is valid only during that call."""
 
     def __init__(self, stream: Stream, native: _native.Scope) -> None:
         super().__init__(stream.device, native)

@@ -215,11 +215,11 @@ pub trait Memory: Send + Sync {
     /// The first byte's address.
     fn address(&self) -> u64;
 
-    /// Tells a checking back end what to call this memory, and its element type.
+    /// Tells the simulator what to call this memory, and its element type.
     fn describe(&self, _name: &str, _ty: ScalarType) {}
 
-    /// Tells a checking back end that the contents have no value, until they are written again.
-    /// Kernels may then not read them; copies carry the lack of a value along.
+    /// Tells the simulator that the contents are uninitialised until they are written again. Kernels may then
+    /// not read them, and a copy of them is uninitialised too.
     fn forget(&self) {}
 }
 

@@ -32,9 +32,9 @@ pub struct Task {
     pub work: Work,
     /// The step and the place where the user wrote it.
     pub label: Arc<str>,
-    /// All that the compiler believes a kernel may touch in global memory, for the simulator to
-    /// hold it to. `None` allows any live memory. Module variables and constants need no claim to
-    /// be read; a race on them is still a race.
+    /// All that the compiler believes a kernel may touch in global memory, which the simulator enforces. `None`
+    /// allows any live memory. Module variables and constants need no claim to be read; a race on them is still
+    /// a race.
     pub claims: Option<Vec<Claim>>,
 }
 
@@ -100,7 +100,7 @@ pub struct Capture {
 /// Host code that any thread may call. It does not panic, and makes no driver call.
 pub struct Callback(pub Box<dyn Fn() + Send + Sync>);
 
-/// What a built-in kernel amounts to. Like a copy, it may carry bytes that have no value yet.
+/// What a built-in kernel amounts to. Like a copy, it may move uninitialised bytes.
 #[derive(Clone, Debug)]
 pub struct Move {
     /// The destination.

@@ -14,14 +14,14 @@ use crate::{Counts, LoopCounts};
 impl Executor {
     /// Calls `visit` on each count that the device kept in the last run, which must have finished.
     fn device_counts(&self, mut visit: impl FnMut(Counted, u64)) -> Result<()> {
-        let Some((buffer, tallies)) = &self.compiled.schedule.tallies else { return Ok(()) };
-        for tally in tallies {
+        let Some(tallies) = &self.compiled.schedule.tallies else { return Ok(()) };
+        for tally in &tallies.counts {
             let mut word = [0; 8];
             // SAFETY: the word is inside the executor's own buffer, and no run is writing it.
             unsafe {
                 self.context
                     .backend()
-                    .read_pinned(self.bindings.address(*buffer) + 8 * tally.word as u64, &mut word)
+                    .read_pinned(self.bindings.address(tallies.buffer) + 8 * tally.word as u64, &mut word)
             }?;
             tally.means.iter().for_each(|counted| visit(*counted, u64::from_le_bytes(word)));
         }

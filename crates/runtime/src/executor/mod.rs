@@ -18,7 +18,7 @@ use crate::bindings::Bindings;
 use crate::error::{Result, RunError};
 use crate::ordering::{Footprint, uses};
 use crate::run::Run;
-use crate::stage::{Inspected, StageRunner, StageRunners};
+use crate::stage::{StageRunner, StageRunners, TrialCapture};
 use crate::tasks::{LoadedKernel, Resolver};
 use crate::{Attachments, Context, Counts, LoopCounts, Pool};
 
@@ -51,6 +51,13 @@ pub struct Setup {
     pub pool: Arc<Pool>,
 }
 
+/// A run that can be repeated without walking the schedule, as long as the bindings have this version.
+#[derive(Clone, Copy)]
+struct RepeatableRun {
+    counts: Counts,
+    version: u64,
+}
+
 /// A schedule with its graphs and temporaries. Dropping it waits for its runs.
 pub struct Executor {
     context: Arc<Context>,
@@ -75,8 +82,8 @@ pub struct Executor {
     affected: BTreeMap<Var, Program>,
     loops: BTreeMap<Var, LoopCounts>,
     notes: Vec<String>,
-    /// The counts of the last run, and the version of the bindings, if it left those as it found them.
-    repeatable: Option<(Counts, u64)>,
+    /// The last run, if it left the bindings as it found them.
+    repeatable: Option<RepeatableRun>,
 }
 
 impl Executor {
@@ -295,7 +302,7 @@ impl Executor {
     }
 
     /// Tries out the code of each capture, in the order of the schedule. Nothing runs.
-    pub fn inspect_captures(&mut self) -> Result<Vec<Inspected>> {
+    pub fn inspect_captures(&mut self) -> Result<Vec<TrialCapture>> {
         let mut found = Vec::new();
         self.survey(|run, runner, _, _| {
             found.extend(runner.inspect(run)?.into_iter().map(|(_, inspected)| inspected));

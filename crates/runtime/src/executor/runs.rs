@@ -5,7 +5,7 @@ use std::sync::Arc;
 use graphlaunch_compiler::check_ranges;
 use graphlaunch_ir::{Item, PrimaryMap, Stage, StageId, Var};
 
-use super::Executor;
+use super::{Executor, RepeatableRun};
 use crate::backend::{BackendError, Failure, Stream};
 use crate::error::{Result, RunError};
 use crate::stage::StageRunner;
@@ -54,14 +54,15 @@ impl Executor {
         let is_straight =
             matches!(schedule.items[..], [Item::Stage(_)]) && !needs_host(&schedule.items, &schedule.stages);
         if is_straight && self.bindings.version() == version {
-            self.repeatable = Some((Counts { patches: 0, ..counts }, version));
+            self.repeatable = Some(RepeatableRun { counts: Counts { patches: 0, ..counts }, version });
         }
         Ok(counts)
     }
 
     /// Replays the last run without walking the schedule, if that was one graph and nothing has changed.
     fn repeat_last_run(&mut self, stream: &Arc<dyn Stream>) -> Result<Option<Counts>> {
-        let Some((counts, _)) = self.repeatable.filter(|(_, version)| *version == self.bindings.version())
+        let Some(RepeatableRun { counts, .. }) =
+            self.repeatable.filter(|run| run.version == self.bindings.version())
         else {
             return Ok(None);
         };

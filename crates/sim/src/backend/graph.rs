@@ -13,8 +13,8 @@ use rand::Rng;
 use super::Device;
 use super::module::Kernel;
 use crate::exec::interrupted;
-use crate::memory::{Footprint, lock};
-use crate::races::{Ancestry, History, Rivals};
+use crate::memory::{AccessLog, lock};
+use crate::races::{Ancestry, ConcurrentNodes, History};
 
 pub struct ShuffledGraph {
     device: Arc<Device>,
@@ -92,13 +92,13 @@ impl ShuffledGraph {
         Ok(Self { device, nodes: nodes.to_vec(), bodies: bodies(nodes) })
     }
 
-    /// Runs one body, and gives what it touched if `outer` rivals are to be held against that.
+    /// Runs one body. Gives what it touched, if that must be checked for races with the `outer` nodes.
     fn run_body(
         &self,
         parent: Option<BodyId>,
-        outer: Option<&Rivals<'_>>,
+        outer: Option<&ConcurrentNodes<'_>>,
         interrupts: u64,
-        touched: &mut Footprint,
+        touched: &mut AccessLog,
     ) -> Result<()> {
         let (device, Some(body)) = (&self.device, self.bodies.get(&parent)) else { return Ok(()) };
         let mut history = (outer.is_some() || !body.ancestry.is_line()).then(|| History::new(&body.ancestry));
@@ -110,13 +110,15 @@ impl ShuffledGraph {
             if device.host.interrupts.load(Relaxed) != interrupts {
                 return Err(interrupted("the graph").in_task(task));
             }
-            let rivals = history.as_ref().map(|history| history.rivals_of(node, outer));
-            let footprint = match task.work {
-                Work::Conditional { .. } => self.run_conditional(body.members[node], rivals, interrupts)?,
-                _ => device.run(task, rivals, interrupts)?,
+            let concurrent = history.as_ref().map(|history| history.concurrent_with(node, outer));
+            let access_log = match task.work {
+                Work::Conditional { .. } => {
+                    self.run_conditional(body.members[node], concurrent, interrupts)?
+                }
+                _ => device.run(task, concurrent, interrupts)?,
             };
             if let Some(history) = &mut history {
-                history.add(node, &task.label, footprint, touched);
+                history.add(node, &task.label, access_log, touched);
             }
             for &next in &body.successors[node] {
                 waiting_for[next] -= 1;
@@ -128,17 +130,22 @@ impl ShuffledGraph {
         Ok(())
     }
 
-    fn run_conditional(&self, node: usize, rivals: Option<Rivals<'_>>, interrupts: u64) -> Result<Footprint> {
-        let (task, mut touched) = (&self.nodes[node].task, Footprint::default());
+    fn run_conditional(
+        &self,
+        node: usize,
+        concurrent: Option<ConcurrentNodes<'_>>,
+        interrupts: u64,
+    ) -> Result<AccessLog> {
+        let (task, mut touched) = (&self.nodes[node].task, AccessLog::default());
         let Work::Conditional { choice, flag, tally, bodies } = task.work else { return Ok(touched) };
         while let Some(body) = self
             .device
-            .select(choice, flag, tally, bodies, rivals, &mut touched)
+            .select(choice, flag, tally, bodies, concurrent, &mut touched)
             .map_err(|error| error.in_task(task))?
         {
             self.run_body(
                 Some(BodyId { node: NodeId::new(node), case: body }),
-                rivals.as_ref(),
+                concurrent.as_ref(),
                 interrupts,
                 &mut touched,
             )?;
@@ -179,6 +186,6 @@ impl Graph for ShuffledGraph {
     }
 
     unsafe fn replay(&mut self, _stream: &dyn Stream) -> Result<()> {
-        self.run_body(None, None, self.device.host.interrupts.load(Relaxed), &mut Footprint::default())
+        self.run_body(None, None, self.device.host.interrupts.load(Relaxed), &mut AccessLog::default())
     }
 }

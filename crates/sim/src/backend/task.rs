@@ -9,18 +9,18 @@ use graphlaunch_runtime::backend::{
 use super::Device;
 use super::module::Kernel;
 use crate::exec;
-use crate::memory::{Allocation, Bytes, Footprint, Problem, Rules, Views, lock};
-use crate::races::Rivals;
+use crate::memory::{AccessLog, Allocation, Bytes, Problem, Rules, Views, lock};
+use crate::races::ConcurrentNodes;
 
 impl Device {
-    /// Gives what the task touched, if it has rivals to be held against.
+    /// Gives what the task touched, if there are concurrent nodes to check it against.
     pub(super) fn run(
         &self,
         task: &Task,
-        rivals: Option<Rivals>,
+        concurrent: Option<ConcurrentNodes>,
         interrupts_at_start: u64,
-    ) -> Result<Footprint> {
-        let rules = Rules { space: &self.space, claims: None, rivals };
+    ) -> Result<AccessLog> {
+        let rules = Rules { space: &self.space, claims: None, concurrent };
         let mut views = Views::new(rules);
         let done = match task.work {
             Work::Launch(Launch { moves: Some(ref moves), .. }) if self.may_lack_values(moves) => {
@@ -59,9 +59,9 @@ impl Device {
             }
         };
         done.map_err(|error| error.in_task(task))?;
-        let mut footprint = Footprint::default();
-        views.add_to(&mut footprint);
-        Ok(footprint)
+        let mut access_log = AccessLog::default();
+        views.add_to(&mut access_log);
+        Ok(access_log)
     }
 
     fn check_launch<'k>(
@@ -121,7 +121,7 @@ impl Device {
             .any(|address| self.space.near(*address).is_some_and(|found| found.unwritten().is_some()))
     }
 
-    /// Does a built-in kernel's move as a copy would, so that bytes with no value may travel.
+    /// Does a built-in kernel's move as a copy would, so that uninitialised bytes may be moved.
     fn carry(&self, views: &mut Views, moves: &Move) -> Result<()> {
         let bytes = (moves.to.end - moves.to.start) as usize;
         if bytes == 0 || moves.guard.map(|guard| self.flag(views, guard)).transpose()? == Some(0) {
@@ -162,10 +162,10 @@ impl Device {
         flag: u64,
         tally: Option<u64>,
         bodies: usize,
-        rivals: Option<Rivals>,
-        touched: &mut Footprint,
+        concurrent: Option<ConcurrentNodes>,
+        touched: &mut AccessLog,
     ) -> Result<Option<usize>> {
-        let mut views = Views::new(Rules { space: &self.space, claims: None, rivals });
+        let mut views = Views::new(Rules { space: &self.space, claims: None, concurrent });
         let body = Some(choice.select(self.flag(&mut views, flag)?)).filter(|body| *body < bodies);
         if let Some((body, tally)) = body.zip(tally) {
             let (holder, offset) = self.touch(&mut views, "count's", tally + 8 * body as u64, 8, true)?;
@@ -186,7 +186,7 @@ impl Device {
         Ok(())
     }
 
-    /// Checks and notes one side of a copy or fill, and gives its allocation and offset.
+    /// Checks and records one side of a copy or fill, and gives its allocation and offset.
     fn touch(
         &self,
         views: &mut Views,

@@ -7,9 +7,9 @@ use super::instruction::{malformed, unsupported};
 use super::operand::parts;
 use super::routine::{Binding, Decoder};
 use crate::float::{Format, Rounding};
-use crate::formula::{Formula, vector};
 use crate::memory::{LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, is_global, region};
 use crate::modifiers::Modifiers;
+use crate::operation::{Operation, vector};
 use crate::program::{Access, Action, Transfer, Update};
 use crate::registers::{Source, predicate};
 use crate::types::Type;
@@ -122,8 +122,9 @@ impl<'m> Decoder<'_, 'm> {
                 Some(window) => region(address) == window,
                 None => space == Space::Global && is_global(address),
             };
-            let formula = Formula::new(Type::PREDICATE, &[Type::U64], move |[a, ..]| predicate(is_inside(a)));
-            return Ok(Action::Compute(formula.bind(results, vec![address])));
+            let operation =
+                Operation::new(Type::PREDICATE, &[Type::U64], move |[a, ..]| predicate(is_inside(a)));
+            return Ok(Action::Compute(operation.bind(results, vec![address])));
         }
         let to_space = modifiers.take("to");
         modifiers.take_type();

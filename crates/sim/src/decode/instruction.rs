@@ -5,8 +5,8 @@ use graphlaunch_ptx::{Instruction, Operand};
 use super::Result;
 use super::operand::parts;
 use super::routine::{CARRY, Decoder};
-use crate::formula::{Formula, vector};
 use crate::modifiers::Modifiers;
+use crate::operation::{Operation, vector};
 use crate::program::{Action, Guard, Special};
 use crate::registers::Source;
 use crate::types::{Kind, Type};
@@ -76,19 +76,20 @@ impl<'m> Decoder<'_, 'm> {
     }
 
     fn arithmetic(&mut self, instruction: &'m Instruction, modifiers: &mut Modifiers) -> Result<Action> {
-        let formula = Formula::of(&instruction.opcode, modifiers).filter(|_| modifiers.is_empty());
-        let formula = formula.ok_or_else(unsupported)?;
+        let operation = Operation::of(&instruction.opcode, modifiers).filter(|_| modifiers.is_empty());
+        let operation = operation.ok_or_else(unsupported)?;
         let [result, inputs @ ..] = &instruction.operands[..] else { return Err(malformed()) };
         let mut results = self.destinations(result)?;
-        if inputs.len() != formula.inputs.len() || results.len() > 1 && formula.output != Type::PREDICATE {
+        if inputs.len() != operation.inputs.len() || results.len() > 1 && operation.output != Type::PREDICATE
+        {
             return Err(malformed());
         }
-        let sources = inputs.iter().zip(&formula.inputs).map(|(input, &ty)| self.source(input, ty));
+        let sources = inputs.iter().zip(&operation.inputs).map(|(input, &ty)| self.source(input, ty));
         let mut sources = sources.collect::<Result<Vec<_>>>()?;
-        sources.extend(formula.reads_carry.then_some(Source::from(CARRY)));
-        results.extend(formula.writes_carry.then_some(CARRY));
+        sources.extend(operation.reads_carry.then_some(Source::from(CARRY)));
+        results.extend(operation.writes_carry.then_some(CARRY));
         let vector = vector::find(&instruction.opcode, &instruction.modifiers, &results, &sources);
-        Ok(Action::Compute(vector.unwrap_or_else(|| formula.bind(results, sources))))
+        Ok(Action::Compute(vector.unwrap_or_else(|| operation.bind(results, sources))))
     }
 
     /// `mov` also reads special registers, and packs and unpacks.
@@ -121,7 +122,7 @@ impl<'m> Decoder<'_, 'm> {
             let pack =
                 move |pieces: [u64; 4]| pieces.iter().rev().fold(0, |whole, part| whole << piece.bits | part);
             return Ok(Action::Compute(
-                Formula::new(whole, &vec![piece; count], pack).bind(results, sources),
+                Operation::new(whole, &vec![piece; count], pack).bind(results, sources),
             ));
         }
         Ok(Action::Compute(Box::new(move |registers, mask| {

@@ -6,7 +6,7 @@ use super::Result;
 use super::instruction::malformed;
 use super::routine::{Binding, Decoder, FRAME, SINK};
 use crate::float::{Exact, Format, Rounding};
-use crate::formula::Formula;
+use crate::operation::Operation;
 use crate::program::{Action, InCluster, Special};
 use crate::registers::{LANES, Register, Source, predicate};
 use crate::types::{Kind, Type};
@@ -153,8 +153,8 @@ impl<'m> Decoder<'_, 'm> {
     /// Computes a function of `source` into a new register.
     fn derived(&mut self, source: Source, function: impl Fn(u64) -> u64 + Send + Sync + 'static) -> Source {
         let register = self.new_register(true);
-        let formula = Formula::new(Type::U64, &[Type::U64], move |[value, ..]| function(value));
-        self.emit(None, Action::Compute(formula.bind(vec![register], vec![source])));
+        let operation = Operation::new(Type::U64, &[Type::U64], move |[value, ..]| function(value));
+        self.emit(None, Action::Compute(operation.bind(vec![register], vec![source])));
         register.into()
     }
 }

@@ -1,8 +1,7 @@
 //! The order in which diverged lanes take turns.
 //!
-//! Running the lanes of lowest rank first makes them meet again where a GPU's would, if every op
-//! ranks after those that lead to it, and a loop's exits rank after its whole body. The order of
-//! the text promises neither.
+//! Running the lanes of lowest rank first makes them reconverge where a GPU's would, if every op ranks after
+//! those that lead to it, and a loop's exits rank after its whole body. The order of the text promises neither.
 
 use crate::program::{Action, Pc, Program};
 

@@ -211,7 +211,7 @@ fn shared_storage(slot: usize, context: &Context) -> Option<Range<usize>> {
     Some(launch.program.shared.get(slot)?.storage.clone().unwrap_or(dynamic))
 }
 
-/// Keeps the books on an access to global memory: which bytes have a value, and who touched them.
+/// Records an access to global memory: which bytes are initialised, and which task touched them.
 #[inline(always)]
 fn observe(view: &mut View, access: &Access, group: &Group) -> Result<(), Problem> {
     let (reads, writes) =

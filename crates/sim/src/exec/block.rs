@@ -47,7 +47,8 @@ pub struct Block {
 impl Block {
     pub fn new(launch: &Launch, index: [u32; 3]) -> Self {
         let shared = Bytes::new(launch.program.dynamic_start + launch.dynamic_shared);
-        // A GPU leaves rubbish there. This rubbish is a NaN in every format, so that its use shows.
+        // A GPU leaves this memory undefined. The fill here is a NaN in every format, so that any use of it
+        // shows.
         shared.fill(0..shared.capacity(), 1, 0xFF);
         let warps: Vec<_> = launch.thread_indices.iter().map(|_| Slot::NotStarted).collect();
         Self { index, shared, live_warps: warps.len(), warps, gatherings: Vec::new() }

@@ -108,7 +108,7 @@ impl Warp {
             ));
         }
         let (text, count) = printf::format(argument(0), argument(1), peek)?;
-        // As on a GPU, output that cannot be written is lost without a word.
+        // As on a GPU, output that cannot be written is lost silently.
         let _ = match &mut *lock(&launch.host.output) {
             Some(output) => output.write_all(&text),
             None => std::io::stdout().write_all(&text),

@@ -4,7 +4,7 @@ use super::warp::{Path, State, Warp};
 use crate::program::{Action, Collective, CollectiveKind, Program};
 use crate::registers::{LANES, Mask, Registers, Row, blend, lanes, predicate, row_of};
 
-/// What the lanes bring to a collective. They may come from several ops of one kind.
+/// The inputs of the lanes that take part in a collective. They may come from several ops of one kind.
 #[derive(Default)]
 struct Meeting {
     /// For each lane, those that it names and that have not exited.

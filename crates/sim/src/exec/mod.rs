@@ -18,7 +18,7 @@ use graphlaunch_runtime::backend::{self, BackendError, Failure};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngCore};
 
-use crate::memory::{Bytes, Footprint, Rules, Views, lock};
+use crate::memory::{AccessLog, Bytes, Rules, Views, lock};
 use crate::program::{InCluster, Pc, Program};
 use crate::registers::{LANES, Row};
 use block::{Block, Progress};
@@ -119,7 +119,7 @@ pub struct Launch<'a> {
     started_blocks: AtomicU64,
     interrupts_at_start: u64,
     failed: AtomicBool,
-    outcome: Mutex<backend::Result<Footprint>>,
+    outcome: Mutex<backend::Result<AccessLog>>,
 }
 
 /// What one host thread keeps for the length of a launch.
@@ -128,7 +128,7 @@ struct Worker<'a> {
     views: Views<'a>,
     /// The ops executed so far.
     ops: u64,
-    /// The ops that have read astray, so that the warnings are not locked for each read.
+    /// The ops that have made a stray read, so that the warnings are not locked for each read.
     strays: HashSet<Pc>,
 }
 
@@ -171,12 +171,12 @@ impl<'a> Launch<'a> {
             started_blocks: AtomicU64::new(0),
             interrupts_at_start,
             failed: AtomicBool::new(false),
-            outcome: Mutex::new(Ok(Footprint::default())),
+            outcome: Mutex::new(Ok(AccessLog::default())),
         }
     }
 
     /// Runs all blocks. The first shows whether the rest are worth more threads.
-    pub fn run(&self) -> backend::Result<Footprint> {
+    pub fn run(&self) -> backend::Result<AccessLog> {
         let mut worker = Worker::new(self);
         worker.run_blocks(1);
         let remaining = self.blocks - 1;
@@ -194,7 +194,7 @@ impl<'a> Launch<'a> {
                 None => rayon::in_place_scope(|scope| self.share(scope, helpers, worker)),
             }
         }
-        std::mem::replace(&mut *lock(&self.outcome), Ok(Footprint::default()))
+        std::mem::replace(&mut *lock(&self.outcome), Ok(AccessLog::default()))
     }
 
     fn share<'s>(&'s self, scope: &rayon::Scope<'s>, helpers: u64, own: Worker) {
@@ -250,8 +250,8 @@ impl<'a> Worker<'a> {
     /// Runs blocks until none is left.
     fn finish(mut self) {
         self.run_blocks(u64::MAX);
-        if let Ok(footprint) = &mut *lock(&self.launch.outcome) {
-            self.views.add_to(footprint);
+        if let Ok(access_log) = &mut *lock(&self.launch.outcome) {
+            self.views.add_to(access_log);
         }
     }
 
@@ -286,7 +286,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Notes a stray read, once for each source line.
+    /// Warns of a stray read, once for each source line.
     fn warn(&mut self, block: [u32; 3], fault: &Fault) {
         let mut warnings = lock(&self.launch.host.warnings);
         if warnings.places.insert(self.launch.program.places[fault.pc].clone()) {

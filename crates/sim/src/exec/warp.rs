@@ -1,7 +1,7 @@
 //! One warp: which of its lanes are where, and whose turn it is.
 //!
-//! Lanes at the same op under the same calls form a path. The path that is furthest behind runs,
-//! so that diverged lanes meet again. One that spins is set aside, so that the others progress.
+//! Lanes at the same op under the same calls form a path. The path that is furthest behind runs, so that
+//! diverged lanes reconverge. One that spins is set aside, so that the others progress.
 
 use std::cell::RefCell;
 

@@ -21,7 +21,7 @@ use graphlaunch_runtime::backend::{BackendError, Failure, Memory, ScalarType};
 pub(crate) use bytes::with_cells;
 pub use bytes::{Bytes, Cell};
 pub use ranges::{RangeLog, RangeSet};
-pub use views::{Footprint, Problem, Rules, View, Views};
+pub use views::{AccessLog, Problem, Rules, View, Views};
 
 const REGION_BITS: u32 = 37;
 pub const SHARED_WINDOW: u64 = 1 << REGION_BITS;
@@ -82,11 +82,11 @@ pub type Placer = fn(u64) -> Option<Arc<dyn Placement>>;
 /// A buffer or a module's variable.
 pub struct Allocation {
     pub addresses: Range<u64>,
-    /// The addresses that are taken to mean this allocation, in bounds or not.
+    /// The addresses that are attributed to this allocation, whether or not they are in bounds.
     pub territory: Range<u64>,
     pub role: Role,
     pub data: Bytes,
-    /// Not zero for each byte that has no value. Only temporaries have it.
+    /// Not zero for each uninitialised byte. Only temporaries have it.
     unwritten: OnceLock<Bytes>,
     /// The name for messages, and the size of an element.
     label: Mutex<Option<(String, u64)>>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use graphlaunch_runtime::backend::Claim;
 
 use super::{AddressSpace, Allocation, RangeLog, RangeSet, Role};
-use crate::races::{Record, Rivals};
+use crate::races::{ConcurrentNodes, Record};
 
 /// As many buffers as nearly any kernel touches, and few enough to search one by one.
 const FEW: usize = 12;
@@ -18,7 +18,7 @@ pub struct Rules<'a> {
     pub space: &'a AddressSpace,
     pub claims: Option<&'a [Claim]>,
     /// Set when the task is a node of a graph in which some nodes are unordered.
-    pub rivals: Option<Rivals<'a>>,
+    pub concurrent: Option<ConcurrentNodes<'a>>,
 }
 
 /// Why an access is refused.
@@ -28,7 +28,7 @@ pub enum Problem {
     ReadOnly,
     Unclaimed,
     Unwritten,
-    /// It meets an access of a node that nothing orders it with.
+    /// It conflicts with an access by a node that no path orders it with.
     Race {
         rival: Arc<str>,
         rival_wrote: bool,
@@ -60,7 +60,7 @@ impl Problem {
 
 /// The addresses that a task read and wrote, by the start of each territory.
 #[derive(Default)]
-pub struct Footprint(pub(crate) BTreeMap<u64, [RangeLog; 2]>);
+pub struct AccessLog(pub(crate) BTreeMap<u64, [RangeLog; 2]>);
 
 /// One allocation under the rules of one task.
 pub struct View<'a> {
@@ -68,7 +68,7 @@ pub struct View<'a> {
     pub allocation: Arc<Allocation>,
     readable: RangeSet,
     writable: RangeSet,
-    rivals: Vec<&'a Record>,
+    concurrent: Vec<&'a Record>,
     /// The reads and the writes so far, if races are looked for.
     log: Option<[RangeLog; 2]>,
 }
@@ -91,18 +91,18 @@ impl<'a> View<'a> {
                 |set: &RangeSet, writing| set.ranges().iter().any(|r| record.conflict(r, writing).is_some());
             meets(&readable, false) || meets(&writable, true)
         };
-        let rivals = rules
-            .rivals
+        let concurrent = rules
+            .concurrent
             .iter()
-            .flat_map(|rivals| rivals.in_territory(territory.start))
+            .flat_map(|concurrent| concurrent.in_territory(territory.start))
             .filter(may_meet)
             .collect();
         Self {
             territory,
             readable,
             writable,
-            rivals,
-            log: rules.rivals.map(|_| Default::default()),
+            concurrent,
+            log: rules.concurrent.map(|_| Default::default()),
             allocation,
         }
     }
@@ -115,10 +115,10 @@ impl<'a> View<'a> {
             let is_inside = whole.start <= range.start && range.end <= whole.end;
             return Err(if is_inside { Problem::Unclaimed } else { Problem::OutOfBounds });
         }
-        self.rivals.iter().find_map(|rival| rival.conflict(range, writing)).map_or(Ok(()), Err)
+        self.concurrent.iter().find_map(|rival| rival.conflict(range, writing)).map_or(Ok(()), Err)
     }
 
-    /// Where to note the task's reads or writes, if races are looked for.
+    /// Where to record the task's reads or writes, if races are looked for.
     pub fn log(&mut self, writing: bool) -> Option<&mut RangeLog> {
         self.log.as_mut().map(|log| &mut log[usize::from(writing)])
     }
@@ -162,10 +162,10 @@ impl<'a> Views<'a> {
         Ok(index)
     }
 
-    pub fn add_to(self, footprint: &mut Footprint) {
+    pub fn add_to(self, access_log: &mut AccessLog) {
         for view in self.views {
             if let Some([reads, writes]) = view.log {
-                let [all_reads, all_writes] = footprint.0.entry(view.territory.start).or_default();
+                let [all_reads, all_writes] = access_log.0.entry(view.territory.start).or_default();
                 all_reads.append(reads);
                 all_writes.append(writes);
             }

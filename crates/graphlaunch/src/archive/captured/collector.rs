@@ -1,4 +1,4 @@
-//! Keeps the code of other people's kernels until they are saved.
+//! Collects the machine code of captured kernels, so that they can be saved.
 
 use graphlaunch_cuda::Collector;
 
@@ -19,8 +19,8 @@ pub struct KernelCollector {
 }
 
 impl KernelCollector {
-    /// Starts collecting. CUPTI is the one that the process has loaded, else `GRAPHLAUNCH_CUPTI`, else is
-    /// looked for where NVRTC is.
+    /// Starts collecting. It uses the CUPTI that the process has loaded, or else the one that
+    /// `GRAPHLAUNCH_CUPTI` names, or else looks in the same places as for NVRTC.
     pub fn start() -> Result<Self> {
         graphlaunch_captured::start_collector()
             .map(|collector| Self { _collector: collector })

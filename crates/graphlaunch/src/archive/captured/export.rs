@@ -46,7 +46,7 @@ pub struct Export {
     pub inputs: Vec<Port>,
     /// Their contents are not saved either.
     pub outputs: Vec<Port>,
-    /// Addresses, their use, and what messages call them. The first that holds an address counts.
+    /// Address ranges, each with its use and its name in messages. Where ranges overlap, the first applies.
     pub memory: Vec<(Range<u64>, Usage, String)>,
     /// As [`SaveOptions::verify`].
     pub verify: bool,

@@ -16,7 +16,7 @@ use crate::buffer::{Allocation, Owner, Part, Room};
 use crate::{Device, Error, ErrorKind, Graph, Result};
 
 /// The captured code and memory of one archive, in the forms that a graph keeps.
-pub struct Loaded {
+pub struct CaptureResources {
     captures: Arc<LoadedCaptures>,
     kernels: Vec<(Borrowed, Arc<dyn Function>)>,
     /// The private memory as buffers, so that runs are ordered by it and snapshots hold it.
@@ -49,7 +49,7 @@ pub fn check_device(captures: &Captures, device: &Device) -> Result<Option<Strin
         }))
 }
 
-impl Loaded {
+impl CaptureResources {
     pub fn new(
         captures: &Captures,
         container: &Container,
@@ -107,7 +107,8 @@ impl Loaded {
             .map(|(kernel, function)| graph.resources.borrowed(&mut graph.program, kernel, function));
         let kernels = &kernels.collect::<Vec<_>>();
         let (variables, memory) = (&self.captures.variables, self.captures.base());
-        let subgraph = step.subgraph(&site, &steps::Loaded { operands, private, kernels, variables, memory });
+        let subgraph =
+            step.subgraph(&site, &steps::StepBindings { operands, private, kernels, variables, memory });
         graph.resources.add_loaded(&self.captures);
         graph.push(site, Op::Subgraph(Arc::new(subgraph)))
     }

@@ -14,5 +14,5 @@ pub(crate) mod replayer;
 mod save;
 
 pub use self::collector::KernelCollector;
-pub(super) use self::load::{Loaded, check_device};
-pub(super) use self::save::Plan;
+pub(super) use self::load::{CaptureResources, check_device};
+pub(super) use self::save::RelocatedCaptures;

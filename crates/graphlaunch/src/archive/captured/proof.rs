@@ -1,10 +1,10 @@
-//! Shows that a file with captured steps gives the graph's own results, or says why it does not.
+//! The proof of a saved capture: checks that the file gives the same results as the graph, or says why not.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::replayer::{self, Answer, Request, digest};
-use super::save::{Plan, read};
+use super::save::{RelocatedCaptures, read};
 use crate::archive::SaveOptions;
 use crate::loaded::Entry;
 use crate::{Error, Mode, Options, Result};
@@ -13,7 +13,7 @@ const WITHOUT: &str = "to save without this proof, set `verify` to false";
 /// The least speed at which the other process is expected to read the file.
 const BYTES_A_SECOND: u64 = 10 << 20;
 
-impl Plan<'_> {
+impl RelocatedCaptures<'_> {
     /// Runs the graph here and the archive at `path` elsewhere, and compares every named buffer.
     pub fn prove(&self, path: &Path, entries: &[Entry], options: &SaveOptions) -> Result<()> {
         let entries: Vec<&Entry> = entries.iter().filter(|entry| !entry.buffer.is_temporary()).collect();

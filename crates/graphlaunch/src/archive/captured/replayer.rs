@@ -15,16 +15,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Archive, Buffer, Device, Error, ErrorKind, Result, Untyped};
 
-/// It is set in the fresh process, only so that it starts no further one.
+/// An environment variable that is set in the fresh process, only to stop it from starting another.
 const INSIDE_PROOF: &str = "GRAPHLAUNCH_INSIDE_PROOF";
-/// What stands before the answer, since kernels may print too.
+/// The marker printed before the answer, which tells it from anything that kernels print.
 const MARK: &str = "\ngraphlaunch replayed: ";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
     pub archive: OsString,
     pub device: String,
-    /// The addresses to keep free, so that a pointer which was not moved faults.
+    /// The addresses to keep free, so that a pointer which was not relocated faults.
     pub taken: Vec<Range<u64>>,
     /// The buffers whose contents follow the request, and their sizes.
     pub inputs: Vec<(String, usize)>,
@@ -93,7 +93,7 @@ fn answer(input: &mut impl BufRead) -> Answer {
     }
 }
 
-/// A GPU's addresses are the process's own, so the driver cannot use those that are mapped to nothing.
+/// Reserves host addresses so that the driver cannot allocate there: a GPU shares the process's address space.
 fn keep_free(range: &Range<u64>) {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: the address is only a hint, so nothing is replaced.

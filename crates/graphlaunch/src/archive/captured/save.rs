@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use graphlaunch_archive::captured::layout::Layout;
-use graphlaunch_archive::captured::regions::{Atlas, Kind, Region};
+use graphlaunch_archive::captured::regions::{AddressMap, Kind, Region};
 use graphlaunch_archive::captured::relocate::{Reached, check_portable};
 use graphlaunch_archive::captured::stored::{self, Captured, Captures, Contents, Place, Span};
 use graphlaunch_archive::container::{CodeKind, Writer};
@@ -27,7 +27,7 @@ const ALLOCATION_ALIGNMENT: u64 = 256;
 /// How much of a buffer is searched for addresses at a time.
 const SEARCHED: u64 = 4 << 20;
 
-/// Which captured step of a graph. The copies that compiling makes of a step have its key.
+/// Identifies a captured step of a graph. The copies that compiling makes of a step share its key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Capture(CaptureId),
@@ -45,13 +45,13 @@ impl Key {
 }
 
 /// A captured step as nodes with addresses.
-struct Inspected<'a> {
+struct CapturedStep<'a> {
     step: &'a Step,
     key: Key,
     nodes: captured::Graph,
     /// Each operand that is not a loaded capture's own memory, and where the code was told that it is.
     operands: Vec<(Operand, Range<u64>)>,
-    /// The memory that it was given for the operands that have no one address.
+    /// Stand-in buffers that the code was given for operands with no fixed address.
     _stand_ins: Vec<Buffer<u8>>,
 }
 
@@ -72,9 +72,9 @@ struct Variable {
 }
 
 /// The captured steps of one graph, relocated.
-pub struct Plan<'a> {
+pub struct RelocatedCaptures<'a> {
     pub(super) graph: &'a Graph,
-    atlas: Atlas<'a>,
+    address_map: AddressMap<'a>,
     modules: Vec<Module>,
     /// All that the modules have.
     variables: Vec<Variable>,
@@ -85,7 +85,7 @@ pub struct Plan<'a> {
     pub(super) buffers: Vec<Arc<Allocation>>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> RelocatedCaptures<'a> {
     /// None if `program` has no captured step. Nothing runs on the device.
     pub fn new(graph: &'a Graph, program: &Program, options: &SaveOptions) -> Result<Option<Self>> {
         let captures =
@@ -98,7 +98,7 @@ impl<'a> Plan<'a> {
             return Ok(None);
         }
         let (device, gpu) = (&graph.device, graph.device.gpu("captured code")?);
-        // The graph's own runs may be writing memory that no buffer stands for.
+        // The graph's own runs may be writing memory that is not in any buffer.
         device.context.with_memory(&(0..u64::MAX), false, || ()).map_err(Error::backend)?;
 
         let loaded = &graph.resources.loaded;
@@ -124,15 +124,17 @@ impl<'a> Plan<'a> {
         });
         let described =
             loaded.iter().flat_map(|loaded| loaded.regions()).chain(options.regions.iter().cloned());
-        let atlas = Atlas::new(of_buffers.chain(of_variables).chain(described).collect(), |address| {
-            gpu.locate(address)
-        });
+        let address_map =
+            AddressMap::new(of_buffers.chain(of_variables).chain(described).collect(), |address| {
+                gpu.locate(address)
+            });
 
         let (mut reached, mut steps) = (Reached::default(), HashMap::new());
-        for Inspected { step, key, nodes, operands, .. } in &inspected {
+        for CapturedStep { step, key, nodes, operands, .. } in &inspected {
             let (mut operands, ranges): (Vec<_>, Vec<_>) = operands.iter().cloned().unzip();
-            let relocated =
-                reached.step(&atlas, nodes, &ranges).map_err(|cause| blame(step, Error::input(cause)))?;
+            let relocated = reached
+                .step(&address_map, nodes, &ranges)
+                .map_err(|cause| blame(step, Error::input(cause)))?;
             operands.extend(relocated.undeclared.iter().map(|number| {
                 let buffer = &buffers[*number];
                 Operand {
@@ -149,7 +151,8 @@ impl<'a> Plan<'a> {
             reached.variable(number);
             // Libraries keep the addresses of their tables so.
             if let Ok(word) = read(device, variable.range.clone())?.try_into().map(u64::from_le_bytes) {
-                variable.pointee = atlas.find(word).and_then(|region| reached.private_place(&region, word));
+                variable.pointee =
+                    address_map.find(word).and_then(|region| reached.private_place(&region, word));
             }
         }
         if let Some(doubt) = reached.doubts.first().filter(|_| options.skips_proof) {
@@ -160,7 +163,7 @@ impl<'a> Plan<'a> {
         let places = steps.values_mut().flat_map(|(_, nodes)| nodes).flat_map(|node| node.work.places_mut());
         let layout = reached
             .settle(places.chain(variables.iter_mut().filter_map(|variable| variable.pointee.as_mut())));
-        let plan = Self { graph, atlas, modules, variables, reached, layout, steps, buffers };
+        let plan = Self { graph, address_map, modules, variables, reached, layout, steps, buffers };
         plan.check_operands(options).map(|()| Some(plan))
     }
 
@@ -183,7 +186,7 @@ impl<'a> Plan<'a> {
     }
 
     fn check_contents(&self, label: &str, offset: u64, bytes: &[u8]) -> Result<()> {
-        let Some((at, pointee)) = self.atlas.stored_address(bytes) else { return Ok(()) };
+        let Some((at, pointee)) = self.address_map.stored_address(bytes) else { return Ok(()) };
         Err(Error::input(format!(
             "captured code reaches {label}, which at byte {} holds a stored pointer to {}. That would mean nothing in another \
              process; store offsets instead, or let the graph store the pointer, in a temporary",
@@ -273,7 +276,7 @@ impl<'a> Plan<'a> {
 
     /// The addresses that a pointer which was not found might hold.
     pub(super) fn addresses(&self) -> Vec<Range<u64>> {
-        let reached = self.reached.memory.values().chain(self.atlas.known());
+        let reached = self.reached.memory.values().chain(self.address_map.known());
         Layout::pages(reached.map(|region| region.range.clone()))
     }
 
@@ -331,7 +334,7 @@ fn variables(device: &Device, gpu: &Gpu, modules: &[Module]) -> Result<Vec<Varia
 const VALUE_CHANGES: &str = "the code asks for a value that changes, and a file holds only one capture of it; `fill` the value into a buffer, and let the kernel read it there";
 
 /// The nodes of a captured step. If it is code, that is called once, into a graph that never runs.
-fn inspect<'a>(graph: &Graph, step: &'a Step, key: Key, declared: &Declared) -> Result<Inspected<'a>> {
+fn inspect<'a>(graph: &Graph, step: &'a Step, key: Key, declared: &Declared) -> Result<CapturedStep<'a>> {
     let device = &graph.device;
     device.gpu("captured code")?;
     let values = declared
@@ -353,7 +356,7 @@ fn inspect<'a>(graph: &Graph, step: &'a Step, key: Key, declared: &Declared) -> 
         let address = match start.count() {
             Some(first) if allocation.storage != Storage::Temporary => allocation.address + first * size,
             _ => {
-                // The code must not take it for better aligned than it is on any pass.
+                // The stand-in must not be better aligned than the real operand is on any pass.
                 let offset = (allocation.address | (common_bits(start) * size)) % ALLOCATION_ALIGNMENT;
                 let offset = offset & offset.wrapping_neg();
                 stand_ins.push(device.allocate(
@@ -394,7 +397,7 @@ fn inspect<'a>(graph: &Graph, step: &'a Step, key: Key, declared: &Declared) -> 
         }
     };
     check_portable(&nodes).map_err(Error::input)?;
-    Ok(Inspected { step, key, nodes, operands, _stand_ins: stand_ins })
+    Ok(CapturedStep { step, key, nodes, operands, _stand_ins: stand_ins })
 }
 
 /// A number whose lowest set bit divides every value of `start`; 0 if they are all 0.

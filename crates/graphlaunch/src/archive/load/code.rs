@@ -8,7 +8,7 @@ use graphlaunch_nvrtc::KernelSignature;
 use super::Loader;
 use crate::archive::invalid_manifest;
 use crate::code::{KernelCode, Target};
-use crate::resources::Stored;
+use crate::resources::{ChosenTiling, StoredKernels};
 use crate::{Error, ErrorKind, Kernel, Module, Result, Source};
 
 impl Loader<'_> {
@@ -70,7 +70,7 @@ impl Loader<'_> {
         Ok(self.kernels[position].insert(Kernel::new(code)).clone())
     }
 
-    pub(super) fn stored_kernels(&self, generated: &Generated) -> Result<Stored> {
+    pub(super) fn stored_kernels(&self, generated: &Generated) -> Result<StoredKernels> {
         let profile = DeviceProfile {
             name: generated.device.to_string(),
             multiprocessors: generated.multiprocessors,
@@ -81,7 +81,10 @@ impl Loader<'_> {
         let values = generated.values.iter().chain(first.skip(generated.values.len()));
         let values = self.variables.parameters.iter().zip(values);
         let values = values.filter_map(|(var, value)| Some((*var, value.constant().ok()?)));
-        let tilings = generated.tilings.iter().map(|tiling| (tiling.name.to_string(), tiling.timed));
+        let tilings = generated
+            .tilings
+            .iter()
+            .map(|tiling| ChosenTiling { name: tiling.name.to_string(), timed: tiling.timed });
         let mut sources = Vec::new();
         for position in generated.modules.iter().collect::<std::collections::BTreeSet<_>>() {
             match self.source(*position) {
@@ -90,6 +93,6 @@ impl Loader<'_> {
                 source => sources.push(source?),
             }
         }
-        Ok(Stored::new(profile, values.collect(), tilings.collect(), sources))
+        Ok(StoredKernels::new(profile, values.collect(), tilings.collect(), sources))
     }
 }

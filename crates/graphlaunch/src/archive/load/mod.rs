@@ -1,4 +1,4 @@
-//! From a verified manifest to a graph on a device. The steps are recorded again, with all the checks of that.
+//! Records a graph on a device from a verified manifest. Each step goes through the usual checks of recording.
 
 mod code;
 mod memory;
@@ -31,7 +31,7 @@ pub(crate) struct Loader<'a> {
     variables: Variables,
     output: Output,
     notes: Vec<String>,
-    captures: Option<captured::Loaded>,
+    captures: Option<captured::CaptureResources>,
 }
 
 pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
@@ -52,8 +52,12 @@ pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
     };
     if let Some(captures) = &manifest.captures {
         loader.notes.extend(captured::check_device(captures, device)?);
-        loader.captures =
-            Some(captured::Loaded::new(captures, loader.container, device, archive.skips_contents)?);
+        loader.captures = Some(captured::CaptureResources::new(
+            captures,
+            loader.container,
+            device,
+            archive.skips_contents,
+        )?);
     }
     let blocks = loader.allocate()?;
     let graph = loader.record()?;
@@ -67,7 +71,7 @@ pub(super) fn load(archive: &Archive, device: &Device) -> Result<LoadedPlan> {
             .container
             .read_pieces(&pieces, |block, piece, bytes| block.write(piece.offset as usize, bytes))
             .map_err(Error::archive)??;
-        // The code that this device did not need is checked too, so that damage shows wherever a file is tried.
+        // Check the code that this device did not need too, so that a damaged file fails on every device.
         loader.container.check().map_err(Error::archive)?;
         for (position, path) in &archive.inputs {
             loader.notes.extend(entries[*position].fill_from(path)?);

@@ -1,7 +1,7 @@
 //! Records the manifest's steps in a graph.
 
 use graphlaunch_archive::manifest::{
-    self, Array, Edge, Effect, FormulaKind, Launch, Op, Operand, Repeat, Save, View,
+    self, Array, Effect, FormulaKind, Launch, Op, Operand, Repeat, Save, View,
 };
 
 use graphlaunch_ir::{Boundary, Choice, FormulaKind as Kind, Reduction, Scalar, ScalarType, Site};
@@ -139,9 +139,9 @@ impl Loader<'_> {
         }
         let kind = match &stored.kind {
             FormulaKind::Map => Kind::Map,
-            FormulaKind::Stencil(Edge::Clamp) => Kind::Stencil(Boundary::Clamp),
-            FormulaKind::Stencil(Edge::Wrap) => Kind::Stencil(Boundary::Wrap),
-            FormulaKind::Stencil(Edge::Value(value)) => {
+            FormulaKind::Stencil(manifest::Boundary::Clamp) => Kind::Stencil(Boundary::Clamp),
+            FormulaKind::Stencil(manifest::Boundary::Wrap) => Kind::Stencil(Boundary::Wrap),
+            FormulaKind::Stencil(manifest::Boundary::Value(value)) => {
                 Kind::Stencil(Boundary::Value(value.constant().map_err(invalid_manifest)?))
             }
             FormulaKind::Sum => Kind::Reduce(Reduction::Sum),

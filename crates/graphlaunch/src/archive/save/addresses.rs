@@ -10,7 +10,7 @@ use graphlaunch_nvrtc::Type;
 use crate::code::Param;
 use crate::{Error, Graph, Result};
 
-/// A GPU's allocations lie this near each other, or, if they come from a pool, this near to 0.
+/// A GPU's allocations lie within this distance of each other, or of address 0 if they come from a pool.
 const NEAR: u64 = 1 << 40;
 /// No device memory lies this low.
 const LOWEST: u64 = 1 << 32;
@@ -20,7 +20,8 @@ pub(super) struct Addresses<'a> {
     plausible: RangeInclusive<u64>,
     /// The pages of 2 MiB near 0 that are not a pool's. Pairs of small integers look like addresses there.
     empty_pages: RefCell<HashSet<u64>>,
-    /// A launch that may follow an address that it finds, and why. Without one, memory holds only numbers.
+    /// A launch that may dereference a stored pointer, and why. If there is none, memory is treated as plain
+    /// numbers.
     follower: Option<String>,
 }
 

@@ -42,8 +42,8 @@ fn cubin_architecture(bytes: &[u8]) -> u32 {
     bytes.get(flags).copied().unwrap_or_default().into()
 }
 
-/// The PTX for the lowest architecture, and then that for this device if it is other code: only that is
-/// sure to give the bits that the source gives here.
+/// The PTX for the lowest architecture, followed by the PTX for this device if that differs. Only the latter is
+/// sure to give the same bits as the source does here.
 fn texts(module: &ModuleCode) -> Vec<String> {
     let Some(own) = module.written_ptx.as_deref() else { return Vec::new() };
     if !module.source.stored_ptx.is_empty() {

@@ -107,7 +107,8 @@ impl Saver<'_> {
         Ok(Memory { kind, bytes: end - start, contents })
     }
 
-    /// Loading a module fills in the addresses among its variables' first values, so those must be left alone.
+    /// Loading a module writes the addresses in its variables' initial values, so those bytes must not be
+    /// overwritten.
     fn variable_contents(
         &mut self,
         variable: &Arc<Allocation>,

@@ -22,7 +22,7 @@ use crate::buffer::Allocation;
 use crate::closure::check_may_wait;
 use crate::code::{KernelCode, ModuleCode};
 use crate::loaded::Entry;
-use crate::resources::Stored;
+use crate::resources::{ChosenTiling, StoredKernels};
 use crate::{Error, Graph, LoadedPlan, Result};
 
 impl Graph {
@@ -65,7 +65,7 @@ fn save(graph: &Graph, entries: &[Entry], options: &SaveOptions, path: &Path) ->
     check_ranges(&program, &program.initial_values()).map_err(Error::step)?;
 
     let mut draft = graphlaunch_arrays::Draft::new(path).map_err(|error| Error::input(error.to_string()))?;
-    let captures = captured::Plan::new(graph, &program, options)?;
+    let captures = captured::RelocatedCaptures::new(graph, &program, options)?;
     let mut out = std::io::BufWriter::with_capacity(1 << 16, draft.file());
     let saver = Saver::new(graph, &program, options, Writer::new(&mut out));
     Saver { captures: captures.as_ref(), ..saver }.write(&program, entries)?;
@@ -98,7 +98,7 @@ pub(crate) struct Saver<'a> {
     /// The letter and the number of each parameter and loop index.
     variables: HashMap<Var, (char, usize)>,
     addresses: Addresses<'a>,
-    captures: Option<&'a captured::Plan<'a>>,
+    captures: Option<&'a captured::RelocatedCaptures<'a>>,
 }
 
 impl<'a> Saver<'a> {
@@ -168,7 +168,7 @@ impl<'a> Saver<'a> {
     /// The kernels of the formulas, alone and fused, and the graph again as launches of the former.
     fn generated(&mut self, program: &Program) -> Result<manifest::Generated> {
         let (device, resources) = (&self.graph.device, &self.graph.resources);
-        let forms = Stored::generate(device, program, resources)?;
+        let forms = StoredKernels::generate(device, program, resources)?;
         let mut modules = Vec::new();
         for kernel in forms.alone.iter().chain(&forms.fused) {
             let module = self.module(&kernel.module, false);
@@ -184,7 +184,7 @@ impl<'a> Saver<'a> {
         }
         let kernels = resources.kernels.values().chain(&forms.alone).cloned().collect();
         let tables = Tables { program: &forms.program, buffers: &buffers, kernels: &kernels };
-        let tiling = |(name, timed): (String, bool)| manifest::Tiling { name: name.into(), timed };
+        let tiling = |ChosenTiling { name, timed }| manifest::Tiling { name: name.into(), timed };
         let values = program.parameters.iter().filter(|_| forms.values != program.initial_values());
         let values = values.map(|parameter| self.value(&Expr::Number(forms.values[&parameter.var])));
         Ok(manifest::Generated {

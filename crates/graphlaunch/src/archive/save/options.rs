@@ -36,20 +36,22 @@ impl SaveOptions {
         Self::default()
     }
 
-    /// Names a buffer, or a fixed view, that whoever loads the archive is meant to fill.
+    /// Marks a buffer, or a view at a fixed position, as an input, which whoever loads the archive is meant to
+    /// fill.
     pub fn input<T>(mut self, name: &str, view: &View<T>) -> Self {
         self.ports.push(Port { name: name.into(), part: view.part.clone(), is_input: true });
         self
     }
 
-    /// Names one that holds a result. The same view may be an input too, under the same name.
+    /// Marks a buffer or a view as an output. The same view may be an input too, under the same name.
     pub fn output<T>(mut self, name: &str, view: &View<T>) -> Self {
         self.ports.push(Port { name: name.into(), part: view.part.clone(), is_input: false });
         self
     }
 
-    /// Whether to prove a file that has [captured](Graph::capture) steps, as is the default. The graph is run once
-    /// and its memory put back; then a fresh process runs the file at other addresses, and must get the same bits.
+    /// Whether to verify a file that has [captured](Graph::capture) steps. It is on by default. The graph is run
+    /// once and its memory put back; then a fresh process runs the file at other addresses, and must get the same
+    /// bits.
     pub fn verify(mut self, verify: bool) -> Self {
         self.skips_proof = !verify;
         self
@@ -83,7 +85,8 @@ impl SaveOptions {
                 && !ports.contains(&Arc::as_ptr(buffer))
             {
                 let mut name = buffer.name().to_string();
-                // Counting on from the number taken keeps this quick for many buffers of one name.
+                // Starting the suffix at the number of names taken keeps this quick when many buffers have one
+                // name.
                 while !taken.insert(name.clone()) {
                     name = format!("{name}#{}", taken.len());
                 }

@@ -1,7 +1,7 @@
 //! Steps in the manifest's terms, or the reason why one cannot be carried.
 
 use graphlaunch_archive::manifest::{
-    Argument, Array, Bytes, Edge, Effect, Formula, FormulaKind, Launch, Number, Op, Operand, Pointer, Repeat,
+    self, Argument, Array, Bytes, Effect, Formula, FormulaKind, Launch, Number, Op, Operand, Pointer, Repeat,
     Save, Step, Stop, Test, Type, View,
 };
 use graphlaunch_archive::value::Value;
@@ -192,10 +192,10 @@ impl Saver<'_> {
         }
         let kind = match formula.kind {
             Kind::Map => FormulaKind::Map,
-            Kind::Stencil(Boundary::Clamp) => FormulaKind::Stencil(Edge::Clamp),
-            Kind::Stencil(Boundary::Wrap) => FormulaKind::Stencil(Edge::Wrap),
+            Kind::Stencil(Boundary::Clamp) => FormulaKind::Stencil(manifest::Boundary::Clamp),
+            Kind::Stencil(Boundary::Wrap) => FormulaKind::Stencil(manifest::Boundary::Wrap),
             Kind::Stencil(Boundary::Value(number)) => {
-                FormulaKind::Stencil(Edge::Value(self.value(&Expr::Number(number))?))
+                FormulaKind::Stencil(manifest::Boundary::Value(self.value(&Expr::Number(number))?))
             }
             Kind::Reduce(Reduction::Sum) => FormulaKind::Sum,
             Kind::Reduce(Reduction::Min) => FormulaKind::Min,

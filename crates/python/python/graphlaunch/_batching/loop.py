@@ -15,7 +15,7 @@ from .._elements import count_of
 from .._errors import Error, warn_of_fallback
 from . import pattern
 from .pattern import Mismatch, Move
-from .session import Ruined, Session
+from .session import CaptureInvalidated, Session
 from .state import State, is_library
 
 #: Learning keeps each state's arrays alive. Steps that leave this much behind are not bound by their launches.
@@ -56,7 +56,7 @@ class _Recording:
 
 
 class Loop:
-    """The same as `repeat`, for many runs: it keeps its graphs, and records anew only if Python's side has changed."""
+    """The same as `repeat`, for many runs: it keeps its graphs, and records anew only if Python state has changed."""
 
     def __init__(self, step: Callable[..., Any], /, *state: Any) -> None:
         if not callable(step):
@@ -136,7 +136,7 @@ class Loop:
         history, offsets, reason = [now], [_offsets(session, now)], "it does not settle"
         while self.steps < end or self._recording is None:
             left = end - self.steps
-            if self._recording and (carried := _way_in(self._recording, now, start)) is not None:
+            if self._recording and (carried := _moves_into_recording(self._recording, now, start)) is not None:
                 if left >= self._recording.period:
                     replay = functools.partial(self._replay, session, self._recording, set(carried.values()), end)
                     self._check(session, now, replay) if check else replay()
@@ -151,7 +151,7 @@ class Loop:
                 except Mismatch as mismatch:
                     reason = str(mismatch)
                 else:
-                    # The blocks that a recording carries must be out of the caller's sight before the run ends.
+                    # The blocks that a recording carries must be out of the caller's reach before the run ends.
                     if left < 2 * period and (carried or not is_reused):
                         return None
                     if pattern.are_new(carried, start):
@@ -200,7 +200,7 @@ class Loop:
         has_run, reason = False, None
         try:
             has_run = not session.record(work, session.generators(recording.state.generators), draws=draws)
-        except (Mismatch, Ruined) as error:
+        except (Mismatch, CaptureInvalidated) as error:
             reason = str(error)
         except Exception as error:
             reason = _describe_failure(error)
@@ -208,7 +208,7 @@ class Loop:
             if not has_run:
                 recording.state.restore()
         if has_run:
-            # Steps that queued nothing here did whatever they do for real.
+            # Steps that queued nothing on this stream were not captured, and have really run.
             self.steps += steps
             return "it queues nothing on the current stream"
         blocks = {path: array.base for path, array in self._look().arrays.items()}
@@ -265,7 +265,7 @@ class Loop:
         return f"<graphlaunch.Loop: {self.steps} steps, {self.replayed} of them replayed>"
 
 
-def _way_in(recording: _Recording, now: State, start: State) -> dict[str, Move] | None:
+def _moves_into_recording(recording: _Recording, now: State, start: State) -> dict[str, Move] | None:
     """The blocks to copy into the recording's own, if it can stand for the steps that come next."""
     try:
         carried = pattern.moves(recording.state, now)

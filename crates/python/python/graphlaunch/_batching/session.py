@@ -27,12 +27,12 @@ _capturing = threading.RLock()
 _CAPTURING, _CAPTURE_FAILED = 1, 2
 
 
-class Ruined(Exception):
-    """The work did something that a capture cannot hold."""
+class CaptureInvalidated(Exception):
+    """The work did something that invalidated the stream capture."""
 
 
 class Session:
-    """Holds captures, numbered from 0. They share workspaces, so they go together."""
+    """Holds captures, numbered from 0. They share workspaces, so they are freed together."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal, self._device = ordinal, Device(f"cuda:{ordinal}")
@@ -61,7 +61,7 @@ class Session:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Has the frameworks work on our stream, as if that were a stretch of their current ones."""
+        """Has the frameworks work on our stream, ordered as if the work were on their current ones."""
         frameworks = _frameworks.active()
         theirs = {framework.lender(self._device)() for framework in frameworks}
         with contextlib.ExitStack() as stack:
@@ -100,7 +100,7 @@ class Session:
             # Only PyTorch's own replay can advance its generators.
             self._replayers.append(self._held[-1] if draws else executable)
         except Error as error:
-            raise Ruined(str(error).rpartition("capture: ")[2]) from None
+            raise CaptureInvalidated(str(error).rpartition("capture: ")[2]) from None
         finally:
             if not torch:
                 _native.destroy_graph(graph)
@@ -114,7 +114,7 @@ class Session:
             _native.destroy_graph(_native.end_capture(self._handle))
             raise
         if (graph := _native.end_capture(self._handle)) is None:
-            raise Ruined("it waits for the GPU, or uses another stream")
+            raise CaptureInvalidated("it waits for the GPU, or uses another stream")
         return graph
 
     def _capture_in_torch(self, torch: Any, work: Callable[[], None], generators: list[Any]) -> int:
@@ -133,7 +133,7 @@ class Session:
                 torch.set_autocast_cache_enabled(was_caching)
                 is_sound = self._end_in_torch(graph)
         if not is_sound:
-            raise Ruined("it waits for the GPU, or uses another stream")
+            raise CaptureInvalidated("it waits for the GPU, or uses another stream")
         return int(graph.raw_cuda_graph())
 
     def _end_in_torch(self, graph: Any) -> bool:
@@ -159,7 +159,7 @@ class Session:
     def replay(self, capture: int, count: int, done: Callable[[int], None]) -> None:
         """Replays a capture `count` times. It tells `done` how many it made, even if it is interrupted."""
         replayer = self._replayers[capture]
-        # A builtin notes the progress, so that Ctrl-C cannot come between a batch and its note.
+        # A builtin records the progress, so that Ctrl-C cannot come between a batch and its record.
         made: dict[int, int | None] = {0: None}
         try:
             if isinstance(replayer, Executable):

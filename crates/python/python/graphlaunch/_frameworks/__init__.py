@@ -1,4 +1,4 @@
-"""PyTorch and CuPy. Neither is ever imported for its own sake: only one that the program has imported counts."""
+"""PyTorch and CuPy. Neither is imported here: only one that the program has already imported is used."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def owner_of(array: object) -> Framework | None:
 
 @contextlib.contextmanager
 def without_collection() -> Iterator[None]:
-    """Garbage may hold a graph or a pool, and freeing one ruins an open capture."""
+    """Garbage may hold a graph or a pool, and freeing one invalidates an open stream capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

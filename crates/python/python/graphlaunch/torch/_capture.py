@@ -46,7 +46,7 @@ def _contiguous_like(tensors: Tensors) -> Tensors:
 
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream) -> Iterator[None]:
-    # PyTorch does not recover from a capture that the driver has ruined, so a wait must fail before it gets there.
+    # PyTorch does not recover from a capture that the driver invalidated, so a wait must fail before it gets there.
     mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(), torch.cuda.stream(stream):
         warnings.filterwarnings("ignore", "Synchronization debug mode|The CUDA Graph is empty")
@@ -145,7 +145,7 @@ class Exporter:
             _check_port(name, result, self.device)
             if name in self.inputs:
                 raise InputError(f"an input and an output would both be called `{name}`; return it under another key")
-        # A result's own memory was an activation's before, so it cannot be told apart in the file.
+        # A result reuses the memory of an earlier activation, so the two cannot be told apart in the file.
         self.outputs = _contiguous_like(results)
         del results
         torch.cuda.synchronize()

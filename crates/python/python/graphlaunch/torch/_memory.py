@@ -1,4 +1,4 @@
-"""What the memory of PyTorch's allocator is to a captured graph."""
+"""Classifies the memory of PyTorch's allocator by how a captured graph uses it."""
 
 from __future__ import annotations
 

@@ -1,29 +1,29 @@
 //! The forms of `cvt`.
 
-use super::Formula;
+use super::Operation;
 use super::real::Finish;
 use crate::float::{Exact, Format, Rounding};
 use crate::modifiers::Modifiers;
 use crate::types::Type;
 
-pub fn formula(to: Type, modifiers: &mut Modifiers) -> Option<Formula> {
+pub fn operation(to: Type, modifiers: &mut Modifiers) -> Option<Operation> {
     let from = modifiers.take_type()?;
     Some(match (from.format(), to.format()) {
         (None, None) if modifiers.take("pack") => pack(to, from, modifiers)?,
         (None, None) if modifiers.take("sat") => {
-            Formula::new(to, &[from], move |[a, ..]| to.saturate(from.number(a)))
+            Operation::new(to, &[from], move |[a, ..]| to.saturate(from.number(a)))
         }
-        (None, None) => Formula::new(to, &[from], |[a, ..]| a),
+        (None, None) => Operation::new(to, &[from], |[a, ..]| a),
         (None, Some(f)) => {
             let (rounding, finish) = (modifiers.take_rounding("")?, Finish::take(modifiers));
-            Formula::new(to, &[from], move |[a, ..]| {
+            Operation::new(to, &[from], move |[a, ..]| {
                 finish.apply(f, f.round(Exact::from_integer(from.number(a)), rounding))
             })
         }
         (Some(f), None) => {
             let rounding = modifiers.take_rounding("i")?;
             let flush = Finish::take(modifiers).flush && f == Format::F32;
-            Formula::new(to, &[from], move |[a, ..]| to_integer(to, f, f.flush(a, flush), rounding))
+            Operation::new(to, &[from], move |[a, ..]| to_integer(to, f, f.flush(a, flush), rounding))
         }
         (Some(source), Some(target)) => {
             let convert = between_floats(source, target, modifiers);
@@ -31,9 +31,9 @@ pub fn formula(to: Type, modifiers: &mut Modifiers) -> Option<Formula> {
             let both =
                 move |high, low| convert(input.truncate(high)) << output.bits | convert(input.truncate(low));
             match (from.paired, to.paired) {
-                (false, false) => Formula::new(to, &[from], move |[a, ..]| convert(a)),
-                (false, true) => Formula::new(to, &[from; 2], move |[a, b, ..]| both(a, b)),
-                (true, true) => Formula::new(to, &[from], move |[a, ..]| both(a >> input.bits, a)),
+                (false, false) => Operation::new(to, &[from], move |[a, ..]| convert(a)),
+                (false, true) => Operation::new(to, &[from; 2], move |[a, b, ..]| both(a, b)),
+                (true, true) => Operation::new(to, &[from], move |[a, ..]| both(a >> input.bits, a)),
                 (true, false) => return None,
             }
         }
@@ -70,11 +70,11 @@ fn between_floats(from: Format, to: Format, modifiers: &mut Modifiers) -> impl F
 }
 
 /// Two saturated integers side by side, below what is left of a third operand.
-fn pack(to: Type, from: Type, modifiers: &mut Modifiers) -> Option<Formula> {
+fn pack(to: Type, from: Type, modifiers: &mut Modifiers) -> Option<Operation> {
     let arity = if modifiers.take_type().is_some() { 3 } else { 2 };
     let field = move |x| to.truncate(to.saturate(from.number(x)));
     (modifiers.take("sat") && to.bits <= 16).then(|| {
-        Formula::new(Type::U32, &[from; 3][..arity], move |[a, b, c, _]| {
+        Operation::new(Type::U32, &[from; 3][..arity], move |[a, b, c, _]| {
             (c << to.bits | field(a)) << to.bits | field(b)
         })
     })

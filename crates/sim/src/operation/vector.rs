@@ -312,8 +312,8 @@ mod tests {
     use rand::{Rng, SeedableRng};
 
     use super::*;
-    use crate::formula::Formula;
     use crate::modifiers::Modifiers;
+    use crate::operation::Operation;
     use crate::registers::StoredRow;
     use crate::types::Type;
 
@@ -327,20 +327,22 @@ mod tests {
     }
 
     #[test]
-    fn every_loop_gives_the_bits_of_its_formula() {
+    fn every_loop_gives_the_bits_of_its_operation() {
         let edges = [0, 1, 31, 32, 64, !0, 1 << 31, 0x7F80_0000, 0x7FF0_0000, 0xFFF0_0000, 0x3F80_0000];
         let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(2);
         let mut tested = 0;
         for mnemonic in mnemonics() {
             let words: Vec<String> = mnemonic.split('.').map(str::to_owned).collect();
-            let Some(formula) = Formula::of(&words[0], &mut Modifiers::new(&words[1..])) else { continue };
+            let Some(operation) = Operation::of(&words[0], &mut Modifiers::new(&words[1..])) else {
+                continue;
+            };
             let register = |index: usize, ty: Type| Register { row: 2 * index as u32, wide: ty.bits == 64 };
-            let inputs = formula.inputs.clone();
+            let inputs = operation.inputs.clone();
             let sources: Vec<Source> =
                 inputs.iter().enumerate().map(|(i, &ty)| register(i, ty).into()).collect();
-            let results = vec![register(3, formula.output)];
+            let results = vec![register(3, operation.output)];
             let Some(vector) = find(&words[0], &words[1..], &results, &sources) else { continue };
-            let scalar = formula.bind(results, sources);
+            let scalar = operation.bind(results, sources);
             for _ in 0..200 {
                 let mut word =
                     || if random.random() { random.random() } else { *edges.choose(&mut random).unwrap() };

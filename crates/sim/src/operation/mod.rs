@@ -1,7 +1,7 @@
 //! What the arithmetic instructions compute.
 //!
-//! Every instruction has a [`Formula`] for one lane, which defines it. The common ones also have
-//! a loop over the whole warp in [`vector`], which a test holds to the formula.
+//! Every instruction has an [`Operation`] for one lane, which defines it. The common ones also have a loop over
+//! the whole warp in [`vector`], which a test compares with the operation.
 
 mod bits;
 mod compare;
@@ -15,13 +15,13 @@ use crate::program::Compute;
 use crate::registers::{Register, Source, lanes};
 use crate::types::Type;
 
-/// The most operands that a formula reads.
+/// The most operands that an operation reads.
 const MAX_INPUTS: usize = 4;
 
 type Inputs = [u64; MAX_INPUTS];
 
 /// An instruction's meaning for one lane.
-pub struct Formula {
+pub struct Operation {
     /// The types of the operands after the destination. They arrive extended to 64 bits.
     pub inputs: Vec<Type>,
     /// The type of the results.
@@ -33,7 +33,7 @@ pub struct Formula {
     evaluate: Box<dyn Fn(Inputs) -> [u64; 2] + Send + Sync>,
 }
 
-impl Formula {
+impl Operation {
     pub fn new(
         output: Type,
         inputs: &[Type],
@@ -56,19 +56,19 @@ impl Formula {
         }
     }
 
-    /// The formula of an instruction, if it is one that only computes.
+    /// The operation of an instruction, if it is one that only computes.
     pub fn of(opcode: &str, modifiers: &mut Modifiers) -> Option<Self> {
         let ty = modifiers.take_type()?;
         match opcode {
             "mov" => Some(Self::new(ty, &[ty], |[a, ..]| a)),
-            "cvt" => convert::formula(ty, modifiers),
-            "set" | "setp" | "selp" | "slct" | "testp" => compare::formula(opcode, ty, modifiers),
-            _ if ty.format().is_some() => real::formula(opcode, ty, modifiers),
-            _ => bits::formula(opcode, ty, modifiers).or_else(|| integer::formula(opcode, ty, modifiers)),
+            "cvt" => convert::operation(ty, modifiers),
+            "set" | "setp" | "selp" | "slct" | "testp" => compare::operation(opcode, ty, modifiers),
+            _ if ty.format().is_some() => real::operation(opcode, ty, modifiers),
+            _ => bits::operation(opcode, ty, modifiers).or_else(|| integer::operation(opcode, ty, modifiers)),
         }
     }
 
-    /// Binds the formula to registers, to be evaluated lane by lane.
+    /// Binds the operation to registers, to be evaluated lane by lane.
     pub fn bind(self, results: Vec<Register>, sources: Vec<Source>) -> Compute {
         let types = self.inputs.into_iter().chain([Type::U32]);
         let sources: Vec<(Source, Type)> = sources.into_iter().zip(types).collect();

@@ -2,17 +2,17 @@
 
 use std::cmp::Ordering;
 
-use super::Formula;
+use super::Operation;
 use crate::modifiers::Modifiers;
 use crate::registers::predicate;
 use crate::types::Type;
 
-pub fn formula(opcode: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Formula> {
+pub fn operation(opcode: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Operation> {
     Some(match opcode {
-        "selp" => Formula::new(ty, &[ty, ty, Type::PREDICATE], |[a, b, p, _]| if p != 0 { a } else { b }),
+        "selp" => Operation::new(ty, &[ty, ty, Type::PREDICATE], |[a, b, p, _]| if p != 0 { a } else { b }),
         "slct" => {
             let (tested, flush) = (modifiers.take_type()?, modifiers.take("ftz"));
-            Formula::new(ty, &[ty, ty, tested], move |[a, b, c, _]| {
+            Operation::new(ty, &[ty, ty, tested], move |[a, b, c, _]| {
                 if order(tested, flush, c, 0).is_some_and(Ordering::is_ge) { a } else { b }
             })
         }
@@ -20,7 +20,7 @@ pub fn formula(opcode: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Form
             let f = ty.format()?;
             let class =
                 modifiers.take_any(&["finite", "infinite", "number", "notanumber", "normal", "subnormal"])?;
-            Formula::new(Type::PREDICATE, &[ty], move |[a, ..]| {
+            Operation::new(Type::PREDICATE, &[ty], move |[a, ..]| {
                 predicate(match class {
                     "finite" => f.is_finite(a),
                     "infinite" => !f.is_finite(a) && !f.is_nan(a),
@@ -33,7 +33,7 @@ pub fn formula(opcode: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Form
         }
         "setp" => {
             let test = Test::take(ty, modifiers)?;
-            Formula::with_two_results(Type::PREDICATE, &test.inputs(), move |[a, b, p, _]| {
+            Operation::with_two_results(Type::PREDICATE, &test.inputs(), move |[a, b, p, _]| {
                 let first = test.holds(a, b);
                 let second = if ty.paired { test.holds(a >> 16, b >> 16) } else { !first };
                 [first, second].map(|truth| predicate(test.combine(truth, p)))
@@ -42,7 +42,7 @@ pub fn formula(opcode: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Form
         _ => {
             let test = Test::take(modifiers.take_type()?, modifiers)?;
             let truth = ty.format().map_or(u64::MAX, |f| f.one());
-            Formula::new(ty, &test.inputs(), move |[a, b, p, _]| {
+            Operation::new(ty, &test.inputs(), move |[a, b, p, _]| {
                 test.ty.each([a, b], |[a, b]| if test.combine(test.holds(a, b), p) { truth } else { 0 })
             })
         }

@@ -3,7 +3,7 @@
 //! An approximate instruction gives the nearest number to the true value, which is inside its
 //! documented error but not always the GPU's bits.
 
-use super::{Formula, Inputs};
+use super::{Inputs, Operation};
 use crate::float::{Format, Rounding};
 use crate::modifiers::Modifiers;
 use crate::types::Type;
@@ -42,14 +42,14 @@ impl Finish {
         f: Format,
         arity: usize,
         op: impl Fn(Inputs) -> u64 + Send + Sync + 'static,
-    ) -> Formula {
-        Formula::new(ty, &[ty; 3][..arity], move |inputs| {
+    ) -> Operation {
+        Operation::new(ty, &[ty; 3][..arity], move |inputs| {
             ty.each(inputs, |inputs| self.apply(f, op(inputs.map(|x| f.flush(x, self.flush)))))
         })
     }
 }
 
-pub fn formula(opcode: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Formula> {
+pub fn operation(opcode: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Operation> {
     let f = ty.format()?;
     let finish = Finish::take(modifiers);
     let approximate = modifiers.take("approx");
@@ -111,7 +111,7 @@ fn extreme(f: Format, is_max: bool, keep_nan: bool, a: u64, b: u64) -> u64 {
 }
 
 /// The first guesses in `f64` read and write only the upper 32 bits.
-fn upper_word(ty: Type, finish: Finish, function: fn(f64) -> f64) -> Formula {
+fn upper_word(ty: Type, finish: Finish, function: fn(f64) -> f64) -> Operation {
     const UPPER: u64 = !0 << 32;
     finish.around(ty, Format::F64, 1, move |[a, ..]| {
         let result = function(f64::from_bits(a & UPPER));
