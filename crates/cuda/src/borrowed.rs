@@ -37,9 +37,10 @@ impl Cubin {
         // One that was fixed by the compiler cannot be set, even to the same value.
         for (setting, value) in settings.iter().filter(|setting| !kernel.settings.contains(setting)) {
             let doing = format!("set attribute {} of the kernel {symbol} to {value}", *setting as i32);
-            // SAFETY: the function is alive.
-            context
-                .call(&doing, |api| unsafe { (api.cuFuncSetAttribute)(function, *setting as _, *value) })?;
+            context.call(&doing, |api| {
+                // SAFETY: the function is alive.
+                unsafe { (api.cuFuncSetAttribute)(function, *setting as _, *value) }
+            })?;
         }
         Ok(captured::Kernel { settings: settings.into(), ..kernel })
     }
