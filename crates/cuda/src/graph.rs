@@ -161,7 +161,11 @@ impl Graph {
 
 impl backend::Graph for Graph {
     fn patch(&mut self, node: NodeId, task: &Task) -> Result<()> {
-        let patched = match (&self.added[node], self.forms[node].mismatch(&task.work)) {
+        // Most launches have no attributes, and looking at the form would cost them a cache miss.
+        let has_attributes =
+            matches!(&task.work, Work::Launch(launch) if launch.attributes.iter().next().is_some());
+        let mismatch = has_attributes.then(|| self.forms[node].mismatch(&task.work)).flatten();
+        let patched = match (&self.added[node], mismatch) {
             (_, Some(why)) => Err(refusal(why)),
             (Added::Node(node), None) => self.set(node.0, &task.work),
             (Added::Conditional(conditional), None) => {

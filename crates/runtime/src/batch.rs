@@ -63,10 +63,9 @@ pub(crate) fn nodes(run: &Run<'_, '_>, region: &Region, blanks: &mut [Task]) -> 
     Ok(nodes)
 }
 
-/// What `op` is given now, if its node cannot be patched: it runs a closure, or copies several rows.
+/// What `op` is given now, if it is other people's work, whose nodes cannot be patched.
 fn if_unpatchable(run: &Run<'_, '_>, op: &Op) -> Option<Resolved> {
-    let is_unpatchable = op.is_foreign() || matches!(op, Op::PitchedCopy(copy) if !copy.is_contiguous());
-    is_unpatchable.then(|| run.bindings.resolve(run.resolver.program, op).ok()).flatten()
+    op.is_foreign().then(|| run.bindings.resolve(run.resolver.program, op).ok()).flatten()
 }
 
 impl Batch {

@@ -135,7 +135,7 @@ fn a_loaded_fork_can_join_someone_elses_capture_gpu() -> Result<()> {
     Ok(())
 }
 
-/// The driver can patch a launch or a copy of one row, but not a copy of several.
+/// The driver can patch a launch or a copy of one row, but a copy of several needs a new graph.
 #[test]
 #[ignore = "needs a GPU"]
 fn loaded_copies_and_fills_of_several_rows_follow_a_moving_view_gpu() -> Result<()> {
