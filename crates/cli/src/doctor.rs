@@ -135,7 +135,7 @@ impl Findings {
         );
         self.nvcc = self.or_advise("nvcc", nvcc);
         let cupti = graphlaunch_nvrtc::find_cupti().map(shown).ok_or(format!(
-            "only tracing a program needs it; install the CUDA toolkit, or `pip install nvidia-cuda-cupti{suffix}`"
+            "only tracing a program and saving captured code need it; install the CUDA toolkit, or `pip install nvidia-cuda-cupti{suffix}`"
         ));
         self.cupti = self.or_advise("cupti", cupti);
     }

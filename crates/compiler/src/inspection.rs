@@ -4,16 +4,16 @@
 //! own, so it panics: a wrong schedule must not run.
 
 use graphlaunch_ir::{Lowered, Program, Region, Schedule, StageId, verify_region, verify_schedule};
-use tracing::{Level, enabled, trace};
+use graphlaunch_log::{enabled, trace};
 
 use crate::pieces::{Piece, cut_into_stages};
 
 fn is_wanted() -> bool {
-    cfg!(debug_assertions) || enabled!(Level::TRACE)
+    cfg!(debug_assertions) || enabled!(TRACE)
 }
 
-pub(crate) fn program(phase: &str, program: &Program) {
-    trace!("the program after `{phase}`:\n{program}");
+pub(crate) fn program(when: &str, program: &Program) {
+    trace!("the program {when}:\n{program}");
 }
 
 pub(crate) fn pieces(phase: &str, program: &Program, pieces: &[Piece]) {

@@ -102,7 +102,7 @@ pub fn compile(
     costs: &LaunchCosts,
 ) -> Result<Compiled, StepError> {
     verify_program(&program).map_err(Faults::into_first)?;
-    inspection::program("verify", &program);
+    inspection::program("to compile", &program);
     let overlap = optimizations.overlap && device.has_programmatic_launch();
     let optimizations = Optimizations { overlap, ..optimizations };
     let target = Target { optimizations, device: device.clone(), costs: costs.clone() };
@@ -132,8 +132,8 @@ pub fn compile(
     }
     inspection::schedule("place", &compiled.schedule, Lowered::Placed);
 
-    if tracing::enabled!(tracing::Level::DEBUG) {
-        compiled.notes().iter().for_each(|note| tracing::debug!("{}: {}", note.topic, note.text));
+    if graphlaunch_log::enabled!(DEBUG) {
+        compiled.notes().iter().for_each(|note| graphlaunch_log::debug!("{}: {}", note.topic, note.text));
     }
     Ok(compiled)
 }

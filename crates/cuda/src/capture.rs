@@ -89,7 +89,8 @@ impl OwnedGraph {
                     source: called.err().and_then(|error| error.source),
                     ..foreign(format!(
                         "the code did something that a graph cannot hold: it waited for the GPU, read a result back, allocated or freed memory, \
-                         used the default stream, or waited for an event from outside. Do that before recording, or in a `host` step{said}"
+                         used the default stream, or waited for an event from outside. Do that before recording, or in a `host` step. \
+                         A second stream must first be forked, by making it wait for the captured one{said}"
                     ))
                 },
             });

@@ -131,20 +131,22 @@ fn params(api: &Api, function: CUfunction) -> Vec<Range<usize>> {
 }
 
 /// The attributes of a live kernel node, the driver's defaults included.
-pub(crate) fn node_attributes(api: &Api, node: CUgraphNode) -> Attributes {
+///
+/// Those that this driver or GPU does not know are removed from `known`, since a refusal takes 30 times as long as an answer.
+pub(crate) fn node_attributes(api: &Api, node: CUgraphNode, known: &mut Vec<Attribute>) -> Attributes {
     let mut attributes = Attributes::default();
-    for attribute in Attribute::ALL {
+    known.retain(|&attribute| {
         let mut value = launch_attribute(attribute, &[0; 16]).value;
         // SAFETY: the node is a live kernel node, and the value is a whole union of 64 initialised bytes.
-        unsafe {
-            if (api.cuGraphKernelNodeGetAttribute)(node, attribute as _, &mut value) == CUDA_SUCCESS {
-                attributes.set(
-                    attribute,
-                    &std::mem::transmute::<sys::CUlaunchAttributeValue, AttributeValue>(value),
-                );
-            }
+        let (status, words) = unsafe {
+            let status = (api.cuGraphKernelNodeGetAttribute)(node, attribute as _, &mut value);
+            (status, std::mem::transmute::<sys::CUlaunchAttributeValue, AttributeValue>(value))
+        };
+        if status == CUDA_SUCCESS {
+            attributes.set(attribute, &words);
         }
-    }
+        status == CUDA_SUCCESS
+    });
     attributes
 }
 
@@ -179,7 +181,7 @@ fn default_attributes(context: &Arc<Context>, launch: &Launch) -> Result<Attribu
             (api.cuGraphAddNode_v2)(&mut node, scratch.handle.0, null(), null(), 0, params)
         })
     })?;
-    Ok(context.current(|api| node_attributes(api, node)))
+    Ok(context.current(|api| node_attributes(api, node, &mut Attribute::ALL.into())))
 }
 
 /// Calls `call` with the driver's form of `launch`, whose pointers last for that call only.

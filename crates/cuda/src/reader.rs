@@ -6,7 +6,9 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use graphlaunch_ir::captured::{Graph, Kernel, Launch, Opaque, Work};
-use graphlaunch_ir::{Edge, EdgeKind, EntityRef, NodeId, Pitched, PitchedCopy, PitchedFill, Setting};
+use graphlaunch_ir::{
+    Attribute, Edge, EdgeKind, EntityRef, NodeId, Pitched, PitchedCopy, PitchedFill, Setting,
+};
 use graphlaunch_runtime::backend::Result;
 
 use crate::api::Api;
@@ -18,7 +20,9 @@ const DOING: &str = "read a captured graph";
 
 /// The nodes of a live graph, with its children.
 pub(crate) fn read(context: &Context, graph: CUgraph) -> Result<Graph> {
-    context.current(|api| Reader { context, api, kernels: HashMap::new() }.graph(graph))
+    context.current(|api| {
+        Reader { context, api, kernels: HashMap::new(), attributes: Attribute::ALL.into() }.graph(graph)
+    })
 }
 
 /// Its context is current, and every handle that its methods are given is alive.
@@ -26,6 +30,8 @@ struct Reader<'a> {
     context: &'a Context,
     api: &'a Api,
     kernels: HashMap<CUfunction, Arc<Kernel>>,
+    /// The launch attributes that the driver has not refused so far.
+    attributes: Vec<Attribute>,
 }
 
 impl Reader<'_> {
@@ -165,7 +171,7 @@ impl Reader<'_> {
             shared: launch.sharedMemBytes,
             // SAFETY: the parameters are those of a live node of this kernel.
             arguments: unsafe { arguments(&launch, &kernel) },
-            attributes: node_attributes(self.api, node),
+            attributes: node_attributes(self.api, node, &mut self.attributes),
             kernel,
         })
     }

@@ -105,7 +105,7 @@ impl<K: Clone + Eq + Hash> Cache<K> {
         if !entry.has_graphs
             && entry.uses >= if stats.thrashing { USES_WHILE_THRASHING } else { USES_FOR_GRAPHS }
         {
-            tracing::debug!("cache: a key gets graphs on its use number {}", entry.uses);
+            graphlaunch_log::debug!("cache: a key gets graphs on its use number {}", entry.uses);
             entry.executable.use_graphs(true)?;
             entry.has_graphs = true;
         }
@@ -144,7 +144,7 @@ impl<K: Clone + Eq + Hash> Cache<K> {
 
         let evicted = oldest.and_then(|key| self.entries.remove(&key)).map(|mut entry| {
             entry.executable.executor.donate_graphs();
-            tracing::debug!("cache: the least recently used key makes way");
+            graphlaunch_log::debug!("cache: the least recently used key makes way");
             self.stats.evictions += 1;
             entry.executable
         });

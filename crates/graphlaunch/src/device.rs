@@ -104,7 +104,6 @@ impl Device {
     }
 
     pub(crate) fn over(backend: Arc<dyn Backend>, gpu: Option<(usize, Arc<Gpu>)>) -> Result<Self> {
-        crate::log::start();
         let context =
             Context::open(backend, graphlaunch_nvrtc::cache_dir().as_deref()).map_err(Error::backend)?;
         Ok(Self { context: Arc::new(context), gpu, fallback: None })

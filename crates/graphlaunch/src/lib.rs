@@ -50,7 +50,7 @@ pub mod fronts_only;
 mod graph;
 mod launch;
 mod loaded;
-mod log;
+
 mod names;
 mod options;
 mod packing;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// This crate's modules, lowest first. A module may name only those in the rows before its own.
 const LAYERS: &[&[&str]] = &[
-    &["error", "log", "names", "value"],
+    &["error", "names", "value"],
     &["closure", "device", "element", "event_tracking", "expression", "options"],
     &["buffer", "stream"],
     &["arguments", "code", "foreign"],
@@ -35,6 +35,7 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
     ("archive", &[RUNNING, &["nvrtc"]]),
     ("captured", &[&["graphlaunch", "sim"]]),
     ("drawing", &[RUNNING, &["nvrtc"]]),
+    ("log", &[RUNNING, &["ir"]]),
     ("names", &[RUNNING, &["ir"]]),
     ("subprocess", &[RUNNING, &["archive"]]),
     ("explain", &[RUNNING, &["tracer"]]),

@@ -147,7 +147,7 @@ impl Batch {
             false
         });
         if must_update {
-            tracing::debug!(
+            graphlaunch_log::debug!(
                 "updating the graph of {} passes, since a node that cannot be patched has changed",
                 self.size
             );
@@ -158,6 +158,13 @@ impl Batch {
             let (node, task) = (&self.region.nodes[id], &mut blanks[id.index() % blanks.len()]);
             run.resolver.fill(task, &node.step, node.waits(), run.bindings)?;
             self.graph.patch(id, task)?;
+        }
+        if !self.stale.is_empty() {
+            graphlaunch_log::trace!(
+                "patched {} nodes of the graph of {} passes",
+                self.stale.len(),
+                self.size
+            );
         }
         Ok(self.stale.len() as u64)
     }

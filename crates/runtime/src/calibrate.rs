@@ -29,7 +29,7 @@ pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCo
 pub(crate) fn fresh(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
     // Figures from a GPU that other processes were using would mislead every later run.
     let Some(costs) = Probe::new(context)?.measure()?.filter(LaunchCosts::is_plausible) else {
-        tracing::debug!("calibration gave no plausible costs, so those of an H100 are used");
+        graphlaunch_log::debug!("calibration gave no plausible costs, so those of an H100 are used");
         return Ok(LaunchCosts::H100);
     };
     if let Some(cache) = cache {

@@ -37,7 +37,7 @@ impl Context {
         if !context.profile().simulated {
             context.costs = calibrate::cached(&context, cache)?;
         }
-        tracing::debug!("opened {}, with {:?}", context.profile().name, context.costs);
+        graphlaunch_log::debug!("opened {}, with {:?}", context.profile().name, context.costs);
         Ok(context)
     }
 

@@ -72,7 +72,7 @@ impl Pool {
         };
         let refusal = match spare.map(|mut spare| spare.update(nodes).map(|()| spare)) {
             Some(Ok(updated)) => {
-                tracing::debug!("updated a spare graph to {} nodes", nodes.len());
+                graphlaunch_log::debug!("updated a spare graph to {} nodes", nodes.len());
                 lock(&self.0).counts.updated += 1;
                 return Ok((updated, None));
             }
@@ -81,7 +81,7 @@ impl Pool {
             None => None,
         };
         let graph = context.backend().instantiate(nodes)?;
-        tracing::debug!("built a graph of {} nodes", nodes.len());
+        graphlaunch_log::debug!("built a graph of {} nodes", nodes.len());
         let counts = &mut lock(&self.0).counts;
         counts.built += 1;
         counts.last_refusal = refusal.clone().or(counts.last_refusal.take());

@@ -82,7 +82,7 @@ impl Run<'_, '_> {
     }
 
     pub fn add_note(&mut self, note: String) {
-        tracing::debug!("{note}");
+        graphlaunch_log::debug!("{note}");
         self.notes.extend((!self.notes.contains(&note)).then_some(note));
     }
 

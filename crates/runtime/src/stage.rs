@@ -169,6 +169,14 @@ impl StageRunner {
         if captures.iter().any(|(step, _)| changes_each_pass(step)) {
             shape.indexed = shape.nodes * CAPTURE_IN_PATCHES;
         }
+        graphlaunch_log::debug!(
+            "batch: a pass of {} has {} nodes, {} on its longest path and {} that its index patches; its swaps and alternating values repeat every {}",
+            self.id,
+            shape.nodes,
+            shape.depth,
+            shape.indexed,
+            shape.period
+        );
         self.shape = Some(shape);
         Ok(())
     }
@@ -261,13 +269,20 @@ impl StageRunner {
     }
 
     fn log_choice(&self, stage: &Stage, passes: u64) {
-        let Batching { batches, plain } = &self.batching;
+        if !graphlaunch_log::enabled!(DEBUG) {
+            return;
+        }
         let site =
             stage.repeat.as_ref().map(|repeat| &repeat.site).or(stage.steps.first().map(|step| &step.site));
-        tracing::debug!(
-            "batch: {} at {}, for {passes} passes: graphs of (passes, replays) {batches:?}, then {plain} passes launched plainly",
+        let graphs =
+            self.batching.batches.iter().map(|(size, replays)| format!("{replays} x a graph of {size}, "));
+        graphlaunch_log::debug!(
+            "batch: {} at {}, with a count of {passes} after {} so far: {}{} launched plainly",
             self.id,
-            site.map(ToString::to_string).unwrap_or_default()
+            site.map(ToString::to_string).unwrap_or_default(),
+            self.history.passes,
+            graphs.collect::<String>(),
+            self.batching.plain,
         );
     }
 

@@ -43,6 +43,9 @@ pub fn check_portable(graph: &captured::Graph) -> Result<(), String> {
     });
     let other = || {
         graph.work().find_map(|work| match work {
+            captured::Work::Copy { is_pageable: true, .. } => {
+                Some("it copies to or from ordinary host memory, which a file cannot hold; copy the data into a buffer first".into())
+            }
             captured::Work::Opaque(kind, _) => {
                 Some(format!("it holds {}, which only this process can run", kind.description()))
             }

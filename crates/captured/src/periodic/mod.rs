@@ -207,7 +207,7 @@ impl Runner<'_> {
             let built: Vec<u64> = self.graphs.keys().copied().collect();
             let demand = Demand { passes: periods, times: times.max(1), same_count: true, built: &built };
             let batching = choose_batching(self.context.costs(), &shape, &demand);
-            tracing::debug!("batch: {periods} periods of {nodes} nodes run as {batching:?}");
+            graphlaunch_log::debug!("batch: {periods} periods of {nodes} nodes run as {batching:?}");
             batching
         };
         self.choices.entry(periods).or_insert_with(choose).clone()

@@ -10,7 +10,7 @@ fn logged(level: &str) -> Outcome {
 #[test]
 fn debug_shows_each_decision_and_leaves_the_output_alone() {
     let outcome =
-        logged("debug").ends(0, &["flatten: ", "overlap: ", "[(4, 3)]", "built a graph of 4 nodes"]);
+        logged("debug").ends(0, &["flatten: ", "overlap: ", "3 x a graph of 4", "built a graph of 4 nodes"]);
     assert!(!outcome.stderr.contains("the schedule after"), "{}", outcome.stderr);
     assert_eq!(outcome.json()["device"], "cpu");
 }
@@ -19,7 +19,7 @@ fn debug_shows_each_decision_and_leaves_the_output_alone() {
 fn trace_shows_the_form_after_each_phase() {
     let outcome =
         logged("trace").ends(0, &["the region of stage0 for a batch of 4:\nn0 = add(", "leaves x in y"]);
-    let phases = ["verify", "flatten", "control", "swaps", "moves", "place"];
+    let phases = ["flatten", "control", "swaps", "moves", "place"];
     let places = phases.map(|phase| outcome.stderr.find(&format!(" after `{phase}`:\n")).expect(phase));
     assert!(places.is_sorted(), "{}", outcome.stderr);
 }

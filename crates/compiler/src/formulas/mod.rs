@@ -110,7 +110,7 @@ pub fn generate(program: Program, form: Form<'_>, device: &DeviceProfile) -> Res
     lowering.count_uses(&main);
     lowering.done.program.main = lowering.steps(&main, Depth::Top)?.into();
     lowering.done.notes = lowering.notes.into_iter().map(|(topic, text)| Note { topic, text }).collect();
-    crate::inspection::program("generate", &lowering.done.program);
+    crate::inspection::program("after `generate`", &lowering.done.program);
     Ok(lowering.done)
 }
 

@@ -5,12 +5,17 @@ use std::sync::Arc;
 use graphlaunch_ir::{BufferId, Number, Op, Program, Site, Step};
 
 use super::Executable;
+use crate::buffer::Allocation;
 use crate::names::suggest;
 use crate::resources::Resources;
 use crate::{Buffer, Error, Graph, Result, Value, View};
 
 /// The most replaced bindings that are kept alive for queued runs. Beyond it, those runs are waited for.
 const MAX_RETIRED: usize = 64;
+
+fn describe_memory(allocation: &Allocation, elements: u64) -> String {
+    format!("{}[{elements}] in {} memory", allocation.ty, format!("{:?}", allocation.storage).to_lowercase())
+}
 
 impl Executable {
     /// Changes a [parameter](Graph::parameter) for later runs. Only the nodes that use it are patched.
@@ -83,9 +88,11 @@ impl Executable {
             || buffer.is_temporary()
         {
             return Err(Error::input(format!(
-                "`{}` does not have the type, the length and the kind of memory of `{}`",
+                "`{}` does not have the type, the length and the kind of memory of `{}`: it is {}, not {}",
                 new.name(),
-                old.name()
+                old.name(),
+                describe_memory(new, memory.part.len.count().unwrap_or_default()),
+                describe_memory(old, old.elements() as u64),
             )));
         }
         if self.stands_alone(id, self.recorded[id].address) && self.stands_alone(id, address) {

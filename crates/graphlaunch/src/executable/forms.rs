@@ -105,7 +105,7 @@ impl Parts<'_> {
                 ),
             });
         }
-        loaded.notes.iter().for_each(|note| tracing::debug!("{}: {}", note.topic, note.text));
+        loaded.notes.iter().for_each(|note| graphlaunch_log::debug!("{}: {}", note.topic, note.text));
         // All ranks must make the same schedule, whatever costs each has measured.
         let costs =
             if self.options.lockstep.is_some() { &LaunchCosts::H100 } else { self.device.context.costs() };
@@ -185,7 +185,7 @@ impl Executable {
 
     pub(super) fn stay_unfused(&mut self, why: impl std::fmt::Display) {
         if !matches!(std::mem::take(&mut self.fusion), Fusion::Final) {
-            tracing::debug!("fuse: each formula keeps its own kernel: {why}");
+            graphlaunch_log::debug!("fuse: each formula keeps its own kernel: {why}");
             self.generated.notes.extend(
                 ["fuse", "tile"]
                     .map(|topic| Note { topic, text: format!("each formula keeps its own kernel: {why}") }),
@@ -218,7 +218,7 @@ impl Executable {
         });
         match fused {
             Ok((executor, loaded)) => {
-                tracing::debug!("fuse: switched to the fused kernels");
+                graphlaunch_log::debug!("fuse: switched to the fused kernels");
                 (self.fusion, self.generated) = (Fusion::Final, loaded);
                 Ok(Some(Box::new(std::mem::replace(&mut self.executor, executor))))
             }

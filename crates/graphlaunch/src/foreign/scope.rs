@@ -31,7 +31,7 @@ impl Scope<'_> {
         let verb = if writes { "writes" } else { "reads or writes" };
         found.ok_or_else(|| {
             Error::input(format!(
-                "this view of `{}` is not among what the step's `Uses` {verb}",
+                "this view of `{}` is not among what the step's `Uses` {verb}; add it there, even to `Uses::unknown()`",
                 part.allocation.name()
             ))
         })

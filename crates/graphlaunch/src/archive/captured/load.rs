@@ -28,7 +28,9 @@ pub fn check_device(captures: &Captures, device: &Device) -> Result<Option<Strin
     let (profile, saved) = (device.profile(), captures.architecture);
     let tie = format!("it holds captured kernels, as machine code for sm_{saved}");
     if profile.simulated {
-        let why = device.fallback_reason().map(|why| format!(" ({why})")).unwrap_or_default();
+        // The reason may end by recommending the simulator, which is no remedy here.
+        let reason = device.fallback_reason().and_then(|why| why.split(", or use the simulator").next());
+        let why = reason.map(|why| format!(" ({why})")).unwrap_or_default();
         return Err(Error::new(
             ErrorKind::Unavailable,
             format!("{tie}, so it needs such a GPU and the simulator cannot run it{why}"),

@@ -58,7 +58,7 @@ impl RelocatedCaptures<'_> {
                 if again != expected {
                     return Err(Error::input(format!(
                         "two runs of the graph itself give different bits in {}, so the file cannot be verified; \
-                         use deterministic kernels or, {WITHOUT}",
+                         if captured code passes something new on each call, `check` names it. Otherwise use deterministic kernels or, {WITHOUT}",
                         differing(&again)
                     )));
                 }
