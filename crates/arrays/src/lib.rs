@@ -3,6 +3,8 @@
 //! A file is always read for a buffer whose type and shape are known, and they settle most of what a bare table of
 //! numbers leaves open. What stays ambiguous is refused.
 
+mod gaps;
+mod headings;
 mod layout;
 mod npy;
 mod number;

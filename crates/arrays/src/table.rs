@@ -4,64 +4,150 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::Problem;
+use crate::headings::{self, Labels};
 use crate::number::is_number;
 
 const QUOTES: [char; 2] = ['"', '\''];
 
-pub(crate) struct Row {
+/// A line with something in it.
+#[derive(Clone)]
+pub(crate) struct Row<'a> {
     /// From 1.
     pub line: usize,
-    /// Its part of [`Table::fields`].
-    pub fields: Range<usize>,
+    pub text: &'a str,
+    /// `None` is white space, which cannot enclose an empty cell.
+    pub separator: Option<char>,
+    /// Its fields, which leave out the empty cells at either end.
+    fields: Range<usize>,
+    /// The column of its first field, from 0.
+    pub start: usize,
+    /// The number of its cells, empty or not.
+    pub cells: usize,
+}
+
+impl Row<'_> {
+    pub fn width(&self) -> usize {
+        self.fields.len()
+    }
+
+    /// The column after its last field.
+    pub fn end(&self) -> usize {
+        self.start + self.width()
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Table<'a> {
-    pub fields: Vec<&'a str>,
-    pub rows: Vec<Row>,
-    /// The lines of words before the first row.
-    pub titles: Vec<(usize, &'a str)>,
-    /// The first row that commas split.
-    pub comma_separated: Option<(usize, &'a str)>,
-    pub semicolon_separated: bool,
+    fields: Vec<&'a str>,
+    pub rows: Vec<Row<'a>>,
+    /// The titles and headers before the first row.
+    pub titles: Vec<Row<'a>>,
+    /// Set if the first column labels the rows. The rows then leave it out.
+    pub labels: Option<Labels>,
+    /// The lines after the titles that have cells, all of them empty, such as `,,` or `""`.
+    pub empty_rows: Vec<usize>,
+    /// The lines between rows that have nothing at all.
+    pub blank_lines: Vec<usize>,
 }
 
 impl<'a> Table<'a> {
     /// `text` comes from [`decode`].
-    pub fn split(text: &'a str) -> Result<Self, Problem> {
+    pub fn split(text: &'a str) -> Self {
         let mut table = Self::default();
-        let mut fields = Vec::new();
-        for (line, content) in (1..).zip(text.split('\n')) {
-            let content =
-                without_comment(content).trim_matches(|c: char| is_blank(c) || c == '[' || c == ']');
-            let separator = separator(content);
-            fields.clear();
-            split_line(content, separator, &mut fields);
+        let has_tab_cells = is_tab_separated(text);
+        let mut cells = Vec::new();
+        for (line, whole) in (1..).zip(text.lines()) {
+            let content = without_comment(whole);
+            let text = content.trim_matches(|c: char| is_blank(c) || c == '[' || c == ']');
+            let by_tabs = has_tab_cells && content.contains('\t');
+            let separator = if by_tabs { Some('\t') } else { separator(text) };
+            cells.clear();
+            split_line(if by_tabs { content } else { text }, separator, &mut cells);
             // A spreadsheet pads every line to the width of the widest.
-            let Some(first) = fields.iter().position(|field| !field.is_empty()) else { continue };
-            let last = fields.iter().rposition(|field| !field.is_empty()).unwrap_or(first);
-            let fields = &fields[first..=last];
-
-            if table.rows.is_empty() && is_title(fields) {
-                table.titles.push((line, content));
+            let Some(start) = cells.iter().position(|cell| !cell.is_empty()) else {
+                if by_tabs || !text.is_empty() {
+                    table.empty_rows.push(line);
+                } else if whole.trim_matches(is_blank).is_empty() {
+                    table.blank_lines.push(line);
+                }
                 continue;
-            }
-            if let Some(gap) = fields.iter().position(|field| field.is_empty()) {
-                return Err(Problem::at(line, format!("column {} is empty; fill it in", first + gap + 1)));
-            }
-            if separator == Some(',') && fields.len() > 1 {
-                table.comma_separated.get_or_insert((line, content));
-            }
-            table.semicolon_separated |= separator == Some(';');
-            table.rows.push(Row { line, fields: table.fields.len()..table.fields.len() + fields.len() });
-            table.fields.extend(fields);
+            };
+            let last = cells.iter().rposition(|cell| !cell.is_empty()).unwrap_or(start);
+            let first_field = table.fields.len();
+            table.fields.extend(&cells[start..=last]);
+            let fields = first_field..table.fields.len();
+            table.rows.push(Row { line, text, separator, fields, start, cells: cells.len() });
         }
-        Ok(table)
+        table.set_headings_apart();
+        table
+    }
+
+    fn set_headings_apart(&mut self) {
+        let (titles, labels) = headings::find(self);
+        self.titles = self.rows.drain(..titles).collect();
+        if let Some(labels) = &labels {
+            for row in self.rows.iter_mut().filter(|row| row.start < labels.values.start) {
+                row.fields.start += 1;
+                row.start += 1;
+            }
+        }
+        self.labels = labels;
+        let last_title = self.titles.last().map_or(0, |title| title.line);
+        self.empty_rows.retain(|&line| line > last_title);
+        let between_rows = self.lines_of_rows();
+        self.blank_lines.retain(|line| between_rows.contains(line));
+    }
+
+    /// From the line of the first row to that of the last.
+    pub fn lines_of_rows(&self) -> Range<usize> {
+        self.rows.first().zip(self.rows.last()).map_or(0..0, |(first, last)| first.line..last.line + 1)
     }
 
     pub fn fields(&self, row: &Row) -> &[&'a str] {
         &self.fields[row.fields.clone()]
     }
+
+    /// The fields of all rows, each with its line.
+    pub fn values(&self) -> impl Iterator<Item = (usize, &'a str)> {
+        self.rows.iter().flat_map(|row| self.fields(row).iter().map(|&field| (row.line, field)))
+    }
+
+    /// The first row that `separator` splits.
+    pub fn separated_by(&self, separator: char) -> Option<&Row<'a>> {
+        self.rows.iter().find(|row| row.separator == Some(separator) && (row.width() > 1 || separator != ','))
+    }
+}
+
+/// The number of fields in `rows`.
+pub(crate) fn count(rows: &[Row]) -> usize {
+    rows.iter().map(Row::width).sum()
+}
+
+/// Whether each tab ends a cell, as in a spreadsheet's file. Otherwise tabs only align, and count as spaces.
+fn is_tab_separated(text: &str) -> bool {
+    let mut is_used = Vec::new();
+    for line in text.lines().filter(|line| line.contains('\t')).map(without_comment) {
+        if !line.contains('\t') {
+            continue;
+        }
+        let cells = || line.split('\t').map(|cell| cell.trim_matches(is_blank));
+        if is_used.is_empty() {
+            is_used.resize(cells().count(), false);
+        }
+        let has_other_separator = |cell: &str| {
+            cell.contains([';', '|', '[', ']'])
+                || cell.starts_with(',')
+                || cell.ends_with(',')
+                || cell.contains(',') && !cell.contains(char::is_alphabetic) && !is_number(cell)
+                || cell.split_once(is_blank).is_some_and(|(first, _)| is_number(first))
+        };
+        if cells().count() != is_used.len() || cells().any(has_other_separator) {
+            return false;
+        }
+        is_used.iter_mut().zip(cells()).for_each(|(is_used, cell)| *is_used |= !cell.is_empty());
+    }
+    let used = || is_used.iter().skip_while(|is_used| !**is_used);
+    used().nth(1) == Some(&true) && used().is_sorted_by(|left, right| left >= right)
 }
 
 fn is_blank(c: char) -> bool {
@@ -117,22 +203,6 @@ fn split_line<'a>(line: &'a str, separator: Option<char>, fields: &mut Vec<&'a s
         }
     }
     fields.push(unquoted(&line[start..]).trim_end_matches(']'));
-}
-
-/// Whether a line is mostly words. One of numbers with a mistake or a gap in it is not, so that it is reported.
-fn is_title(fields: &[&str]) -> bool {
-    let is_missing = |field: &str| {
-        field.starts_with('#')
-            || ["na", "n/a", "null", "none"].iter().any(|mark| field.eq_ignore_ascii_case(mark))
-    };
-    let is_word = |field: &str| {
-        let starts_as_number =
-            field.trim_start_matches(['+', '-', '.']).starts_with(|c: char| c.is_ascii_digit());
-        let has_letters = field.chars().any(|c| c.is_alphabetic() || "-=*_".contains(c));
-        has_letters && (!starts_as_number || field.contains(' ')) && !is_number(field) && !is_missing(field)
-    };
-    let words = fields.iter().filter(|field| is_word(field)).count();
-    words >= fields.iter().filter(|field| is_number(field)).count().max(1) || is_word(fields[0])
 }
 
 /// The text of a file in UTF-8, UTF-16 or any encoding that agrees with ASCII, with every line ending in `\n`.

@@ -4,17 +4,19 @@ use std::io::{self, Write};
 
 use graphlaunch_ir::ScalarType;
 
+use crate::headings::{self, counts_rows};
 use crate::number::{self, Fault};
 use crate::table::{self, Row, Table};
 use crate::value::bits_of;
-use crate::{Layout, Loaded, Problem};
+use crate::{Layout, Loaded, Problem, gaps};
 
 /// The elements, in the file's order.
 pub(crate) fn parse(content: &[u8], layout: &Layout) -> Result<Loaded, Problem> {
     let text = table::decode(content)?;
-    let table = Table::split(&text)?;
+    let table = Table::split(&text);
+    gaps::check_cells(&table)?;
     let mut notes = Vec::new();
-    if let Some(&(line, title)) = table.titles.first() {
+    if let Some(&Row { line, text: title, .. }) = table.titles.first() {
         let more = if table.titles.len() > 1 {
             format!(" and {} more", table.titles.len() - 1)
         } else {
@@ -22,6 +24,10 @@ pub(crate) fn parse(content: &[u8], layout: &Layout) -> Result<Loaded, Problem> 
         };
         notes.push(format!("skipped line {line} ({}){more} as a heading", excerpt(title)));
     }
+    if table.labels.is_some() {
+        notes.push("skipped the first column, which labels the rows".into());
+    }
+    notes.extend(gaps::note(&table));
     check_points(&table, layout.ty, &mut notes)?;
     let chosen = check_commas(&table, &mut notes).and_then(|()| choose(&table, layout, &mut notes));
     let (rows, skipped_columns) = match chosen {
@@ -43,12 +49,13 @@ pub(crate) fn parse(content: &[u8], layout: &Layout) -> Result<Loaded, Problem> 
 
 /// Allows commas inside numbers only if they can be nothing but decimal commas.
 fn check_commas(table: &Table, notes: &mut Vec<String>) -> Result<(), Problem> {
-    let fields =
-        || table.rows.iter().flat_map(|row| table.fields(row).iter().map(|&field| (row.line, field)));
+    let fields = || table.values();
     let Some((line, example)) = fields().find(|(_, field)| field.contains(',')) else { return Ok(()) };
     let doubt = if let Some((other, _)) = fields().find(|(_, field)| field.contains('.')) {
         format!("line {other} has a decimal point")
-    } else if let Some((other, _)) = table.comma_separated.filter(|(_, text)| !text.contains('"')) {
+    } else if let Some(Row { line: other, .. }) =
+        table.separated_by(',').filter(|row| !row.text.contains('"'))
+    {
         format!("commas separate the values of line {other}")
     } else if fields().all(|(_, field)| may_group_thousands(field, ',')) {
         "every comma here could also separate thousands".into()
@@ -64,17 +71,15 @@ fn check_commas(table: &Table, notes: &mut Vec<String>) -> Result<(), Problem> {
 
 /// Objects if every point may separate thousands, as in `12.000`, and something suggests that it does.
 fn check_points(table: &Table, ty: ScalarType, notes: &mut Vec<String>) -> Result<(), Problem> {
-    if !table.fields.iter().all(|field| !field.contains(',') && may_group_thousands(field, '.')) {
+    if !table.values().all(|(_, field)| !field.contains(',') && may_group_thousands(field, '.')) {
         return Ok(());
     }
-    let with_point =
-        |row: &Row| Some((row.line, *table.fields(row).iter().find(|field| field.contains('.'))?));
-    let Some((line, example)) = table.rows.iter().find_map(with_point) else { return Ok(()) };
+    let Some((line, example)) = table.values().find(|(_, field)| field.contains('.')) else { return Ok(()) };
     if !ty.is_float() {
         let cause = "may be a decimal point or separate thousands; save whole numbers without one";
         return Err(Problem::at(line, format!("the point in {} {cause}", excerpt(example))));
     }
-    if table.semicolon_separated {
+    if table.separated_by(';').is_some() {
         notes
             .push(format!("the point in {} was read as a decimal point, not as thousands", excerpt(example)));
     }
@@ -92,43 +97,65 @@ fn may_group_thousands(field: &str, mark: char) -> bool {
 const PLAIN_NUMBERS: &str = "save the numbers with decimal points and no thousands separators";
 
 /// The rows that hold the values, and how many columns of each come before them.
-fn choose<'t>(
-    table: &'t Table,
+fn choose<'t, 'a>(
+    table: &'t Table<'a>,
     layout: &Layout,
     notes: &mut Vec<String>,
-) -> Result<(&'t [Row], usize), Problem> {
+) -> Result<(&'t [Row<'a>], usize), Problem> {
     let mut rows = &table.rows[..];
-    if let [first, second, ..] = rows
-        && table.fields.len() > layout.count()
-        && is_numeric_heading(table.fields(first), second.fields.len(), layout)
+    if table::count(rows) > layout.count()
+        && has_numeric_heading(table, layout)
         && fit(table, &rows[1..], layout).is_ok()
     {
-        notes.push(format!("skipped line {} as a heading", first.line));
+        notes.push(format!("skipped line {} as a heading", rows[0].line));
         rows = &rows[1..];
     }
-    let skipped_columns = fit(table, rows, layout).map_err(|mut problem| {
-        if let Some(&(line, title)) = table.titles.last().filter(|_| table.fields.len() < layout.count()) {
-            problem.cause += &format!("; line {line} ({}) was skipped as a heading", excerpt(title));
+    let skipped_columns = fit(table, rows, layout).map_err(|problem| with_hint(problem, table, layout))?;
+    if rows.len() == table.rows.len() {
+        gaps::check_first_row(table)?;
+        if headings::stands_out_as_header(table) && table.titles.is_empty() {
+            notes.push(format!("read line {} as values, though it may number the columns", rows[0].line));
         }
-        problem
-    })?;
+    }
+    if skipped_columns == 0 {
+        gaps::check_first_column(table, rows, layout)?;
+    }
     // Index-and-value lines are a format of their own, and need no remark.
-    if skipped_columns > 0 && rows[0].fields.len() > 2 {
+    if skipped_columns > 0 && rows[0].width() > 2 {
         notes.push("skipped the first column, which numbers the rows".into());
     }
     Ok((rows, skipped_columns))
 }
 
-/// Whether a first row gives the array's size, or numbers the columns as pandas does.
-fn is_numeric_heading(fields: &[&str], next_width: usize, layout: &Layout) -> bool {
+/// Adds what may explain a wrong count.
+fn with_hint(mut problem: Problem, table: &Table, layout: &Layout) -> Problem {
+    let count = table::count(&table.rows);
+    if let Some(gap) = gaps::explain_shortage(table, layout) {
+        problem.cause += &format!("; {gap}");
+    } else if let Some(title) = table.titles.last().filter(|_| count < layout.count()) {
+        problem.cause += &format!("; line {} ({}) was skipped as a heading", title.line, excerpt(title.text));
+        if table.labels.is_some() {
+            problem.cause += ", and the first column as the rows' labels";
+        }
+    } else if count == layout.count() + 1 && headings::may_have_numbered_header(table) {
+        problem.cause += "; if the first 0 is a header, remove it or give the column a name";
+    }
+    problem
+}
+
+/// Whether the first row gives the array's size, or numbers the columns as pandas does.
+fn has_numeric_heading(table: &Table, layout: &Layout) -> bool {
+    let ([first, second, ..], None) = (&table.rows[..], &table.labels) else { return false };
+    let fields = table.fields(first);
     let Ok(numbers) = fields.iter().map(|field| field.parse()).collect::<Result<Vec<usize>, _>>() else {
         return false;
     };
-    let stands_out = fields.len() != next_width;
+    let (width, next_width) = (first.width(), second.width());
     let is_size = numbers == layout.file_shape() || numbers == [layout.count()];
-    let counts_columns = numbers.iter().copied().eq(0..numbers.len());
-    is_size && stands_out
-        || counts_columns && (next_width == fields.len() + 1 || !stands_out && next_width > 1)
+    // A lone 0 above other integers is as likely to be a value.
+    let heads_columns = next_width == width + 1
+        || next_width == width && (width > 1 || headings::stands_out_as_header(table));
+    is_size && width != next_width || headings::counts_columns(fields) && heads_columns
 }
 
 /// Checks that `rows` have the buffer's shape, and says how many index columns they have besides: 0 or 1.
@@ -137,18 +164,18 @@ fn fit(table: &Table, rows: &[Row], layout: &Layout) -> Result<usize, Problem> {
         let empty = Problem::new(format!("it has no values, which does not match {}", layout.wanted()));
         return if layout.count() == 0 { Ok(0) } else { Err(empty) };
     };
-    let (height, width) = (rows.len(), rows[0].fields.len());
-    let count = last.fields.end - rows[0].fields.start;
-    let indexed = width > 1 && counts_rows(table, rows);
+    let (height, width) = (rows.len(), rows[0].width());
+    let count = table::count(rows);
+    let indexed = width > 1 && table.labels.is_none() && counts_rows(table, rows);
     let comma_doubt = decimal_comma_doubt(table, rows, layout);
 
-    if let Some(odd) = rows.iter().find(|row| row.fields.len() != width) {
+    if let Some(odd) = rows.iter().find(|row| row.width() != width) {
         // Fortran and C programs wrap a long list at some width, which leaves a short last line.
-        let wrapped = full_rows.iter().all(|row| row.fields.len() == width) && last.fields.len() < width;
+        let wrapped = full_rows.iter().all(|row| row.width() == width) && last.width() < width;
         if wrapped && count == layout.count() && !(indexed && width == 2) {
             return Ok(0);
         }
-        let (found, first) = (odd.fields.len(), rows[0].line);
+        let (found, first) = (odd.width(), rows[0].line);
         let cause = format!("this line has {found} values, but line {first} has {width}");
         let total = format!("; there are {count} in all, for {}", layout.wanted());
         return Err(comma_doubt.unwrap_or(Problem::at(odd.line, cause + &total)));
@@ -182,23 +209,16 @@ fn fit(table: &Table, rows: &[Row], layout: &Layout) -> Result<usize, Problem> {
     Err(Problem::at(last.line, cause))
 }
 
-/// Whether the first column is 0, 1, 2, ... or 1, 2, 3, ...
-fn counts_rows(table: &Table, rows: &[Row]) -> bool {
-    let index = |row: &Row| number::parse(table.fields(row)[0], ScalarType::U64).ok();
-    index(&rows[0])
-        .is_some_and(|base| base <= 1 && rows.iter().zip(base..).all(|(row, due)| index(row) == Some(due)))
-}
-
 /// Objects to lines such as `1,5` when there is one for each element: they may be one number each, or two.
 fn decimal_comma_doubt(table: &Table, rows: &[Row], layout: &Layout) -> Option<Problem> {
-    let (line, text) = table.comma_separated?;
+    let &Row { line, text, .. } = table.separated_by(',')?;
     let could_be_one = |row: &Row| match table.fields(row) {
         [_] => true,
         [before, after] => !before.contains('.') && !after.contains('.') && !after.starts_with(['-', '+']),
         _ => false,
     };
     let has_two_headings =
-        table.titles.last().is_some_and(|(_, title)| title.trim_matches(',').contains(','));
+        table.titles.last().is_some_and(|title| title.text.trim_matches(',').contains(','));
     let doubtful = layout.ty.is_float() && rows.len() == layout.count() && rows.iter().all(could_be_one);
     (doubtful && !has_two_headings && number::is_number(text)).then(|| {
         Problem::at(

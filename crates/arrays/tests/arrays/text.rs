@@ -77,6 +77,79 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
 }
 
 #[test]
+fn headers_and_row_labels_are_skipped() {
+    let frames = [
+        ",a,b\np,1.5,2.5\nq,3.5,4.5\n",
+        "name,a,b\np,1.5,2.5\nq,3.5,4.5\n",
+        "name,0,1\np,1.5,2.5\nq,3.5,4.5\n",
+        ",0,1\n7,1.5,2.5\n3,3.5,4.5\n",
+        ",10,20\n2024-01-01,1.5,2.5\n2024-01-02,3.5,4.5\n",
+        "\ta\tb\np\t1.5\t2.5\nq\t3.5\t4.5\n",
+        "Run 7,,\n,,\n,a,b\np,1.5,2.5\n5,3.5,4.5\n",
+        "\"\";\"V1\";\"V2\"\n\"1\";1,5;2,5\n\"2\";3,5;4,5\n",
+        "\"V1\" \"V2\"\n\"p\" 1.5 2.5\n\"q\" 3.5 4.5\n",
+        ",0\n0,1.5\n1,2.5\n2,3.5\n3,4.5\n",
+    ];
+    for text in frames {
+        let read = parse(text.as_bytes(), "in", &layout(F32, &[4]))
+            .unwrap_or_else(|error| panic!("{error}\n{text}"));
+        assert_eq!(read.bytes, floats(&[1.5, 2.5, 3.5, 4.5]), "{text}");
+        assert!(read.notes.iter().any(|note| note.contains("labels the rows")), "{text}");
+    }
+    let series = parse(b"0\n1.5\n2.5\n", "in", &layout(F32, &[2])).unwrap();
+    assert_eq!((series.bytes, &*series.notes[0]), (floats(&[1.5, 2.5]), "in: skipped line 1 as a heading"));
+    assert_refused(
+        ",a,b\n0,1.5,2.5\n1,3.5,4.5",
+        &layout(F32, &[2, 3]),
+        "the first column as the rows' labels",
+    );
+}
+
+#[test]
+fn a_header_or_an_index_never_takes_the_place_of_missing_values() {
+    let cases: &[(&str, &[usize], &str)] = &[
+        ("0\n1.5\n\"\"\n3.5\n4.5\n", &[4], "in:3: this row is empty"),
+        ("0\n1\n3\n4\n\"\"\n", &[4], "in:5: this row is empty"),
+        ("0\n1.5\n\n3.5\n4.5\n", &[4], "in:3: this row is empty"),
+        ("0,1\n1.5,2.5\n,\n5.5,6.5\n", &[3, 2], "in:3: this row is empty"),
+        ("0\t1\n1.5\t2.5\n\t\n5.5\t6.5\n", &[6], "in:3: this row is empty"),
+        ("0,1\n1.5,\n,4.5\n", &[4], "in:2: column 2 is empty"),
+        (",0,1\n0,1.5,\n1,3.5,\n", &[2, 2], "in:2: column 3 is empty"),
+        ("\ta\tb\n0\t\t1.5\n1\t\t3.5\n", &[2, 2], "in:2: column 2 is empty"),
+        ("i,a,b\n1,1.5,\n2,3.5,\n", &[2, 2], "in:2: column 3 is empty"),
+        ("0,1.5,\n1,3.5,\n", &[2, 2], "in:1: column 3 is empty"),
+        ("0,1.5,2.5,3.5\n1,4.5,,\n", &[2, 3], "in:2: column 3 is empty"),
+        ("\"V1\" \"V2\"\n\"1\" 1.5 \n\"2\" 3.5 \n", &[2, 2], "in:2: column 3 is empty"),
+        (",2.5\n3.5,\n", &[2], "is empty"),
+        ("a,b\n1.5,2.5\n,\n5.5,6.5\n", &[3, 2], "line 3 is empty"),
+        ("1.5,2.5\n3.5,\n", &[2, 2], "column 2 of line 2 is empty"),
+    ];
+    for (text, shape, expected) in cases {
+        assert_refused(text, &layout(F32, shape), expected);
+    }
+}
+
+#[test]
+fn empty_cells_that_only_pad_are_skipped() {
+    let padded = [
+        ",,\n,0,1\n,2,3\n,,\n,,\n",
+        ",Heat,,\n0,1,2,3\n",
+        "0,1,2\n3,,\n",
+        "4,\n0,1\n2,3\n",
+        "a,b,remarks\n0,1,\n2,3,\n",
+        "0\n1\n\n2\n3\n",
+        "0\t\t1\n2\t\t3\n",
+        "\t0\t1\n\t2\t3\t\n",
+        "| 0 | 1 |\n| 2 | 3 |\n",
+    ];
+    for text in padded {
+        assert_eq!(loaded(text, &layout(U8, &[4])), [0, 1, 2, 3], "{text}");
+    }
+    let notes = parse(b"5,6\n,\n7,8", "in", &layout(U8, &[4])).unwrap().notes;
+    assert_eq!(notes, ["in: skipped line 2, whose cells are all empty"]);
+}
+
+#[test]
 fn integers_are_exact() {
     assert_refused("7;12.000", &layout(I32, &[2]), "separate thousands");
     assert_eq!(loaded("0.000 12.000", &layout(U8, &[2])), [0, 12]);
