@@ -19,7 +19,7 @@ use std::io::Read;
 use std::path::Path;
 
 pub use layout::Layout;
-pub use output::Draft;
+pub use output::{Batch, Draft, abandon_drafts, write_file};
 
 /// The contents of a file, ready for its buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,7 +109,13 @@ pub fn parse(content: &[u8], name: &str, layout: &Layout) -> Result<Loaded, Erro
 /// A file is replaced whole or not at all, through any symbolic links, and keeps its permissions. A pipe or a device,
 /// such as `/dev/stdout`, is written directly.
 pub fn write(path: impl AsRef<Path>, layout: &Layout, bytes: &[u8]) -> Result<(), Error> {
-    let path = path.as_ref();
+    let mut batch = Batch::default();
+    write_in(&mut batch, path.as_ref(), layout, bytes)?;
+    batch.commit()
+}
+
+/// As [`write()`], but the file takes its place only when `batch` is committed.
+pub fn write_in(batch: &mut Batch, path: &Path, layout: &Layout, bytes: &[u8]) -> Result<(), Error> {
     let count = layout.checked_count().map_err(|problem| problem.in_file(path.display()))?;
     if bytes.len() != count * layout.ty.size() {
         let cause = format!("{} bytes were given for {}", bytes.len(), layout.wanted());
@@ -117,10 +123,14 @@ pub fn write(path: impl AsRef<Path>, layout: &Layout, bytes: &[u8]) -> Result<()
     }
     let bytes = layout.to_file_order(bytes);
     let is_npy = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npy"));
-    output::write(path, |out| {
-        if is_npy { npy::write(out, layout, &bytes) } else { text::write(out, layout.ty, &bytes) }
-    })
-    .map_err(|error| unwritable(path, &error))
+    batch
+        .add(
+            path,
+            |out| {
+                if is_npy { npy::write(out, layout, &bytes) } else { text::write(out, layout.ty, &bytes) }
+            },
+        )
+        .map_err(|error| unwritable(path, &error))
 }
 
 /// Fails if [`write()`] could not write to `path` now. It changes nothing there.

@@ -1,14 +1,43 @@
-//! Writes a file whole or not at all.
+//! Writes files whole or not at all.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::NamedTempFile;
 
 /// The kernel's own limit on a chain of symbolic links.
 const MAX_LINKS: usize = 40;
+
+/// The paths of the drafts that exist. Drafts are created and committed under this lock.
+static DRAFTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn drafts() -> MutexGuard<'static, Vec<PathBuf>> {
+    DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Deletes every draft, for a process that is about to end without running destructors.
+///
+/// Any thread that then creates, commits or drops a draft blocks for ever, so no file changes afterwards.
+pub fn abandon_drafts() {
+    let drafts = drafts();
+    for path in drafts.iter() {
+        // Nothing more can be done about one that stays.
+        let _ = fs::remove_file(path);
+    }
+    std::mem::forget(drafts);
+}
+
+/// A draft's entry in [`DRAFTS`].
+struct Listed(PathBuf);
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        drafts().retain(|path| *path != self.0);
+    }
+}
 
 enum Destination {
     /// Shared with whatever else the process prints, even if the shell sent it to a file.
@@ -24,15 +53,23 @@ enum Destination {
 pub struct Draft {
     file: NamedTempFile,
     path: PathBuf,
+    listed: Listed,
 }
 
 impl Draft {
     /// An empty file beside `path`, which must be a regular file or nothing yet.
     pub fn new(path: &Path) -> io::Result<Self> {
         match destination(path)? {
-            Destination::File(path) => Ok(Self { file: draft_for(&path)?, path }),
+            Destination::File(path) => Self::beside(path),
             _ => Err(io::Error::other("it is not a regular file")),
         }
+    }
+
+    fn beside(path: PathBuf) -> io::Result<Self> {
+        let mut drafts = drafts();
+        let file = draft_for(&path)?;
+        drafts.push(file.path().into());
+        Ok(Self { listed: Listed(file.path().into()), file, path })
     }
 
     /// The file to write to.
@@ -47,36 +84,67 @@ impl Draft {
 
     /// Puts the draft in its place. Dropping it instead leaves no trace.
     pub fn commit(self) -> io::Result<()> {
-        replace(self.file, &self.path)
+        self.file.as_file().sync_all()?;
+        Batch(vec![self]).replace_all().map_err(|(_, error)| error)
     }
 }
 
-fn replace(draft: NamedTempFile, path: &Path) -> io::Result<()> {
-    draft.as_file().sync_all()?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
-}
+/// Files that take their places together, and only once all of them are on the disk.
+#[derive(Default)]
+pub struct Batch(Vec<Draft>);
 
-pub(crate) fn write(path: &Path, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let fill = |out: &mut dyn Write| {
-        let mut buffered = BufWriter::with_capacity(1 << 16, out);
-        content(&mut buffered)?;
-        buffered.flush()
-    };
-    match destination(path)? {
-        Destination::Stdout => fill(&mut io::stdout().lock()),
-        Destination::Stderr => fill(&mut io::stderr().lock()),
-        Destination::Stream(path) => fill(&mut OpenOptions::new().append(true).open(path)?),
-        Destination::File(path) => {
-            let mut draft = draft_for(&path)?;
-            fill(draft.as_file_mut())?;
-            replace(draft, &path)
+impl Batch {
+    /// Adds the file that `content` writes. A pipe or a device cannot wait for the others, and is written at once.
+    pub fn add(
+        &mut self,
+        path: &Path,
+        content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let fill = |out: &mut dyn Write| {
+            let mut buffered = BufWriter::with_capacity(1 << 16, out);
+            content(&mut buffered)?;
+            buffered.flush()
+        };
+        match destination(path)? {
+            Destination::Stdout => fill(&mut io::stdout().lock()),
+            Destination::Stderr => fill(&mut io::stderr().lock()),
+            Destination::Stream(path) => fill(&mut OpenOptions::new().append(true).open(path)?),
+            Destination::File(path) => {
+                let mut draft = Draft::beside(path)?;
+                fill(draft.file())?;
+                draft.file().sync_all()?;
+                self.0.push(draft);
+                Ok(())
+            }
         }
     }
+
+    /// Puts every file in its place. Dropping the batch instead leaves no trace.
+    pub fn commit(self) -> Result<(), crate::Error> {
+        self.replace_all().map_err(|(path, error)| crate::unwritable(&path, &error))
+    }
+
+    fn replace_all(self) -> Result<(), (PathBuf, io::Error)> {
+        let (files, _listed): (Vec<_>, Vec<_>) =
+            self.0.into_iter().map(|draft| ((draft.file, draft.path), draft.listed)).unzip();
+        // A signal's clean-up waits for this lock, so it finds all the files replaced or none.
+        let _drafts = drafts();
+        files.into_iter().try_for_each(|(file, path)| {
+            file.persist(&path).map(drop).map_err(|failure| (path, failure.error))
+        })
+    }
+}
+
+/// Writes the file that `content` writes, whole or not at all, as [`write()`](crate::write) does an array.
+pub fn write_file(path: &Path, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut batch = Batch::default();
+    batch.add(path, content)?;
+    batch.replace_all().map_err(|(_, error)| error)
 }
 
 pub(crate) fn check(path: &Path) -> io::Result<()> {
     match destination(path)? {
-        Destination::File(path) => draft_for(&path).map(drop),
+        Destination::File(path) => Draft::beside(path).map(drop),
         // Opening a pipe would wait for its reader, and closing it would end the reader's input.
         Destination::Stream(path) => fs::metadata(path).map(drop),
         Destination::Stdout | Destination::Stderr => Ok(()),

@@ -35,7 +35,7 @@ pub fn result(object: &impl Serialize, text: impl FnOnce() -> String) -> Result<
             .and_then(|line| out.write_all((line + "\n").as_bytes())),
         None => match text() {
             nothing if nothing.is_empty() => Ok(()),
-            text => io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()),
+            text => io::stdout().write_all(printable(&text).as_bytes()).and_then(|()| io::stdout().flush()),
         },
     };
     match written {
@@ -46,10 +46,15 @@ pub fn result(object: &impl Serialize, text: impl FnOnce() -> String) -> Result<
     }
 }
 
+/// `text` without the characters that steer a terminal, which a file's name or content may bring into any message.
+fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}
+
 /// Prints a line such as `note: ...` to standard error.
 pub fn remark(label: &str, text: impl Display) {
     // There is nowhere left to say that this failed.
-    let _ = io::stderr().write_all(format!("{label}: {text}\n").as_bytes());
+    let _ = io::stderr().write_all(printable(&format!("{label}: {text}\n")).as_bytes());
 }
 
 pub fn note(text: impl Display) {

@@ -1,7 +1,7 @@
 //! `graphlaunch explain`: traces a program or reads a trace, and reports on it.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Seek};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use graphlaunch_explain::{Report, Trace};
 use graphlaunch_tracer::{Error, Recording, Tracer};
 
 use crate::failure::{Failure, Result};
-use crate::{Status, console};
+use crate::{Status, console, interrupt};
 
 #[derive(Args)]
 #[command(
@@ -39,12 +39,16 @@ pub struct ExplainArguments {
 pub fn explain(arguments: &ExplainArguments) -> Result<Status> {
     check_outputs(arguments)?;
     let (trace, status) = match &arguments.input {
-        Some(path) => (read(path)?, ExitStatus::default()),
+        Some(path) => {
+            interrupt::listen();
+            (read(path)?, ExitStatus::default())
+        }
         None => record(&arguments.command, arguments.trace.as_deref())?,
     };
     let report = Report::new(&trace);
     if let Some(path) = &arguments.html {
-        fs::write(path, report.html()).map_err(|error| unwritable(path, &error))?;
+        graphlaunch_arrays::write_file(path, |out| out.write_all(report.html().as_bytes()))
+            .map_err(|error| unwritable(path, &error))?;
     }
     console::result(&report, || report.text())?;
     // The program's status passes through, and a signal's as a shell gives it.
@@ -90,6 +94,7 @@ fn record(words: &[OsString], save_to: Option<&Path>) -> Result<(Trace, ExitStat
         Error::OtherProfiler(_) => Failure::new(ErrorKind::Unavailable, error),
         Error::Files(_) => Failure::new(ErrorKind::Other, error),
     })?;
+    interrupt::listen();
     if let Some(path) = save_to {
         save(&recording, path).map_err(|error| unwritable(path, &error))?;
     }
@@ -105,13 +110,14 @@ fn record(words: &[OsString], save_to: Option<&Path>) -> Result<(Trace, ExitStat
 }
 
 fn save(recording: &Recording, path: &Path) -> io::Result<()> {
-    let file = File::create(path)?;
-    if path.extension().is_none_or(|ending| ending != "gz") {
-        return recording.write(file);
-    }
-    let mut zipped = GzEncoder::new(file, Compression::fast());
-    recording.write(&mut zipped)?;
-    zipped.finish().map(drop)
+    graphlaunch_arrays::write_file(path, |out| {
+        if path.extension().is_none_or(|ending| ending != "gz") {
+            return recording.write(out);
+        }
+        let mut zipped = GzEncoder::new(out, Compression::fast());
+        recording.write(&mut zipped)?;
+        zipped.finish().map(drop)
+    })
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Failure {

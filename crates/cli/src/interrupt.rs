@@ -1,23 +1,49 @@
-//! Ctrl-C. During a run, each further press stops it more forcefully. At any other moment it ends the process.
+//! Ctrl-C and requests to terminate.
+//!
+//! During a run, each further Ctrl-C stops it more forcefully. At any other moment it ends the process. A file that is
+//! being written then keeps its old content, and its temporary file is deleted.
 
+use std::ffi::c_int;
 use std::sync::Mutex;
 
 use graphlaunch::{Device, ErrorKind};
 use graphlaunch_runtime::lock;
-use signal_hook::consts::SIGINT;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::console;
-use crate::failure::Failure;
+use crate::failure::{Failure, Result};
 
 /// While there is a [`Watch`], its device and the number of presses.
 static WATCHED: Mutex<Option<(Device, u32)>> = Mutex::new(None);
 
 pub fn listen() {
-    // If this fails, Ctrl-C still ends the process, only without a message.
-    if let Ok(mut signals) = Signals::new([SIGINT]) {
-        std::thread::spawn(move || signals.forever().for_each(|_| pressed()));
+    // Under `nohup`, a hang-up must stay ignored.
+    let terminations = [SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal));
+    // If this fails, the signals still end the process, only without a message or a clean-up.
+    if let Ok(mut signals) = Signals::new(terminations.chain([SIGINT])) {
+        let handle = |signal| if signal == SIGINT { pressed() } else { terminate(signal) };
+        std::thread::spawn(move || signals.forever().for_each(handle));
     }
+}
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with a null second argument the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Ends the process by `signal` itself, so that its parent sees the cause.
+fn terminate(signal: c_int) {
+    graphlaunch_arrays::abandon_drafts();
+    // This fails only for an unknown signal.
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+}
+
+fn stopped() -> Failure {
+    Failure::new(ErrorKind::Interrupted, "stopped by Ctrl-C")
 }
 
 fn pressed() {
@@ -29,7 +55,8 @@ fn pressed() {
             _ => {}
         }
     }
-    let status = Failure::new(ErrorKind::Interrupted, "stopped by Ctrl-C").report();
+    graphlaunch_arrays::abandon_drafts();
+    let status = stopped().report();
     // SAFETY: this has no preconditions. `exit` would run the driver's handlers, which wait for kernels.
     unsafe { libc::_exit(status as i32) }
 }
@@ -45,6 +72,12 @@ impl Watch {
 
     pub fn is_asked_to_stop(&self) -> bool {
         lock(&WATCHED).as_ref().is_some_and(|(_, presses)| *presses > 0)
+    }
+
+    /// Ends the watch, and fails if Ctrl-C was pressed during it.
+    pub fn finish(self) -> Result<()> {
+        let watched = lock(&WATCHED).take();
+        if watched.is_some_and(|(_, presses)| presses > 0) { Err(stopped()) } else { Ok(()) }
     }
 }
 

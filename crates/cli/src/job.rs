@@ -91,20 +91,17 @@ impl<'a> Job<'a> {
     /// Runs with a progress bar, until the end or Ctrl-C.
     pub fn run(&self, executable: &mut Executable) -> Result<RunStats> {
         let (watch, mut bar) = (Watch::new(&self.device), Progress::new("steps"));
-        Ok(executable.run_with(|progress| {
+        let stats = executable.run_with(|progress| {
             bar.show(progress.done(), progress.total());
             if watch.is_asked_to_stop() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?)
+        })?;
+        // A press during the last batch must keep the old outputs too.
+        watch.finish().map(|()| stats)
     }
 
     pub fn write_outputs(&self) -> Result<()> {
-        // Exiting in the middle of writing a file would leave its temporary file behind.
-        let _watch = Watch::new(&self.device);
-        Ok(self
-            .arguments
-            .output
-            .iter()
-            .try_for_each(|output| self.plan.write(&output.name, &output.value))?)
+        let outputs = self.arguments.output.iter().map(|output| (&*output.name, Path::new(&output.value)));
+        Ok(graphlaunch::fronts_only::write_outputs(&self.plan, outputs)?)
     }
 }
 
@@ -118,7 +115,7 @@ fn is_program(path: &Path, subject: &Path) -> bool {
 }
 
 /// Whether writing to `path` replaces a file, as it does not for a pipe or a device.
-pub fn is_replaced(path: &Path) -> bool {
+fn is_replaced(path: &Path) -> bool {
     !path.starts_with("/dev") && path.metadata().ok().is_none_or(|found| found.is_file())
 }
 

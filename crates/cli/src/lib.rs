@@ -60,7 +60,7 @@ enum Status {
 
 fn dispatch(arguments: &Arguments) -> Result<Status> {
     console::open(arguments.json);
-    // A traced program decides for itself what Ctrl-C means.
+    // A traced program decides for itself what Ctrl-C means, so `explain` listens only once it has ended.
     if !matches!(arguments.command, Command::Explain(_)) {
         interrupt::listen();
     }

@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use crate::arguments::{Assignment, JobArguments, assignments};
 use crate::failure::{Failure, Result};
-use crate::interrupt::Watch;
 use crate::job::Origin;
 use crate::subject::Subject;
 use crate::{Status, console, format, job};
@@ -77,11 +76,7 @@ pub fn save(arguments: &SaveArguments) -> Result<Status> {
     if arguments.wait {
         loaded.graph().compile_with(&Options::new().wait(true))?;
     }
-    {
-        // Exiting in the middle of writing the file would leave its temporary file behind.
-        let _watch = Watch::new(&device);
-        loaded.save(output)?;
-    }
+    loaded.save(output)?;
     let bytes = output.metadata().map_or(0, |found| found.len());
     let outcome = Outcome { origin: Origin::of(&device), path: output.display().to_string(), bytes };
     if !console::wants_json() {

@@ -1,8 +1,5 @@
 //! Draws a sweep as SVG: time against batch size, which is on a logarithmic axis.
 
-use std::fs::Permissions;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use graphlaunch::ErrorKind;
@@ -21,17 +18,7 @@ const BOTTOM: f64 = HEIGHT - 54.0;
 
 /// Writes the drawing, whole or not at all.
 pub fn write(path: &Path, sweep: &Sweep<'_>) -> Result<()> {
-    let svg = draw(sweep);
-    let replace = || {
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let folder = target.parent().unwrap_or(&target);
-        let mut draft =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        draft.write_all(svg.as_bytes())?;
-        draft.persist(&target).map(drop).map_err(|failure| failure.error)
-    };
-    let written = if crate::job::is_replaced(path) { replace() } else { std::fs::write(path, &svg) };
-    written
+    graphlaunch_arrays::write_file(path, |out| out.write_all(draw(sweep).as_bytes()))
         .map_err(|error| Failure::new(ErrorKind::Other, format!("cannot write {}: {error}", path.display())))
 }
 

@@ -6,6 +6,7 @@ mod bench;
 mod commands;
 mod control;
 mod explain;
+mod files;
 mod log;
 mod machine;
 mod plans;

@@ -24,6 +24,14 @@ pub use crate::archive::captured::replayer::{replay_for_proof, replay_through};
 pub use crate::graph::{Body, OpenBody};
 pub use crate::options::is_forced_plain;
 
+/// Writes each named buffer of `plan` to its path. No file is replaced unless all could be written.
+pub fn write_outputs<'a>(
+    plan: &crate::LoadedPlan,
+    outputs: impl IntoIterator<Item = (&'a str, &'a std::path::Path)>,
+) -> crate::Result<()> {
+    plan.write_together(outputs)
+}
+
 /// An error of the kind `Input`.
 pub fn input_error(message: impl Into<String>) -> Error {
     Error::input(message)

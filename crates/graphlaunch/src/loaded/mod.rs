@@ -113,8 +113,21 @@ impl LoadedPlan {
     /// Writes a buffer in the order of its `file_axes`, whole or not at all: as `.npy` if `path` ends
     /// so, and otherwise as text.
     pub fn write(&self, name: &str, path: impl AsRef<Path>) -> Result<()> {
-        let Entry { buffer, layout, .. } = self.lasting(name)?;
-        graphlaunch_arrays::write(path, layout, &buffer.part.download()?).map_err(Error::other)
+        self.write_together([(name, path.as_ref())])
+    }
+
+    /// Writes each named buffer to its path. No file is replaced unless all could be written.
+    pub(crate) fn write_together<'a>(
+        &self,
+        outputs: impl IntoIterator<Item = (&'a str, &'a Path)>,
+    ) -> Result<()> {
+        let mut batch = graphlaunch_arrays::Batch::default();
+        for (name, path) in outputs {
+            let Entry { buffer, layout, .. } = self.lasting(name)?;
+            graphlaunch_arrays::write_in(&mut batch, path, layout, &buffer.part.download()?)
+                .map_err(Error::other)?;
+        }
+        batch.commit().map_err(Error::other)
     }
 
     fn entry(&self, name: &str) -> Result<&Entry> {
