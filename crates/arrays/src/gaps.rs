@@ -72,6 +72,14 @@ pub(crate) fn check_first_column(table: &Table, rows: &[Row], layout: &Layout) -
     }
     let header = table.titles.last().filter(|title| title.cells == first.cells && title.start == first.start);
     let is_from_zero = table.fields(first)[0] == "0";
+    // Two tabs in every row may align the columns, or enclose a column of missing values.
+    let is_one_cell_short = |row: &Row| row.text.split('\t').count() == row.width() + 1;
+    if let Some(gap) = first.text.split('\t').position(str::is_empty)
+        && is_from_zero
+        && rows.iter().all(is_one_cell_short)
+    {
+        return Err(empty_cell(first, gap));
+    }
     // One comma at the end of each line is common, so it counts as a cell only with another sign of an index.
     let end = header.map_or(if is_from_zero { first.cells } else { first.end() }, Row::end).max(first.end());
     let gap = [first, last].into_iter().find(|row| row.end() < end && row.cells >= end);
@@ -81,20 +89,24 @@ pub(crate) fn check_first_column(table: &Table, rows: &[Row], layout: &Layout) -
     }
 }
 
-/// The empty cell that may be why the table has too few values.
-pub(crate) fn explain_shortage(table: &Table, layout: &Layout) -> Option<String> {
+/// The empty cell that may be why the table does not fit.
+pub(crate) fn explain_misfit(table: &Table, layout: &Layout) -> Option<String> {
     let (first, last) = table.rows.first().zip(table.rows.last())?;
     let header = if may_have_numbered_header(table) { first.width() } else { 0 };
-    if table::count(&table.rows) - header >= layout.count() {
-        return None;
-    }
-    let end =
-        table.titles.last().filter(|title| title.cells == first.cells).map_or(0, Row::end).max(first.end());
-    if let Some(row) = [first, last].into_iter().find(|row| row.end() < end && row.cells >= end) {
-        return Some(format!("column {} of line {} is empty: {REMEDY}", row.end() + 1, row.line));
+    let is_short = table::count(&table.rows) - header < layout.count();
+    let title =
+        table.titles.last().filter(|title| is_short && title.cells == first.cells && table.labels.is_none());
+    let start = title.map_or(0, |title| title.start);
+    let end = table.rows.iter().chain(title).map(Row::end).max()?;
+    let gap = [first, last].into_iter().filter(|row| row.separator.is_some()).find_map(|row| {
+        let before = (title.is_some() && row.start > start).then_some(start);
+        Some((row.line, before.or((row.end() < end && row.cells >= end).then_some(row.end()))?))
+    });
+    if let Some((line, column)) = gap {
+        return Some(format!("column {} of line {line} is empty: {REMEDY}", column + 1));
     }
     let line = table.empty_rows.first().or(table.blank_lines.first().filter(|_| first.width() == 1))?;
-    Some(format!("line {line} is empty: {REMEDY}"))
+    is_short.then(|| format!("line {line} is empty: {REMEDY}"))
 }
 
 /// The note on empty rows between the others, which may have been meant as values.

@@ -130,14 +130,17 @@ fn choose<'t, 'a>(
 /// Adds what may explain a wrong count.
 fn with_hint(mut problem: Problem, table: &Table, layout: &Layout) -> Problem {
     let count = table::count(&table.rows);
-    if let Some(gap) = gaps::explain_shortage(table, layout) {
+    if let Some(gap) = gaps::explain_misfit(table, layout) {
         problem.cause += &format!("; {gap}");
     } else if let Some(title) = table.titles.last().filter(|_| count < layout.count()) {
         problem.cause += &format!("; line {} ({}) was skipped as a heading", title.line, excerpt(title.text));
         if table.labels.is_some() {
             problem.cause += ", and the first column as the rows' labels";
         }
-    } else if count == layout.count() + 1 && headings::may_have_numbered_header(table) {
+    } else if count == layout.count() + 1
+        && count == table.rows.len()
+        && headings::may_have_numbered_header(table)
+    {
         problem.cause += "; if the first 0 is a header, remove it or give the column a name";
     }
     problem

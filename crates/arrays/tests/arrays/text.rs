@@ -117,6 +117,7 @@ fn a_header_or_an_index_never_takes_the_place_of_missing_values() {
         (",0,1\n0,1.5,\n1,3.5,\n", &[2, 2], "in:2: column 3 is empty"),
         ("\ta\tb\n0\t\t1.5\n1\t\t3.5\n", &[2, 2], "in:2: column 2 is empty"),
         ("i,a,b\n1,1.5,\n2,3.5,\n", &[2, 2], "in:2: column 3 is empty"),
+        ("0\t\t1.5\n1\t\t3.5\n", &[2, 2], "in:1: column 2 is empty"),
         ("0,1.5,\n1,3.5,\n", &[2, 2], "in:1: column 3 is empty"),
         ("0,1.5,2.5,3.5\n1,4.5,,\n", &[2, 3], "in:2: column 3 is empty"),
         ("\"V1\" \"V2\"\n\"1\" 1.5 \n\"2\" 3.5 \n", &[2, 2], "in:2: column 3 is empty"),
