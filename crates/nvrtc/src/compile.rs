@@ -15,6 +15,10 @@ use crate::{Compiled, Error, Installation, KernelSignature, Request, locate, nam
 
 /// Compiles a source, or finds it in the disk cache. Any number of threads may call this at once.
 pub fn compile(request: &Request) -> Result<Compiled, Error> {
+    crate::delaying_forks(|| load_or_compile(request))
+}
+
+fn load_or_compile(request: &Request) -> Result<Compiled, Error> {
     let installation = locate::find_for(request.driver_version, Some(request.architecture))?;
     let nvcc = locate::find_nvcc();
     let key_of = |sources: &Sources| cache::key(request, sources, &installation, nvcc.as_deref());
@@ -75,7 +79,7 @@ impl<'a> Compilation<'a> {
             Err(Failure::Broken(error)) => return Err(error),
         }
 
-        let mut nvcc_trouble = None;
+        let (mut nvcc_trouble, mut nvcc_errors) = (None, None);
         if let Some(program) = nvcc.filter(|_| !self.sources.options.assembles) {
             let attempt = Nvcc::new(program, self.sources, *architecture, *driver_version)
                 .map_err(Failure::Broken)
@@ -89,10 +93,8 @@ impl<'a> Compilation<'a> {
                 Err(Failure::Refused(log)) => {
                     let errors = diagnostics::errors(&log);
                     self.check_instances(&errors)?;
-                    // Only a fault of the set-up, such as a missing host compiler or library, is worth another route.
-                    if errors.iter().any(|error| self.is_in_users_file(error)) {
-                        return Err(self.refusal(&errors, None));
-                    }
+                    // These may all be in host code, such as a call that this CUDA no longer has.
+                    nvcc_errors = errors.iter().any(|error| self.is_in_users_file(error)).then_some(errors);
                     let cause = log.lines().find(|line| line.contains("error")).or(log.lines().next());
                     format!("{} failed: {}", program.display(), cause.unwrap_or_default().trim())
                 }
@@ -102,11 +104,14 @@ impl<'a> Compilation<'a> {
 
         match host_code::build_without(&nvrtc, instances)? {
             Outcome::Built { built, nvrtc, copy: _copy, note } => {
-                let settled = nvcc_trouble.is_none();
+                let settled = nvcc_trouble.is_none() || nvcc_errors.is_some();
                 notes.extend(nvcc_trouble.into_iter().chain(note));
                 Ok((self.finish(&*nvrtc, built, notes), settled))
             }
             Outcome::Refused { errors, had_host_code } => {
+                if let Some(errors) = nvcc_errors {
+                    return Err(self.refusal(&errors, None));
+                }
                 self.check_instances(&errors)?;
                 Err(self.refusal(&errors, self.advice(&errors, had_host_code, nvcc_trouble)))
             }

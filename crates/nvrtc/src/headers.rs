@@ -16,6 +16,7 @@ pub(crate) const STAND_INS: &[(&str, &str)] = &[
     (include_str!("headers/limits.h"), "limits.h climits"),
     (include_str!("headers/float.h"), "float.h cfloat"),
     (include_str!("headers/math.h"), "math.h cmath"),
+    (include_str!("headers/promotions.h"), "graphlaunch_promotions.h"),
     (include_str!("headers/stdlib.h"), "stdlib.h cstdlib stdio.h cstdio string.h cstring time.h ctime"),
     (include_str!("headers/assert.h"), "assert.h cassert"),
     (include_str!("headers/limits.hpp"), "limits"),
@@ -36,7 +37,7 @@ const HOST_ONLY: &str = "\
     sstream stack stdexcept string string_view thread tuple typeinfo unordered_map unordered_set \
     ctype.h errno.h fcntl.h getopt.h malloc.h memory.h mpi.h omp.h pthread.h signal.h stdarg.h strings.h unistd.h \
     sys/mman.h sys/resource.h sys/stat.h sys/time.h sys/types.h \
-    cublas_v2.h cuda_profiler_api.h cufft.h curand.h cusparse.h nvToolsExt.h nvtx3/nvToolsExt.h \
+    cublas_v2.h cuda_gl_interop.h cuda_profiler_api.h cufft.h curand.h cusparse.h nvToolsExt.h nvtx3/nvToolsExt.h \
     thrust/device_vector.h thrust/host_vector.h";
 
 /// Writes every stand-in to a temporary folder.

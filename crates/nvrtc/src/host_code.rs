@@ -1,4 +1,4 @@
-//! The route for a whole program where there is no nvcc: NVRTC again, on a copy without its host code.
+//! The route for a whole program where there is no nvcc, or nvcc refuses it: NVRTC again, on a copy without its host code.
 //!
 //! The compiler's errors decide what is removed. A declaration is blanked only if NVRTC refused it and nothing marks
 //! it as device code, and every line keeps its number. Device code cannot call a host function or read a host
@@ -6,6 +6,7 @@
 //! compiles, unless another declaration silently takes its place. [`Removal::could_be_replaced`] rules that out.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -13,7 +14,7 @@ use tempfile::TempDir;
 use crate::Error;
 use crate::declarations::{Declaration, Kind, Macros, scan};
 use crate::diagnostics::{self, Diagnostic};
-use crate::lexer::{blank, lex};
+use crate::lexer::{blank, lex, overwrite};
 use crate::nvrtc::Nvrtc;
 use crate::sources::{Sources, simplified};
 use crate::text::labelled;
@@ -24,6 +25,17 @@ const MAX_ROUNDS: usize = 200;
 
 /// What nvcc includes in every source unasked.
 const IMPLICIT_HEADERS: &str = "--pre-include=cuda_runtime.h";
+
+/// The overloads of `<cmath>` that nvcc has and NVRTC lacks, as for `pow(10, -7)`.
+const MATH_PROMOTIONS: &str = "--pre-include=graphlaunch_promotions.h";
+
+/// How the headers of well-known host libraries begin. Any other missing header is an error, since it might define a
+/// macro that device code tests.
+const HOST_LIBRARIES: &str = "\
+    GL/ GLES2/ GLES3/ GLFW/ GLUT/ EGL/ OpenGL/ glad/ SDL/ SDL2/ SDL3/ SDL.h SFML/ X11/ vulkan/ \
+    opencv/ opencv2/ png.h jpeglib.h tiffio.h FreeImage.h zlib.h hdf5.h netcdf.h fftw3.h cblas.h lapacke.h \
+    sys/ arpa/ netinet/ netdb.h dirent.h dlfcn.h libgen.h sched.h semaphore.h termios.h ncurses.h \
+    cublas.h cublasLt.h cudnn.h cusolverDn.h cusolverSp.h nccl.h nvml.h";
 
 /// Lets the unmarked `constexpr` and member functions stay, since types and constants depend on them.
 const DEFAULT_DEVICE: &str = "-default-device";
@@ -44,8 +56,12 @@ pub(crate) fn build_without<'a>(original: &Nvrtc<'a>, kernels: &[String]) -> Res
     let unwritable = |error| Error::no_scratch(&error);
     let copy = tempfile::tempdir().map_err(unwritable)?;
     let mut nvrtc = original.clone();
-    let mut editor =
-        Editor { macros: Macros::of(&original.sources), sources: original.sources.clone(), gone: vec![] };
+    let mut editor = Editor {
+        macros: Macros::of(&original.sources),
+        sources: original.sources.clone(),
+        gone: vec![],
+        headers: vec![],
+    };
     let mut errors = Vec::new();
     for _ in 0..MAX_ROUNDS {
         nvrtc.sources = write_copy(&editor.sources, copy.path()).map_err(unwritable)?;
@@ -64,7 +80,9 @@ pub(crate) fn build_without<'a>(original: &Nvrtc<'a>, kernels: &[String]) -> Res
         let lacks = |option| !nvrtc.extra.contains(&option);
         if lacks(IMPLICIT_HEADERS) && says("is undefined") {
             nvrtc.extra.push(IMPLICIT_HEADERS);
-        } else if editor.remove(&errors, Reach::FunctionsAndVariables) {
+        } else if lacks(MATH_PROMOTIONS) && says("more than one instance of overloaded function") {
+            nvrtc.extra.push(MATH_PROMOTIONS);
+        } else if editor.remove_host_header(&errors) || editor.remove(&errors, Reach::FunctionsAndVariables) {
         } else if lacks(DEFAULT_DEVICE) && says(DEFAULT_DEVICE) {
             nvrtc.extra.push(DEFAULT_DEVICE);
         } else if !editor.remove(&errors, Reach::Members) && !editor.remove(&errors, Reach::Everything) {
@@ -109,6 +127,8 @@ struct Editor {
     macros: Macros,
     sources: Sources,
     gone: Vec<Removal>,
+    /// The headers whose `#include` was blanked.
+    headers: Vec<String>,
 }
 
 struct Removal {
@@ -132,6 +152,27 @@ impl Removal {
 }
 
 impl Editor {
+    /// Blanks the `#include` of a host library's header that was not found. Returns whether there was one.
+    fn remove_host_header(&mut self, errors: &[Diagnostic]) -> bool {
+        let Some((error, header)) = errors.iter().find_map(|error| {
+            let header = error.headline().split_once("open source file \"")?.1.split('"').next()?;
+            HOST_LIBRARIES.split(' ').any(|start| header.starts_with(start)).then_some((error, header))
+        }) else {
+            return false;
+        };
+        let Some(file) = self.sources.files.iter_mut().find(|file| file.label == error.file) else {
+            return false;
+        };
+        let Some(line) = span_of_line(&file.text, error.line) else { return false };
+        // The error is at the directive's end, which a comment may push to a later line. That comment stays.
+        let starts = lex(&file.text).directives.into_iter().filter_map(|tokens| Some(tokens.first()?.start));
+        let Some(start) = starts.take_while(|&start| start < line.end).last() else { return false };
+        let Some(name) = file.text[start..line.end].find(header) else { return false };
+        overwrite(&mut file.text, start..start + name + header.len() + 1);
+        self.headers.push(format!("<{header}>"));
+        true
+    }
+
     /// Blanks what `errors` point into, as far as `reach` allows. Returns whether anything was removed.
     fn remove(&mut self, errors: &[Diagnostic], reach: Reach) -> bool {
         let mut changed = false;
@@ -191,6 +232,7 @@ impl Editor {
 
     fn note(&self) -> Option<String> {
         let mut names: Vec<_> = self.gone.iter().map(|gone| gone.declaration.name.as_str()).collect();
+        names.extend(self.headers.iter().map(String::as_str));
         names.retain(|name| !name.is_empty());
         names.sort_by_key(|&name| (name != "main", name));
         names.dedup();
@@ -202,11 +244,16 @@ impl Editor {
     }
 }
 
+/// The bytes of the line with this number, from 1.
+fn span_of_line(text: &str, number: usize) -> Option<Range<usize>> {
+    let mut lines = text.split_inclusive('\n');
+    let start: usize = lines.by_ref().take(number.checked_sub(1)?).map(str::len).sum();
+    Some(start..start + lines.next()?.len())
+}
+
 /// The declaration that `error` points into.
 fn holder<'a>(declarations: &'a [Declaration], text: &str, error: &Diagnostic) -> Option<&'a Declaration> {
-    let mut lines = text.split_inclusive('\n');
-    let start: usize = lines.by_ref().take(error.line.checked_sub(1)?).map(str::len).sum();
-    let end = start + lines.next()?.len();
+    let Range { start, end } = span_of_line(text, error.line)?;
     let on_line: Vec<_> = declarations.iter().filter(|d| d.span.start < end && start < d.span.end).collect();
     match on_line[..] {
         [only] => Some(only),

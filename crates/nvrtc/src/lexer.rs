@@ -109,9 +109,13 @@ fn quoted_length(rest: &str, quote: char) -> usize {
 pub(crate) fn blank(text: &mut String, span: Range<usize>) {
     let tokens: Vec<_> = lex(&text[span.clone()]).code.iter().map(|token| token.start..token.end()).collect();
     for token in tokens {
-        let token = span.start + token.start..span.start + token.end;
-        let spaces: String =
-            text[token.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect();
-        text.replace_range(token, &spaces);
+        overwrite(text, span.start + token.start..span.start + token.end);
     }
+}
+
+/// Overwrites all of `span` with spaces. Every line and position stays where it is.
+pub(crate) fn overwrite(text: &mut String, span: Range<usize>) {
+    let spaces: String =
+        text[span.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect();
+    text.replace_range(span, &spaces);
 }

@@ -12,6 +12,7 @@ mod compile;
 mod declarations;
 mod diagnostics;
 mod error;
+mod fork;
 mod headers;
 mod host_code;
 mod lexer;
@@ -32,6 +33,7 @@ use graphlaunch_ir::ScalarType;
 
 pub use compile::compile;
 pub use error::Error;
+pub use fork::delaying_forks;
 pub use locate::{Installation, cache_dir, find, find_cupti, find_nvcc, search_python_packages};
 pub use names::source_name;
 pub use text::decode;

@@ -43,8 +43,7 @@ impl Machine {
     /// `placer` places the variables of modules.
     pub fn new(placer: Placer) -> Self {
         let host = Host {
-            pool: None,
-            threads: Some(1),
+            threads: crate::exec::Threads::new(Some(1)),
             stray_reads_warn: false,
             warnings: Mutex::default(),
             output: Mutex::default(),

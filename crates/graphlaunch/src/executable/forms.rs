@@ -32,13 +32,24 @@ pub(super) struct Background {
     thread: Option<JoinHandle<Result<Built>>>,
     /// Set when the thread is done, to the loops in which a run can switch.
     resumable: Arc<OnceLock<Vec<Var>>>,
+    /// The process that has the thread. The child of a fork inherits the handle, but not the thread.
+    process: u32,
+}
+
+impl Background {
+    fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
 }
 
 impl Drop for Background {
     /// Wait for the thread: a process that exits while the compiler runs can crash. Its result also fills the
     /// disk cache.
     fn drop(&mut self) {
-        self.thread.take().map(JoinHandle::join);
+        match self.thread.take() {
+            Some(thread) if self.is_inherited() => std::mem::forget(thread),
+            thread => drop(thread.map(JoinHandle::join)),
+        }
     }
 }
 
@@ -170,7 +181,8 @@ impl Executable {
         let resumable = Arc::new(OnceLock::new());
         let done = resumable.clone();
         let thread = std::thread::Builder::new().name("graphlaunch-compiler".into()).spawn(move || {
-            let built = generate::build(&device, program, &resources, request);
+            let built =
+                graphlaunch_nvrtc::delaying_forks(|| generate::build(&device, program, &resources, request));
             let tiled = built.iter().flat_map(|built| &built.generated.tiled);
             done.get_or_init(|| {
                 tiled.filter(|tiled| tiled.resume.is_some()).map(|tiled| tiled.index).collect()
@@ -178,7 +190,13 @@ impl Executable {
             built
         });
         match thread {
-            Ok(thread) => self.fusion = Fusion::Compiling(Background { thread: Some(thread), resumable }),
+            Ok(thread) => {
+                self.fusion = Fusion::Compiling(Background {
+                    thread: Some(thread),
+                    resumable,
+                    process: std::process::id(),
+                })
+            }
             Err(error) => self.stay_unfused(error),
         }
     }
@@ -196,6 +214,11 @@ impl Executable {
     /// Switches to the fused form if it has been compiled, and gives the executor that was in use.
     pub(super) fn switch_if_ready(&mut self) -> Result<Option<Box<Executor>>> {
         let Fusion::Compiling(background) = &mut self.fusion else { return Ok(None) };
+        if background.is_inherited() {
+            self.fusion = Fusion::NotStarted;
+            self.start_fusing();
+            return Ok(None);
+        }
         let Some(thread) = background.thread.take_if(|_| background.resumable.get().is_some()) else {
             return Ok(None);
         };

@@ -110,10 +110,12 @@ fn instantiate(device: &Device, source: &Source, mut instances: Vec<&String>) ->
     }
 }
 
-/// `options` with their include folders relative to the plan, like all its paths, and not to each source.
+/// `options` with their include folders relative to the plan, like all its paths. After those come the same folders
+/// relative to each source, as the library takes them.
 fn anchored(options: &[String], directory: &Path) -> Vec<String> {
     let directory = std::path::absolute(directory.join(".")).unwrap_or_else(|_| directory.into());
     let (mut words, mut anchored) = (options.iter().map(|word| word.trim()), Vec::new());
+    let mut beside_source = Vec::new();
     while let Some(word) = words.next() {
         let folder =
             match ["-I", "--include-path", "-isystem"].iter().find_map(|flag| word.strip_prefix(flag)) {
@@ -121,6 +123,10 @@ fn anchored(options: &[String], directory: &Path) -> Vec<String> {
                 joined => joined.map(|folder| folder.trim_start_matches(['=', ' '])),
             };
         anchored.push(folder.map_or(word.into(), |folder| format!("-I{}", directory.join(folder).display())));
+        beside_source.extend(
+            folder.filter(|folder| Path::new(folder).is_relative()).map(|folder| format!("-I{folder}")),
+        );
     }
+    anchored.extend(beside_source);
     anchored
 }

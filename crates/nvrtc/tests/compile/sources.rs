@@ -76,6 +76,63 @@ fn an_nvcc_that_does_not_work_gives_way() {
 }
 
 #[test]
+fn host_code_that_nvcc_refuses_is_left_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let nvcc = folder.path().join("nvcc");
+    let script = "#!/bin/sh\ncase $1 in\n--version) echo 'release 12.0, V12.0';;\n\
+                  -ptx) echo 'test.cu(2): error: nvcc lacks cudaThreadSynchronize'; exit 1;;\nesac\n";
+    fs::write(&nvcc, script).unwrap();
+    fs::set_permissions(&nvcc, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    isolated(&[("GRAPHLAUNCH_NVCC", &nvcc)], || {
+        let program = |body| {
+            request(&format!(
+                "__global__ void k(int* x) {{ {body}; }}\nint main() {{ cudaThreadSynchronize(); }}"
+            ))
+        };
+        let Compiled { ptx, notes, .. } = compiled(&program("*x = 42"));
+        assert!(
+            ptx.contains(", 42;") && notes[0].contains("nvcc lacks") && notes[1].contains("host code: main"),
+            "{notes:?}"
+        );
+        assert!(refusal(&program("oops")).contains("nvcc lacks"));
+    });
+}
+
+#[test]
+fn math_functions_take_integers_and_mixed_types_as_doubles() {
+    isolated(&[], || {
+        for include in ["", "#include <cmath>\nusing namespace std;\n"] {
+            let text = "__global__ void k(double* x, int n, float f) {
+                static_assert(sizeof(pow(n, n)) == 8 && sizeof(sqrt(n)) == 8 && sizeof(fmod(f, n)) == 8, \"double\");
+                static_assert(sizeof(pow(f, f)) == 4 && sizeof(sqrt(f)) == 4, \"float\");
+                x[0] = pow(10, -7) + atan2(1, f) + fma(n, f, 1);
+                x[1] = sqrt(16);
+            }";
+            assert!(
+                compiled(&request(&format!("{include}{text}"))).ptx.contains("4616189618054758400"),
+                "4.0"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_host_library_need_not_be_installed() {
+    isolated(&[], || {
+        let text = "#include <GL/freeglut.h> /* for\n main */\n# include \"opencv2/core.hpp\"\n#include <cuda_gl_interop.h>\n\
+                    GLuint texture;\n__global__ void k(int* x) { *x = 42; }\nint main() { glutMainLoop(); }";
+        let Compiled { ptx, notes, .. } = compiled(&request(text));
+        assert!(
+            ptx.contains(", 42;") && ptx.contains(".loc\t1 6 ") && notes[0].contains("<GL/freeglut.h>"),
+            "{notes:?}"
+        );
+        let configured =
+            "#include <config.h>\n#ifndef N\n#define N 1\n#endif\n__global__ void k(int* x) { *x = N; }";
+        assert!(refusal(&request(configured)).contains("config.h"));
+    });
+}
+
+#[test]
 fn real_errors_are_not_hidden_with_the_host_code() {
     isolated(&[], || {
         let cases = [

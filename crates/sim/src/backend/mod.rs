@@ -44,13 +44,8 @@ struct Device {
 impl Simulator {
     /// A simulator with no memory in use.
     pub fn new(options: Options) -> Self {
-        // The calling thread works too. If no others can be had, it works alone.
-        let helpers = options.threads.filter(|&threads| threads > 1).map(|threads| threads - 1);
-        let pool =
-            helpers.and_then(|helpers| rayon::ThreadPoolBuilder::new().num_threads(helpers).build().ok());
         let host = Host {
-            threads: options.threads.map(|threads| if pool.is_some() { threads } else { 1 }),
-            pool,
+            threads: crate::exec::Threads::new(options.threads),
             stray_reads_warn: options.stray_reads_warn,
             warnings: Mutex::default(),
             output: Mutex::default(),

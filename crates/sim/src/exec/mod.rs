@@ -7,6 +7,7 @@ mod collective;
 mod group;
 mod printf;
 mod step;
+mod threads;
 mod warp;
 
 use std::collections::{HashSet, VecDeque};
@@ -18,6 +19,7 @@ use graphlaunch_runtime::backend::{self, BackendError, Failure};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngCore};
 
+pub use self::threads::Threads;
 use crate::memory::{AccessLog, Bytes, Rules, Views, lock};
 use crate::program::{InCluster, Pc, Program};
 use crate::registers::{LANES, Row};
@@ -37,9 +39,7 @@ const PARALLEL_OPS: u64 = 20_000;
 
 /// What all launches of one simulator share.
 pub struct Host {
-    /// `None` for the global pool.
-    pub pool: Option<rayon::ThreadPool>,
-    pub threads: Option<usize>,
+    pub threads: Threads,
     pub stray_reads_warn: bool,
     pub warnings: Mutex<Warnings>,
     /// Where `printf` goes; `None` for standard output.
@@ -180,19 +180,12 @@ impl<'a> Launch<'a> {
         let mut worker = Worker::new(self);
         worker.run_blocks(1);
         let remaining = self.blocks - 1;
-        if remaining < 2
-            || worker.ops.saturating_mul(remaining) < PARALLEL_OPS
-            || self.host.threads == Some(1)
-        {
+        let is_large = remaining >= 2 && worker.ops.saturating_mul(remaining) >= PARALLEL_OPS;
+        let helpers = if is_large { (self.host.threads.helpers() as u64).min(remaining - 1) } else { 0 };
+        if helpers == 0 {
             worker.finish();
         } else {
-            let pool = self.host.pool.as_ref();
-            let threads = self.host.threads.unwrap_or_else(rayon::current_num_threads) as u64;
-            let helpers = threads.min(remaining).saturating_sub(1);
-            match pool {
-                Some(pool) => pool.in_place_scope(|scope| self.share(scope, helpers, worker)),
-                None => rayon::in_place_scope(|scope| self.share(scope, helpers, worker)),
-            }
+            self.host.threads.scope(|scope| self.share(scope, helpers, worker));
         }
         std::mem::replace(&mut *lock(&self.outcome), Ok(AccessLog::default()))
     }

@@ -16,6 +16,11 @@ impl RangeSet {
         &self.0
     }
 
+    /// From its first address to its last.
+    pub fn hull(&self) -> Range<u64> {
+        self.0.first().zip(self.0.last()).map_or(0..0, |(first, last)| first.start..last.end)
+    }
+
     #[inline]
     fn first_ending_after(&self, address: u64) -> Option<&Range<u64>> {
         self.0.get(self.0.partition_point(|range| range.end <= address))

@@ -86,17 +86,10 @@ impl<'a> View<'a> {
         let readable = if allocation.role == Role::Buffer { claimed(false) } else { everything() };
         let writable = claimed(true);
         let territory = allocation.territory.clone();
-        let may_meet = |record: &&Record| {
-            let meets =
-                |set: &RangeSet, writing| set.ranges().iter().any(|r| record.conflict(r, writing).is_some());
-            meets(&readable, false) || meets(&writable, true)
-        };
         let concurrent = rules
             .concurrent
-            .iter()
-            .flat_map(|concurrent| concurrent.in_territory(territory.start))
-            .filter(may_meet)
-            .collect();
+            .map(|nodes| nodes.rivals(territory.start, &readable, &writable))
+            .unwrap_or_default();
         Self {
             territory,
             readable,
