@@ -4,6 +4,7 @@ mod modes;
 mod plot;
 mod sweep;
 
+use std::cell::OnceCell;
 use std::time::Instant;
 
 use graphlaunch::{Executable, Mode, Options, RunStats, Snapshot};
@@ -14,6 +15,9 @@ use crate::failure::{Failure, Result};
 use crate::job::{Job, Origin};
 use crate::progress::Progress;
 use crate::{Status, console, format};
+
+/// How often mode plain runs again before a difference from it is blamed on another mode.
+const PLAIN_RERUNS: usize = 8;
 
 /// A plan with what every measurement needs: the state to start from, and the right answer.
 struct Bench<'a> {
@@ -31,6 +35,9 @@ struct Subject {
     kernels: u64,
     /// Of the loop that makes the most.
     passes: Option<u64>,
+    /// Whether mode plain differs from itself. It is found out only once some bits have differed.
+    #[serde(skip)]
+    varies: OnceCell<bool>,
 }
 
 pub fn bench(job: &Job<'_>, arguments: &BenchArguments) -> Result<Status> {
@@ -52,7 +59,12 @@ pub fn bench(job: &Job<'_>, arguments: &BenchArguments) -> Result<Status> {
     let is_sweep = arguments.sweep || arguments.plot.is_some();
     let bits_agree =
         if is_sweep { sweep::sweep(&bench, arguments)? } else { modes::compare(&bench, arguments)? };
-    if !bits_agree {
+    if bench.subject.varies() {
+        console::remark(
+            "warning",
+            "the plan is not deterministic: two plain runs differ, so bits cannot be compared",
+        );
+    } else if !bits_agree {
         console::remark("error", "the bits differ from mode plain's; `graphlaunch check` says where and why");
         return Ok(Status::Failed);
     }
@@ -66,7 +78,7 @@ impl<'a> Bench<'a> {
         let mut plain = job.graph().compile_with(&Options::new().mode(Mode::Plain))?;
         let kernels = job.run(&mut plain)?.kernels();
         let passes = plain.loops()?.iter().map(|stats| stats.passes()).max().filter(|passes| *passes > 0);
-        let subject = Subject { origin: job.origin(), kernels, passes };
+        let subject = Subject { origin: job.origin(), kernels, passes, varies: OnceCell::new() };
         Ok(Self { job, start, expected: job.graph().snapshot()?, subject })
     }
 
@@ -76,7 +88,23 @@ impl<'a> Bench<'a> {
 
     /// Whether the last run gave mode plain's bits.
     fn is_right(&self) -> Result<bool> {
-        Ok(self.job.graph().snapshot()? == self.expected)
+        let is_right = self.job.graph().snapshot()? == self.expected;
+        if !is_right && self.subject.varies.get().is_none() {
+            let varies = self.plain_varies()?;
+            self.subject.varies.get_or_init(|| varies);
+        }
+        Ok(is_right)
+    }
+
+    fn plain_varies(&self) -> Result<bool> {
+        let mut plain = self.job.graph().compile_with(&Options::new().mode(Mode::Plain))?;
+        for _ in 0..PLAIN_RERUNS {
+            self.time_run(&mut plain)?;
+            if self.job.graph().snapshot()? != self.expected {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The seconds of one run from the start state.
@@ -104,6 +132,19 @@ impl<'a> Bench<'a> {
 }
 
 impl Subject {
+    fn varies(&self) -> bool {
+        self.varies.get() == Some(&true)
+    }
+
+    fn bits_in_words(&self, agree: bool) -> String {
+        match (self.varies(), agree) {
+            (true, _) => "vary",
+            (false, true) => "same",
+            (false, false) => "DIFFER",
+        }
+        .into()
+    }
+
     fn in_words(&self) -> String {
         let passes = self.passes.map(|passes| format!(" in {}", format::count(passes, "pass", "passes")));
         let kernels = format::count(self.kernels, "kernel", "kernels");
@@ -147,10 +188,6 @@ fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
 fn spread(samples: &[f64]) -> f64 {
     let at = |fraction| quantile(samples.iter().copied(), fraction);
     (at(0.75) - at(0.25)) / at(0.5)
-}
-
-fn bits_in_words(agree: bool) -> String {
-    if agree { "same" } else { "DIFFER" }.into()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use graphlaunch::Mode;
 use serde::Serialize;
 
-use super::{Bench, Subject, bits_in_words, interleave, median, spread};
+use super::{Bench, Subject, interleave, median, spread};
 use crate::arguments::BenchArguments;
 use crate::failure::Result;
 use crate::{console, format};
@@ -114,7 +114,7 @@ impl Comparison<'_> {
                 format!("{:.1}%", 100.0 * row.steady_spread),
                 time(row.pass_microseconds.map(|microseconds| microseconds / 1e6)),
                 row.launches.to_string(),
-                bits_in_words(row.bits_agree),
+                self.subject.bits_in_words(row.bits_agree),
                 row.speedup.map(|speedup| format!("{speedup:.2}x")).unwrap_or_default(),
             ]
         };

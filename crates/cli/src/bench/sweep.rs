@@ -5,7 +5,7 @@ use std::time::Duration;
 use graphlaunch::{Mode, Options};
 use serde::Serialize;
 
-use super::{Bench, Subject, bits_in_words, interleave, median, plot, spread};
+use super::{Bench, Subject, interleave, median, plot, spread};
 use crate::arguments::BenchArguments;
 use crate::failure::{Failure, Result};
 use crate::{console, format};
@@ -142,7 +142,7 @@ impl<'a> Sweep<'a> {
                 point.predicted_seconds.map(format::time).unwrap_or_default(),
                 error.map(percent).unwrap_or_default(),
                 point.launches.to_string(),
-                bits_in_words(point.bits_agree),
+                self.subject.bits_in_words(point.bits_agree),
             ]
         };
         let headings = ["batch", "measured", "spread", "predicted", "error", "launches", "bits"];
@@ -175,7 +175,7 @@ mod tests {
     fn auto_is_judged_against_the_best_of_the_rest() {
         let conclusions = |plain: f64, simulated: bool| {
             let origin = Origin { device: String::new(), device_name: String::new(), simulated };
-            let subject = Subject { origin, kernels: 10, passes: Some(10) };
+            let subject = Subject { origin, kernels: 10, passes: Some(10), varies: Default::default() };
             let points = [(None, plain), (None, 2.0), (Some(1), 8.0), (Some(2), 1.0), (Some(4), 4.0)].map(
                 |(batch, measured_seconds)| Point {
                     batch,

@@ -125,7 +125,7 @@ fn check_passes_a_sound_plan_and_warns_of_nans() {
 }
 
 #[test]
-fn float_atomics_pass_check_with_a_reason_and_fail_bench() {
+fn float_atomics_pass_check_and_bench_with_a_reason() {
     let folder = Folder::new(
         "sources = ['kernels.cu']
         buffers.x = { type = 'f32', shape = 500, random = [-1e6, 1e6] }
@@ -134,8 +134,10 @@ fn float_atomics_pass_check_with_a_reason_and_fail_bench() {
     );
     let result = folder.call("check --json").ends(0, &[]).json();
     assert_eq!([&result["verdict"], &result["difference"]["buffer"]], ["not_deterministic", "sums"]);
-    let result = folder.call("bench --json --steady-only").ends(1, &["graphlaunch check"]).json();
+    let result = folder.call("bench --json --steady-only").ends(0, &["not deterministic"]).json();
     assert_eq!(result["modes"][2]["bits_agree"], false);
+    let table = folder.call("bench --sweep").ends(0, &["not deterministic"]).stdout;
+    assert!(table.contains("vary") && !table.contains("DIFFER"), "{table}");
 }
 
 /// Starts a run of `step` without end, and returns once it is under way.
