@@ -89,6 +89,11 @@ impl Value {
         {
             return Ok(Self::Integer(small));
         }
+        if !has_words_for(expr) {
+            return Err("an archive cannot hold `<<`, `>>` or `pow` of a loop index or a parameter; \
+                        multiply or divide instead, or compute it in the kernel"
+                .into());
+        }
         let mut text = String::new();
         write_words(expr, spell, 1, &mut text).map_err(|_| too_large())?;
         text.pop();
@@ -129,6 +134,19 @@ impl Value {
     /// The number, if it uses no variable.
     pub fn constant(&self) -> Result<Number, String> {
         self.decode(&Variables::default())?.constant().ok_or_else(|| "a plain number has no value".into())
+    }
+}
+
+/// Whether the format has every operator of `expr`.
+fn has_words_for(expr: &Expr) -> bool {
+    match expr {
+        Expr::Number(_) | Expr::Var(_) => true,
+        Expr::Binary(operator, pair) => {
+            OPERATORS.iter().any(|(_, known)| known == operator)
+                && has_words_for(&pair.0)
+                && has_words_for(&pair.1)
+        }
+        Expr::Sqrt(value) | Expr::AtMost(value, _) => has_words_for(value),
     }
 }
 

@@ -244,7 +244,7 @@ impl<'a> Parser<'a> {
         match next.as_str() {
             "" => format!("expected {wanted} at the end of the expression"),
             power if power.starts_with('^') || power.starts_with("**") => {
-                "an expression has no powers; multiply instead".into()
+                "an expression has no powers written so; use `pow(x, y)`".into()
             }
             _ => format!("expected {wanted} before `{next}`"),
         }
@@ -271,29 +271,36 @@ impl<'a> Parser<'a> {
     }
 
     fn expression(&mut self) -> Parsed<Expression> {
-        Ok(Expression { term: self.sum()?, span: self.span })
+        Ok(Expression { term: self.shift()?, span: self.span })
+    }
+
+    /// Shifts bind less tightly than sums, as in C.
+    fn shift(&mut self) -> Parsed<Term> {
+        self.chain(&[("<<", Operator::ShiftLeft), (">>", Operator::ShiftRight)], Self::sum)
     }
 
     fn sum(&mut self) -> Parsed<Term> {
-        self.chain(&[('+', Operator::Add), ('-', Operator::Subtract)], Self::product)
+        self.chain(&[("+", Operator::Add), ("-", Operator::Subtract)], Self::product)
     }
 
     fn product(&mut self) -> Parsed<Term> {
         self.chain(
-            &[('*', Operator::Multiply), ('/', Operator::Divide), ('%', Operator::Remainder)],
+            &[("*", Operator::Multiply), ("/", Operator::Divide), ("%", Operator::Remainder)],
             Self::factor,
         )
     }
 
     fn chain(
         &mut self,
-        operators: &[(char, Operator)],
+        operators: &[(&str, Operator)],
         operand: fn(&mut Self) -> Parsed<Term>,
     ) -> Parsed<Term> {
         let mut term = operand(self)?;
         while !self.rest.starts_with("**")
-            && let Some((_, operator)) = operators.iter().find(|(symbol, _)| self.eat(*symbol))
+            && let Some((symbol, operator)) =
+                operators.iter().find(|(symbol, _)| self.rest.starts_with(symbol))
         {
+            self.take(symbol.len());
             term = term.binary(*operator, operand(self)?)?;
         }
         Ok(term)
@@ -307,7 +314,7 @@ impl<'a> Parser<'a> {
         } else if self.eat('+') {
             self.factor()?
         } else if self.eat('(') {
-            let inner = self.sum()?;
+            let inner = self.shift()?;
             self.expect(')').map(|()| inner)?
         } else if let Some(word) = self.word() {
             if self.eat('(') { self.call(word)? } else { Term::Name(word.into()) }
@@ -319,22 +326,26 @@ impl<'a> Parser<'a> {
     }
 
     fn call(&mut self, function: &str) -> Parsed<Term> {
-        let mut term = self.sum()?;
+        let mut term = self.shift()?;
         match function {
             "sqrt" => {
                 let depth = deeper(term.depth())?;
                 term = Term::Sqrt(Box::new(term), depth);
             }
+            "pow" => {
+                self.expect(',')?;
+                term = term.binary(Operator::Power, self.shift()?)?;
+            }
             "min" | "max" => {
                 let operator = if function == "min" { Operator::Min } else { Operator::Max };
                 self.expect(',')?;
-                term = term.binary(operator, self.sum()?)?;
+                term = term.binary(operator, self.shift()?)?;
                 while self.eat(',') {
-                    term = term.binary(operator, self.sum()?)?;
+                    term = term.binary(operator, self.shift()?)?;
                 }
             }
             _ => {
-                let hint = suggest(function, ["min", "max", "sqrt"]);
+                let hint = suggest(function, ["min", "max", "pow", "sqrt"]);
                 return Err(format!("there is no function `{function}`; {hint}"));
             }
         }

@@ -43,6 +43,12 @@ pub enum Operator {
     Remainder,
     Min,
     Max,
+    /// Of whole numbers only, as is the next.
+    ShiftLeft,
+    /// It rounds down.
+    ShiftRight,
+    /// An integer to a negative power is real.
+    Power,
 }
 
 /// Why an expression has no value.
@@ -55,11 +61,18 @@ pub enum EvalError {
     Overflow,
     #[error("an expression takes the square root of a negative number")]
     NegativeRoot,
+    #[error("a shift needs two whole numbers, the second from 0 to {MAX_SHIFT}")]
+    BadShift,
+    #[error("a power in an expression is not a finite real number")]
+    BadPower,
     #[error("{value} is out of range: it must be a whole number from 0 to {limit}")]
     OutOfRange { value: Number, limit: i128 },
     #[error("a loop index or a parameter has no value here")]
     Unbound,
 }
+
+/// The longest shift whose factor fits the integers of expressions.
+const MAX_SHIFT: i128 = 126;
 
 /// The least and the greatest value that an expression can take.
 pub type Bounds = (Number, Number);
@@ -79,6 +92,9 @@ impl Operator {
                 Self::Remainder => a.checked_rem(b),
                 Self::Min => Some(a.min(b)),
                 Self::Max => Some(a.max(b)),
+                Self::ShiftLeft | Self::ShiftRight => return self.shift(left, right),
+                Self::Power if b < 0 => return real_power(left.as_real(), right.as_real()),
+                Self::Power => u32::try_from(b).ok().and_then(|exponent| a.checked_pow(exponent)),
             };
             return result.map(Number::Int).ok_or(EvalError::Overflow);
         }
@@ -91,7 +107,17 @@ impl Operator {
             Self::Remainder => a % b,
             Self::Min => a.min(b),
             Self::Max => a.max(b),
+            Self::ShiftLeft | Self::ShiftRight => return self.shift(left, right),
+            Self::Power => return real_power(a, b),
         }))
+    }
+
+    fn shift(self, value: Number, bits: Number) -> Result<Number, EvalError> {
+        let bits = bits.as_whole().filter(|bits| (0..=MAX_SHIFT).contains(bits));
+        let (value, bits) = value.as_whole().zip(bits).ok_or(EvalError::BadShift)?;
+        let shifted =
+            if self == Self::ShiftLeft { value.checked_mul(1 << bits) } else { Some(value >> bits) };
+        shifted.map(Number::Int).ok_or(EvalError::Overflow)
     }
 
     fn bounds(self, left: Bounds, right: Bounds) -> Option<Bounds> {
@@ -111,6 +137,16 @@ impl Operator {
                 _ => (Number::Real(0.0), Number::Real(right.1.as_real())),
             });
         }
+        let are_integers =
+            [left.0, left.1, right.0, right.1].iter().all(|bound| matches!(bound, Number::Int(_)));
+        let is_monotonic = match self {
+            Self::ShiftLeft | Self::ShiftRight => are_integers,
+            Self::Power => are_integers && left.0.as_real() >= 0.0 && right.0.as_real() >= 0.0,
+            _ => true,
+        };
+        if !is_monotonic {
+            return None;
+        }
         // The others are monotonic in each operand, so the extremes lie at the corners.
         let first = self.apply(left.0, right.0).ok()?;
         let mut bounds = (first, first);
@@ -129,6 +165,10 @@ pub fn common_period(one: u64, other: u64) -> u64 {
         (divisor, rest) = (rest, divisor % rest);
     }
     (one / divisor).saturating_mul(other).min(u32::MAX.into())
+}
+
+fn real_power(base: f64, exponent: f64) -> Result<Number, EvalError> {
+    Some(base.powf(exponent)).filter(|power| power.is_finite()).map(Number::Real).ok_or(EvalError::BadPower)
 }
 
 fn square_root(value: Number) -> Result<Number, EvalError> {
@@ -340,7 +380,7 @@ mod tests {
     fn bounds_hold_every_value() {
         use Operator::*;
         let t = Var::fresh();
-        let operators = [Add, Subtract, Multiply, Divide, Remainder, Min, Max];
+        let operators = [Add, Subtract, Multiply, Divide, Remainder, Min, Max, ShiftLeft, ShiftRight, Power];
         let constants = [Number::Int(-3), Number::Int(4), Number::Real(2.5)].map(Expr::Number);
         let mut proven = 0;
         for (inner, outer) in operators.iter().flat_map(|a| operators.iter().map(move |b| (*a, *b))) {

@@ -41,11 +41,14 @@ impl<'a> Printer<'a> {
                 let symbol = match operator {
                     Operator::Min => return format!("min({left}, {right})"),
                     Operator::Max => return format!("max({left}, {right})"),
-                    Operator::Add => '+',
-                    Operator::Subtract => '-',
-                    Operator::Multiply => '*',
-                    Operator::Divide => '/',
-                    Operator::Remainder => '%',
+                    Operator::Add => "+",
+                    Operator::Subtract => "-",
+                    Operator::Multiply => "*",
+                    Operator::Divide => "/",
+                    Operator::Remainder => "%",
+                    Operator::ShiftLeft => "<<",
+                    Operator::ShiftRight => ">>",
+                    Operator::Power => return format!("pow({left}, {right})"),
                 };
                 format!("({left} {symbol} {right})")
             }

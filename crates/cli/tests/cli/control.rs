@@ -121,3 +121,26 @@ fn launches_may_be_cooperative_or_in_clusters() {
     assert_eq!(folder.result("next", ""), [288.0]);
     assert!(folder.call("run --report").stdout.contains("it is cooperative"));
 }
+
+#[test]
+fn a_flag_may_be_one_byte() {
+    let folder = Folder::new(
+        r#"sources = ["count.cu"]
+        buffers.n = { type = "i32", shape = [4] }
+        buffers.flags = { type = "u8", shape = [4], fill = 1 }
+        graphs.main = [
+          { repeat = 50, while = "flags[1]", do = [{ launch = "count", grid = 1, block = 1, args = ["n[0]", "flags[1]", 7, false] }] },
+          { repeat = 50, while = "flags[1]", do = [{ fill = -1, to = "n" }] },
+          { repeat = 50, until = "flags[2]", do = [{ launch = "count", grid = 1, block = 1, args = ["n[1]", "flags[2]", 9, true] }] },
+          { if = "flags[1]", do = [{ fill = 1, to = "n[2]" }], else = [{ fill = 2, to = "n[2]" }] },
+          { if = "flags[2]", do = [{ fill = 3, to = "n[3]" }] },
+        ]"#,
+    );
+    folder.write("count.cu", "__global__ void count(int* n, bool* flag, int last, bool at_last) { *flag = (++*n == last) == at_last; }");
+    for mode in ["plain", "graph", "auto", "auto --wait"] {
+        assert_eq!(folder.result("n", &format!("--mode {mode}")), [7.0, 9.0, 2.0, 3.0], "{mode}");
+    }
+    folder.call("save -o saved.glaunch").ends(0, &[]);
+    let saved = crate::Outcome::of(&mut folder.bare("run saved.glaunch --device cpu --output n=/dev/stdout"));
+    assert_eq!(saved.values(), [7.0, 9.0, 2.0, 3.0]);
+}

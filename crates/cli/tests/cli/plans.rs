@@ -194,3 +194,41 @@ fn every_example_passes_its_check() {
         assert_eq!(outcome.ends(0, &[]).json()["verdict"], "same");
     }
 }
+
+#[test]
+fn shifts_and_powers_work_on_constants_and_indices() {
+    let plan = |steps: &str| {
+        Folder::new(&format!("buffers.x = {{ type = 'f64', shape = [4] }}\ngraphs.main = [{steps}]"))
+    };
+    let constants = plan(
+        "{ fill = '1 << 2 + 1', to = 'x[0]' }, { fill = '-7 >> 1', to = 'x[1]' },
+         { fill = 'pow(3, 4) / 2', to = 'x[2]' }, { fill = 'pow(2, -2) + pow(9, 0.5)', to = 'x[3]' }",
+    );
+    assert_eq!(constants.result("x", ""), [8.0, -4.0, 40.0, 3.25]);
+    constants.call("save -o saved.glaunch").ends(0, &[]);
+
+    let indices =
+        plan("{ repeat = 4, as = 'i', do = [{ fill = 'pow(10, i) + (1 << i)', to = 'x[7 >> i + 1]' }] }");
+    for mode in ["plain", "graph", "auto"] {
+        assert_eq!(indices.result("x", &format!("--mode {mode}")), [1008.0, 12.0, 0.0, 2.0]);
+    }
+    indices.call("save -o saved.glaunch").ends(2, &["an archive cannot hold `<<`"]);
+    for (value, cause) in
+        [("1.5 << 1", "whole"), ("1 >> -1", "shift"), ("pow(-8, 0.5)", "power"), ("pow(10, 40)", "overflows")]
+    {
+        plan(&format!("{{ fill = '{value}', to = 'x' }}")).call("run").ends(2, &[cause]);
+    }
+}
+
+#[test]
+fn an_include_folder_is_beside_the_plan_or_else_the_source() {
+    let folder = Folder::new(
+        "sources = ['code/k.cu']\noptions = ['-Iinclude']\nbuffers.x = { type = 'i32', shape = [1] }
+         graphs.main = [{ launch = 'k', grid = 1, block = 1, args = ['x'] }]",
+    );
+    folder.write("code/k.cu", "#include <value.h>\n__global__ void k(int* x) { *x = VALUE; }");
+    folder.write("code/include/value.h", "#define VALUE 1");
+    assert_eq!(folder.result("x", ""), [1.0]);
+    folder.write("include/value.h", "#define VALUE 2");
+    assert_eq!(folder.result("x", ""), [2.0]);
+}

@@ -7,6 +7,7 @@ use graphlaunch_ir::{Expr, ScalarType};
 use super::Plan;
 use super::code::Code;
 use super::constants::Values;
+use super::flag::Flag;
 use super::step::{self, Body, Kind, Operand, Scalar, Step};
 use crate::arguments::{Given, Typing};
 use crate::buffer::Part;
@@ -54,7 +55,9 @@ impl<'a> Lowering<'a> {
             }
             Kind::Do(body) => graph.nest_at(site, |graph| self.body(graph, body)),
             Kind::Switch { flag, choice, cases } => {
-                graph.switch_at(site, &self.buffer(flag)?, *choice, cases.len(), |graph, case| {
+                let flag = Flag::new(graph, self.buffer(flag)?)?;
+                flag.refresh(graph, &site)?;
+                graph.switch_at(site, &flag.word, *choice, cases.len(), |graph, case| {
                     self.body(graph, &cases[case])
                 })
             }
@@ -89,22 +92,27 @@ impl<'a> Lowering<'a> {
                 self.output.save(graph, site, self.buffer(place)?, axes, file).map_err(quote)
             }
             Kind::Repeat { count, index, test, body } => {
-                let flag = test.as_ref().map(|test| self.buffer(&test.flag)).transpose()?;
+                let flag =
+                    test.as_ref().map(|test| Flag::new(graph, self.buffer(&test.flag)?)).transpose()?;
                 let every = test
                     .as_ref()
                     .and_then(|test| test.every.as_ref())
                     .map_or(Ok(1), |every| self.values.size(document, every, 1))?
                     as u64;
                 let test = test.as_ref().zip(flag.as_ref()).map(|(test, flag)| Test {
-                    flag,
+                    flag: &flag.word,
                     while_set: test.while_set,
                     every,
                 });
-                graph.repeat_at(site, self.passes(count)?, test, |graph, variable| {
+                let refresh = |graph: &mut Graph| flag.iter().try_for_each(|flag| flag.refresh(graph, &site));
+                if test.as_ref().is_some_and(|test| test.while_set) {
+                    refresh(graph)?;
+                }
+                graph.repeat_at(site.clone(), self.passes(count)?, test, |graph, variable| {
                     self.loops.push((index.as_deref(), variable));
                     let recorded = self.body(graph, body);
                     self.loops.pop();
-                    recorded
+                    recorded.and_then(|()| refresh(graph))
                 })
             }
         }

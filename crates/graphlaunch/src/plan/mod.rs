@@ -12,6 +12,7 @@ mod code;
 mod constants;
 mod contents;
 mod document;
+mod flag;
 mod lower;
 mod node;
 mod outline;

@@ -353,7 +353,7 @@ impl<'a> StepReader<'a> {
 
     fn flag(&mut self, node: Node<'_>) -> Result<Place> {
         if node.value.as_str().is_some_and(|text| text.contains(['<', '>', '=', '!'])) {
-            return Err(node.error("a flag is one i32 or u32 element of a buffer, not a condition; set it in a kernel, or with a `map` step"));
+            return Err(node.error("a flag is one i32 or u32 element of a buffer, or one byte, not a condition; set it in a kernel, or with a `map` step"));
         }
         self.buffer(node)
     }
