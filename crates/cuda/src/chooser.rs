@@ -10,9 +10,10 @@ use crate::context::Context;
 use crate::module::Module;
 
 /// Only a kernel can set a conditional node's value. This one sets it from a flag, and counts the choice.
+/// Its target is the oldest that CUDA 12 supports.
 const CHOOSER: &str = "
 .version 8.3
-.target sm_70
+.target sm_50
 .address_size 64
 .extern .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value);
 .visible .entry graphlaunch_choose(.param .u64 handle, .param .u64 flag, .param .u64 tally, .param .u32 bodies, .param .u32 numbered)
