@@ -61,6 +61,8 @@ pub fn show(arguments: &ShowArguments) -> Result<Status> {
             // Without waiting, formulas would not be fused yet, and batches would have no size.
             let options = job.options(job.mode.unwrap_or_default()).wait(true);
             let options = if archive.is_some() { options.untimed() } else { options };
+            // A batch of the user's choosing may take gigabytes to build, and is drawn as one pass anyway.
+            let options = if job.batch.is_some() { options.unbuilt() } else { options };
             Some(loaded?.graph().compile_with(&options)?.draw()?.render(format))
         }
         loaded => Some(loaded?.graph().draw()?.render(format)),

@@ -3,6 +3,7 @@
 //! Nodes are assigned to a bounded number of lanes, each a chain. A vector clock then says in constant time
 //! whether one node already follows another, so the whole search is linear.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use graphlaunch_ir::{Edge, EntityRef, Hazard, NodeId, Op, Program, Reason, Slice, Step};
@@ -60,8 +61,8 @@ impl Memory {
 struct Inference<'a> {
     program: &'a Program,
     aliases: &'a Aliases,
-    /// By alias group.
-    memories: Vec<Memory>,
+    /// By alias group. It has only the groups that the steps use, since a program may have far more.
+    memories: BTreeMap<usize, Memory>,
     links: Vec<Link>,
     clocks: Vec<Clock>,
     /// The last node of each lane.
@@ -79,15 +80,14 @@ pub(crate) fn in_line(count: usize) -> Vec<Link> {
 
 /// Orders only those of `steps` that conflict.
 pub(crate) fn from_effects(program: &Program, aliases: &Aliases, steps: &[Step]) -> Vec<Link> {
-    let mut memories: Vec<Memory> =
-        std::iter::repeat_with(Memory::default).take(program.buffers.len()).collect();
+    let mut memories: BTreeMap<usize, Memory> = BTreeMap::new();
     for step in steps {
         step.op.each_slice(|slice, _| {
             let range = addresses(program, slice);
-            memories[aliases.group(slice.buffer)].cuts.extend([range.start, range.end]);
+            memories.entry(aliases.group(slice.buffer)).or_default().cuts.extend([range.start, range.end]);
         });
     }
-    memories.iter_mut().for_each(Memory::finish_cuts);
+    memories.values_mut().for_each(Memory::finish_cuts);
     let (links, clocks) = (Vec::with_capacity(steps.len()), Vec::with_capacity(steps.len()));
     let mut inference = Inference {
         program,
@@ -129,7 +129,8 @@ impl Inference<'_> {
                 return;
             }
             let conflict = |hazard| Reason::Conflict(slice.buffer, hazard);
-            for segment in self.memories[self.aliases.group(slice.buffer)].touching(&range) {
+            for segment in self.memories.entry(self.aliases.group(slice.buffer)).or_default().touching(&range)
+            {
                 if let Some(writer) = segment.writer {
                     follow(
                         writer,
@@ -211,7 +212,8 @@ impl Inference<'_> {
             if range.is_empty() {
                 return;
             }
-            for segment in self.memories[self.aliases.group(slice.buffer)].touching(&range) {
+            for segment in self.memories.entry(self.aliases.group(slice.buffer)).or_default().touching(&range)
+            {
                 if access.writes {
                     segment.writer = Some(placed);
                     segment.readers.clear();

@@ -73,6 +73,7 @@ pub struct Options {
     disabled: Vec<Optimization>,
     interruptible: bool,
     pub(crate) untimed: bool,
+    pub(crate) unbuilt: bool,
     /// The batch of the graph, if it is marked lockstep.
     pub(crate) lockstep: Option<u64>,
 }

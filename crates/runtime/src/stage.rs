@@ -256,13 +256,15 @@ impl StageRunner {
         }
     }
 
-    /// Builds the graphs that many runs of `passes` passes would come to use.
-    pub fn prepare(&mut self, run: &mut Run<'_, '_>, passes: u64) -> Result<()> {
+    /// Chooses the graphs that many runs of `passes` passes would come to use, and with `builds` builds them.
+    pub fn prepare(&mut self, run: &mut Run<'_, '_>, passes: u64, builds: bool) -> Result<()> {
         let costs = run.resolver.context.costs();
         self.history = History { passes: 0, last_count: Some(passes), streak: MANY_RUNS + 1 };
         let sizes: Vec<u64> =
             self.choose(run.policy, costs, passes, 1).batches.iter().map(|(size, _)| *size).collect();
-        self.build(run, &sizes)?;
+        if builds {
+            self.build(run, &sizes)?;
+        }
         (self.batching, self.settled_choice) = (self.choose(run.policy, costs, passes, 1), true);
         self.log_choice(self.stage(run.compiled), passes);
         Ok(())

@@ -64,9 +64,7 @@ fn a_page_that_cannot_be_written_keeps_the_old_one() {
     folder.write("page.html", "old");
     let before = names(&folder);
     let script = r#"trap "" XFSZ; ulimit -f 1; exec "$0" explain trace.json --html page.html"#;
-    let mut limited = Command::new("sh");
-    limited.args(["-c", script, env!("CARGO_BIN_EXE_graphlaunch")]).current_dir(&folder.0);
-    Outcome::of(&mut limited).ends(1, &["cannot write page.html"]);
+    Outcome::of(&mut folder.in_shell(script)).ends(1, &["cannot write page.html"]);
     assert_eq!((folder.read("page.html"), names(&folder)), ("old".into(), before));
 }
 

@@ -65,8 +65,17 @@ impl Folder {
 
     /// The binary with `words`, which are split at spaces.
     fn bare(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_graphlaunch"));
-        command.current_dir(&self.0).args(words.split_whitespace());
+        self.start(env!("CARGO_BIN_EXE_graphlaunch"), words.split_whitespace())
+    }
+
+    /// A shell's `script`, in which `$0` is the binary.
+    fn in_shell(&self, script: &str) -> Command {
+        self.start("sh", ["-c", script, env!("CARGO_BIN_EXE_graphlaunch")])
+    }
+
+    fn start<'a>(&self, program: &str, arguments: impl IntoIterator<Item = &'a str>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0).args(arguments);
         command.env("GRAPHLAUNCH_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
         command.env("GRAPHLAUNCH_NVCC", "none");
         command

@@ -32,3 +32,13 @@ fn show_refuses_what_it_cannot_do() {
     folder.call("show --set stepz=1").ends(2, &["steps"]);
     assert_eq!(folder.call("show --json --format dot").status, Some(2));
 }
+
+#[test]
+fn a_huge_batch_is_drawn_without_being_built() {
+    let folder = Folder::new(crate::COUNTER);
+    // Building that graph takes more than the gigabyte that is allowed here.
+    let script =
+        r#"ulimit -d 1000000; exec "$0" show plan.toml --device cpu --set steps=2000000 --batch 2000000"#;
+    let text = crate::Outcome::of(&mut folder.in_shell(script)).ends(0, &[]).stdout;
+    assert!(text.contains("1 x a graph of 2000000 passes"), "{text}");
+}

@@ -180,7 +180,11 @@ impl Executable {
         self.start_fusing();
         self.executor
             .set_policy(self.policy)
-            .and_then(|()| if now { self.executor.prepare() } else { Ok(()) })
+            .and_then(|()| match (now, self.options.unbuilt) {
+                (false, _) => Ok(()),
+                (true, false) => self.executor.prepare(),
+                (true, true) => self.executor.choose_batches(),
+            })
             .map_err(Error::run)
     }
 

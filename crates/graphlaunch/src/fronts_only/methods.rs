@@ -137,9 +137,17 @@ pub trait OptionsExt {
     /// Chooses among tilings by the model alone, so that compiling runs none of the graph's code.
     #[must_use]
     fn untimed(self) -> Self;
+
+    /// Makes `wait` choose the batches without building their graphs, for an executable that is only drawn.
+    fn unbuilt(self) -> Self;
 }
 
 impl OptionsExt for Options {
+    fn unbuilt(mut self) -> Self {
+        self.unbuilt = true;
+        self
+    }
+
     fn untimed(mut self) -> Self {
         self.untimed = true;
         self

@@ -257,7 +257,12 @@ impl Executor {
 
     /// Builds now the graphs that many runs would come to use. Nothing is launched.
     pub fn prepare(&mut self) -> Result<()> {
-        self.survey(|run, runner, _, passes| runner.prepare(run, passes))
+        self.survey(|run, runner, _, passes| runner.prepare(run, passes, true))
+    }
+
+    /// Chooses those graphs, for a report to show, but leaves them to be built when they are first replayed.
+    pub fn choose_batches(&mut self) -> Result<()> {
+        self.survey(|run, runner, _, passes| runner.prepare(run, passes, false))
     }
 
     /// Takes over the graphs of `older`, updating those that have the same form and rebuilding the rest.
