@@ -31,4 +31,5 @@ pub use steps::{Array, ArrayId, Formula, Operand, Step};
 pub use tile::{Demand, Loop, Rated, Tiling, tile};
 
 /// What the kernels must be compiled with. Contracting `a * b + c` would let fusion change the bits.
-pub const COMPILER_OPTIONS: &[&str] = &["--fmad=false"];
+/// Diagnostics 117 and 940 are a `return` without a value and a path without a `return`, which give garbage.
+pub const COMPILER_OPTIONS: &[&str] = &["--fmad=false", "--diag-error=117,940"];

@@ -14,7 +14,7 @@ use crate::sources::Sources;
 use crate::{Compiled, Installation, KernelSignature, Request, Type, headers};
 
 /// Raise this when the same request should give another result than it did.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 /// Past this, the entries used longest ago go.
 const MAX_BYTES: u64 = 256 << 20;

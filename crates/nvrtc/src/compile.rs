@@ -119,6 +119,9 @@ impl<'a> Compilation<'a> {
     }
 
     fn finish(&self, toolchain: &dyn Toolchain, built: Built, mut notes: Vec<String>) -> Compiled {
+        let mut warnings = diagnostics::warnings(&built.log);
+        warnings.retain(|warning| self.is_in_users_file(warning));
+        notes.extend(diagnostics::as_notes(&warnings));
         let symbols = names::entries(&built.ptx);
         let instances_of = |symbol: &str| -> Vec<&str> {
             let pairs = self.request.instances.iter().zip(&built.symbols);

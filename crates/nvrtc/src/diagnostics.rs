@@ -1,6 +1,6 @@
 //! Reads the logs of NVRTC and nvcc, whose front ends write `file(line): error: message`.
 
-/// The errors shown to the user. Later ones mostly follow from the first.
+/// The errors or warnings shown to the user. Later errors mostly follow from the first.
 const MOST_SHOWN: usize = 10;
 
 #[derive(Clone, Debug)]
@@ -47,6 +47,25 @@ pub(crate) fn errors(log: &str) -> Vec<Diagnostic> {
         errors.push(Diagnostic { file: String::new(), line: 0, text: log.trim().to_owned() + "\n" });
     }
     errors
+}
+
+/// The warnings in a log, each as one line. The compiler repeats one for each instance of a template.
+pub(crate) fn warnings(log: &str) -> Vec<Diagnostic> {
+    let mut seen = std::collections::HashSet::new();
+    let lines = log.lines().filter(|line| !line.starts_with([' ', '\t']) && seen.insert(*line));
+    let warning = |text: &str| {
+        let (file, line, _) = place(text).filter(|(_, _, rest)| rest.starts_with("warning"))?;
+        Some(Diagnostic { file: file.into(), line, text: text.trim_end().into() })
+    };
+    lines.filter_map(warning).collect()
+}
+
+/// The first few of `warnings` as notes, and one that counts the rest.
+pub(crate) fn as_notes(warnings: &[Diagnostic]) -> impl Iterator<Item = String> {
+    let rest = warnings
+        .get(MOST_SHOWN)
+        .map(|next| format!("{}: and {} more warnings", next.file, warnings.len() - MOST_SHOWN));
+    warnings.iter().take(MOST_SHOWN).map(|warning| warning.text.clone()).chain(rest)
 }
 
 fn place(line: &str) -> Option<(&str, usize, &str)> {

@@ -125,7 +125,7 @@ impl Library {
             self.check(status)?;
         }
         let symbols = kernels.iter().map(|kernel| program.symbol(kernel)).collect::<Result<_, _>>()?;
-        Ok(Built { ptx: program.text(self.ptx), symbols })
+        Ok(Built { ptx: program.text(self.ptx), symbols, log: program.text(self.log) })
     }
 
     fn check(&self, status: c_int) -> Result<(), Error> {

@@ -93,6 +93,10 @@ impl Toolchain for Nvcc<'_> {
         });
         let symbols =
             symbols.collect::<Option<_>>().ok_or_else(|| self.broken("its PTX lacks a requested kernel"))?;
-        Ok(Built { ptx: ptx.split_inclusive('\n').filter(|line| !line.contains(POINTER)).collect(), symbols })
+        Ok(Built {
+            ptx: ptx.split_inclusive('\n').filter(|line| !line.contains(POINTER)).collect(),
+            symbols,
+            log: String::from_utf8_lossy(&run.stderr).into_owned(),
+        })
     }
 }

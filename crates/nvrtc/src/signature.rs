@@ -108,7 +108,7 @@ fn ask(
             .map(|(id, _)| format!("graphlaunch_probe::carrier_<graphlaunch_answer_{id}>"))
             .collect();
         match toolchain.build(&appendix, &carriers, goal) {
-            Ok(Built { ptx, symbols }) => {
+            Ok(Built { ptx, symbols, .. }) => {
                 for (&(id, spellings), symbol) in batch.iter().zip(&symbols) {
                     let table = ptx.lines().find(|line| line.contains(&format!(" graphlaunch_table_{id}[")));
                     let (subject, table) = (spellings[0].clone(), table.map(str::to_owned));

@@ -28,6 +28,8 @@ pub(crate) struct Built {
     pub ptx: String,
     /// The symbol of each kernel that was named.
     pub symbols: Vec<String>,
+    /// What the compiler said, such as warnings.
+    pub log: String,
 }
 
 pub(crate) enum Failure {

@@ -101,3 +101,21 @@ fn a_cubin_runs_behind_plain_edges_gpu() {
         (vec![4000], vec![200])
     );
 }
+
+#[test]
+fn the_compilers_warnings_are_in_the_report() {
+    let device = crate::support::simulator();
+    let text =
+        "__device__ int sign(int x) { if (x > 0) return 1; }\n__global__ void k(int* x) { *x = sign(*x); }";
+    // The second load comes from the cache.
+    for _ in 0..2 {
+        let (kernel, x) =
+            (crate::support::load(&device, text).kernel("k").unwrap(), device.upload(&[1]).unwrap());
+        let mut graph = Graph::new(&device);
+        launch!(graph, kernel.grid(1).block(1), (&x,)).unwrap();
+        assert_mentions(
+            graph.compile().unwrap().report(),
+            &["test.cu(1): warning", "missing return statement"],
+        );
+    }
+}

@@ -157,3 +157,22 @@ on_both_devices! {
         assert_mentions(error, &["formulas.rs(", "speed"]);
     }
 }
+
+#[test]
+fn a_formula_must_return_a_value_on_every_path() {
+    let device = crate::support::simulator();
+    let x = device.upload(&[-5.0f32, 5.0]).unwrap();
+    let run = |text: &str| {
+        let mut graph = Graph::new(&device);
+        // SAFETY: the formulas touch only their own cell.
+        unsafe { graph.map(Formula::new(text).with("p", &x), &x) }?;
+        graph.compile()?.run()
+    };
+    for text in
+        ["if (p > 0) return 1.f;", "if (p > 0) return; return p;", "for (int k = 0; k < p; k++) return k;"]
+    {
+        crate::support::assert_mentions(run(text).unwrap_err(), &["formulas.rs", "return"]);
+    }
+    run("if (p > 0) return 1.f; else return 2.f;").unwrap();
+    assert_eq!(x.to_vec().unwrap(), [2.0, 1.0]);
+}
