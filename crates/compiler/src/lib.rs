@@ -44,6 +44,8 @@ pub struct Optimizations {
     pub overlap: bool,
     /// Test flags and pass on read-backs without stalling the device.
     pub control: bool,
+    /// Turn swaps into renamed arguments. Only the reference of a check does without.
+    pub rename: bool,
     /// Let temporaries share memory.
     pub share: bool,
     /// The passes that the user wants in a graph.
@@ -66,6 +68,7 @@ impl Optimizations {
     /// One line of plain edges.
     pub const LINE: Self = Self {
         flatten: true,
+        rename: true,
         fuse: false,
         tile: false,
         branch: false,
@@ -117,7 +120,7 @@ pub fn compile(
     schedule.notes = [flattener.note()].into_iter().chain(controlled.notes).collect();
     inspection::schedule("control", &schedule, Lowered::Staged);
 
-    swaps::rename(&mut schedule);
+    swaps::rename(&mut schedule, optimizations.rename);
     inspection::schedule("swaps", &schedule, Lowered::Renamed);
 
     moves::lower(&mut schedule, overlap);

@@ -150,7 +150,7 @@ impl<'a> Lifetimes<'a> {
             self.add_use(
                 slice.buffer,
                 is_whole && access.writes && !read.contains(&slice.buffer),
-                op.unknown_effects().is_some(),
+                op.sees_addresses(),
             );
         });
     }

@@ -407,7 +407,7 @@ fn the_verifier_of_schedules_reports_every_fault() {
     test:1: launch unknown: the temporary `t` has no slot of its size
     test:2: swap t, f: it cannot be a node
     the schedule:0: stage0: its renaming is not a permutation
-    test:1: launch unknown: its effects are unknown, but swapped buffers may be out of place
+    test:1: launch unknown: it sees addresses, but swapped buffers may be out of place
     the schedule:0: stage7: there is no such stage
     ");
 }

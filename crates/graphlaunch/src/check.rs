@@ -7,7 +7,7 @@ use graphlaunch_ir::{Callee, Expr, Number, Op, Program, Repeat, Step};
 
 use crate::buffer::Allocation;
 
-use crate::{Error, Executable, Graph, Mode, Options, Result, Snapshot};
+use crate::{Error, Executable, Graph, Options, Result, Snapshot};
 
 /// How often mode `plain` is repeated to see whether it agrees with itself.
 const REPEATS: usize = 4;
@@ -94,7 +94,7 @@ impl fmt::Display for Check {
                         "the optimised graph differs from mode plain. The graph's own closures may keep state from run to run, or cancel a loop"
                     }
                     (Verdict::Different, _) => {
-                        "the optimised graph differs from mode plain. If the kernels keep inside their arguments (the simulator checks), this is a fault of graphlaunch"
+                        "the optimised graph differs from mode plain. If the kernels keep to their stated effects (the simulator checks) and no cubin keeps or compares addresses, this is a fault of graphlaunch"
                     }
                     _ => {
                         "this step is not deterministic in any mode, as with float atomics, so later steps cannot be compared"
@@ -111,9 +111,10 @@ impl fmt::Display for Check {
 }
 
 impl Graph {
-    /// Runs mode `plain` and the form that `options` give from the same state, and compares all buffers. It restores them afterwards, but
-    /// knows only the buffers that the graph names. Each capture is also recorded twice, to find arguments that change between calls, which
-    /// a graph would keep fixed. The graph's own closures are called as in any run.
+    /// Runs mode `plain`, with swaps that really move data, and the form that `options` give from the same state,
+    /// and compares all buffers. It restores them afterwards, but knows only the buffers that the graph names.
+    /// Each capture is also recorded twice, to find arguments that change between calls, which a graph would keep
+    /// fixed. The graph's own closures are called as in any run.
     pub fn check(&self, options: &Options) -> Result<Check> {
         if self.lockstep.is_some() {
             return Err(Error::input(
@@ -144,7 +145,7 @@ impl Checker<'_> {
 
     /// How two recordings of one capture differ, if any do.
     fn frozen(&self) -> Result<Option<String>> {
-        let mut executable = self.compile(&self.program.main, &Options::new().mode(Mode::Plain))?;
+        let mut executable = self.compile(&self.program.main, &Options::reference())?;
         let mut record = || executable.executor.inspect_captures().map_err(Error::run);
         let (first, second) = (record()?, record()?);
         let found = first
@@ -164,7 +165,7 @@ impl Checker<'_> {
 
     /// Where a plain run of `steps` differs from one of up to `tries` runs under `options`.
     fn differ(&self, steps: &[Step], options: &Options, tries: usize) -> Result<Option<Difference>> {
-        let plain = self.run(steps, &Options::new().mode(Mode::Plain))?;
+        let plain = self.run(steps, &Options::reference())?;
         (0..tries)
             .map(|_| Ok(first_difference(&plain, &self.run(steps, options)?)))
             .find_map(Result::transpose)
@@ -172,7 +173,7 @@ impl Checker<'_> {
     }
 
     fn check(&mut self) -> Result<Check> {
-        let (all, plainly) = (self.program.main.to_vec(), Options::new().mode(Mode::Plain));
+        let (all, plainly) = (self.program.main.to_vec(), Options::reference());
         let frozen = self.frozen()?;
         let plain = self.run(&all, &plainly)?;
         let mut check = Check {

@@ -1,8 +1,9 @@
 //! The shape of a launch.
 
+use graphlaunch_ir::{Expr, Grid, Operator};
 use graphlaunch_model::DeviceProfile;
 
-use crate::{Error, Kernel, Result};
+use crate::{Error, Kernel, Result, Value};
 
 /// Up to three extents, x first: made from an integer or an array of them.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +47,8 @@ extents!(i32, u32, i64, u64, usize);
 #[must_use]
 pub struct Launch {
     pub(crate) kernel: Kernel,
-    size: Extent,
+    /// Along each axis that was given.
+    size: Vec<Expr>,
     size_is_threads: bool,
     block: Option<Extent>,
     shared: usize,
@@ -62,10 +64,26 @@ impl Kernel {
 
     /// A launch of this many blocks along each axis.
     pub fn grid(&self, blocks: impl Into<Extent>) -> Launch {
+        let Extent { axes, rank } = blocks.into();
+        self.sized(axes[..rank].iter().copied().map(Expr::int).collect(), false)
+    }
+
+    /// As [`Self::threads`], for one to three extents that may use loop indices and parameters.
+    pub fn varying_threads(&self, threads: impl IntoIterator<Item = impl Into<Value>>) -> Launch {
+        Launch { size_is_threads: true, ..self.varying_grid(threads) }
+    }
+
+    /// As [`Self::grid`], for one to three extents that may use loop indices and parameters. Each must be at
+    /// least 1 on every pass. A graph with such a launch cannot be saved.
+    pub fn varying_grid(&self, blocks: impl IntoIterator<Item = impl Into<Value>>) -> Launch {
+        self.sized(blocks.into_iter().map(|extent| extent.into().0).collect(), false)
+    }
+
+    pub(crate) fn sized(&self, size: Vec<Expr>, size_is_threads: bool) -> Launch {
         Launch {
             kernel: self.clone(),
-            size: blocks.into(),
-            size_is_threads: false,
+            size,
+            size_is_threads,
             block: None,
             shared: 0,
             cooperative: false,
@@ -97,13 +115,16 @@ impl Launch {
     }
 
     /// The cluster, if the device can make them of `grid`.
-    pub(crate) fn checked_cluster(&self, device: &DeviceProfile, grid: [u32; 3]) -> Result<Option<[u32; 3]>> {
+    pub(crate) fn checked_cluster(&self, device: &DeviceProfile, grid: &Grid) -> Result<Option<[u32; 3]>> {
         const MOST_BLOCKS: u32 = 8;
         let Some(cluster) = self.cluster else { return Ok(None) };
         let cluster = within(cluster.axes, [MOST_BLOCKS; 3], "cluster", "blocks")?;
         if device.architecture < 90 {
             return Err(Error::input("clusters need compute capability 9.0"));
         }
+        let Grid::Fixed(grid) = grid else {
+            return Err(Error::input("a launch with clusters needs a grid that does not vary"));
+        };
         if cluster.iter().product::<u32>() > MOST_BLOCKS
             || grid.iter().zip(cluster).any(|(blocks, each)| blocks % each != 0)
         {
@@ -115,10 +136,15 @@ impl Launch {
     }
 
     /// The grid, the block and the dynamic shared memory, if the device can launch them.
-    pub(crate) fn checked(&self, device: &DeviceProfile) -> Result<([u32; 3], [u32; 3], u32)> {
+    pub(crate) fn checked(&self, device: &DeviceProfile) -> Result<(Grid, [u32; 3], u32)> {
         let code = &self.kernel.code;
         let info = code.loaded.function.info();
-        let default_block = [[256, 1, 1], [16, 16, 1], [8, 8, 4]][self.size.rank - 1];
+        let default_block = match self.size.len() {
+            1 => [256, 1, 1],
+            2 => [16, 16, 1],
+            3 => [8, 8, 4],
+            rank => return Err(Error::input(format!("a launch has one to three extents, not {rank}"))),
+        };
         let block = within(
             self.block.map_or(default_block, |block| block.axes),
             DeviceProfile::MAX_BLOCK,
@@ -144,11 +170,7 @@ impl Launch {
                 "the block is {block:?}, but this kernel was compiled for {required:?}"
             )));
         }
-        let blocks = |axis: usize| match (self.size.axes[axis], i128::from(block[axis])) {
-            (threads @ 1.., each) if self.size_is_threads => (threads - 1) / each + 1,
-            (blocks, _) => blocks,
-        };
-        let grid = within(std::array::from_fn(blocks), DeviceProfile::MAX_GRID, "grid", "blocks")?;
+        let grid = self.checked_grid(block)?;
         let room = device.max_shared_per_block.saturating_sub(info.static_shared);
         let shared = u32::try_from(self.shared).ok().filter(|shared| *shared <= room);
         let too_much = || {
@@ -158,6 +180,28 @@ impl Launch {
             ))
         };
         Ok((grid, block, shared.ok_or_else(too_much)?))
+    }
+
+    /// Axes that vary are checked for every pass before a run.
+    fn checked_grid(&self, block: [u32; 3]) -> Result<Grid> {
+        let (mut fixed, mut axes) = ([1; 3], [1; 3].map(Expr::int));
+        for (axis, size) in self.size.iter().enumerate() {
+            let each = if self.size_is_threads { i128::from(block[axis]) } else { 1 };
+            axes[axis] = if let Some(number) = size.constant() {
+                let not_whole =
+                    || Error::input(format!("a launch's extents are whole numbers, not {number}"));
+                let whole = number.as_whole().ok_or_else(not_whole)?;
+                fixed[axis] = if whole > 0 { (whole - 1) / each + 1 } else { whole };
+                Expr::int(fixed[axis])
+            } else {
+                size.clone()
+                    .binary(Operator::Add, Expr::int(each - 1))
+                    .binary(Operator::Divide, Expr::int(each))
+            };
+        }
+        let fixed = within(fixed, DeviceProfile::MAX_GRID, "grid", "blocks")?;
+        let varies = axes.iter().any(|axis| axis.constant().is_none());
+        Ok(if varies { Grid::Varying(Box::new(axes)) } else { Grid::Fixed(fixed) })
     }
 }
 

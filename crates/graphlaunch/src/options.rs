@@ -74,6 +74,8 @@ pub struct Options {
     interruptible: bool,
     pub(crate) untimed: bool,
     pub(crate) unbuilt: bool,
+    /// Whether every swap moves data.
+    moves_data: bool,
     /// The batch of the graph, if it is marked lockstep.
     pub(crate) lockstep: Option<u64>,
 }
@@ -113,6 +115,11 @@ impl Options {
         self
     }
 
+    /// What a check compares with: mode `plain`, with swaps that move data, so that it trusts no effects.
+    pub(crate) fn reference() -> Self {
+        Self { mode: Mode::Plain, moves_data: true, ..Self::default() }
+    }
+
     /// The mode, optimisations and policy that these options and the environment come to.
     pub(crate) fn resolve(&self) -> Result<(Mode, Optimizations, Policy)> {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
@@ -135,6 +142,7 @@ impl Options {
             tile: allowed.tile && is_on(Optimization::Tile),
             branch: allowed.branch && is_on(Optimization::Branch),
             overlap: allowed.overlap && is_on(Optimization::Overlap),
+            rename: !self.moves_data,
             batch: self.lockstep.or(self.batch),
             interruptible: self.interruptible,
             ..allowed

@@ -47,7 +47,7 @@ impl Op {
         match self {
             Self::Launch(launch) => {
                 launch.pointers.iter().for_each(|pointer| visit(&pointer.to.slice, pointer.access));
-                launch.variables.iter().for_each(|(slice, access)| visit(slice, *access));
+                launch.also_touches.iter().for_each(|(slice, access)| visit(slice, *access));
                 launch.guard.iter().for_each(|guard| visit(guard, Access::READ));
                 launch.window.iter().for_each(|window| visit(&window.slice, Access::NONE));
             }
@@ -103,6 +103,12 @@ impl Op {
             // The steps of their blocks answer for themselves.
             Self::Call(_) | Self::Repeat(_) | Self::Switch(_) => None,
         }
+    }
+
+    /// Whether it could tell a renamed swap from one that moved data. Buffers must then be in their own memory.
+    pub fn sees_addresses(&self) -> bool {
+        self.unknown_effects().is_some()
+            || self.any(&|op| matches!(op, Self::Launch(launch) if launch.sees_addresses))
     }
 
     /// Whether it comes from outside graphlaunch: the user's code, the work that it queued, or the user's

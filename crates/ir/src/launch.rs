@@ -21,8 +21,8 @@ pub struct Launch {
     pub pointers: Vec<Pointer>,
     /// The numbers among the parameters that are not constant.
     pub scalars: Vec<Scalar>,
-    /// The module variables that the kernel reaches by name.
-    pub variables: Vec<(Slice, Access)>,
+    /// What else the kernel may touch: module variables by name, and memory around the slices of `pointers`.
+    pub also_touches: Vec<(Slice, Access)>,
     /// A 32-bit word in memory. While it is zero, the kernel does nothing.
     pub guard: Option<Slice>,
     /// Its attributes.
@@ -33,12 +33,17 @@ pub struct Launch {
     pub prints: bool,
     /// Why it may touch any memory at all, if it may.
     pub unknown: Option<Arc<str>>,
+    /// Whether it may keep an address, follow a kept one, or depend on the distance between two buffers, although
+    /// its effects are known.
+    pub sees_addresses: bool,
+    /// Whether the user stated its effects.
+    pub is_stated: bool,
 }
 
 impl Launch {
     /// A launch that touches nothing so far.
     pub fn new(callee: Callee, grid: impl Into<Grid>, block: [u32; 3], bytes: Vec<u8>) -> Self {
-        let (pointers, scalars, variables) = Default::default();
+        let (pointers, scalars, also_touches) = Default::default();
         Self {
             callee,
             grid: grid.into(),
@@ -47,12 +52,14 @@ impl Launch {
             bytes,
             pointers,
             scalars,
-            variables,
+            also_touches,
             guard: None,
             attributes: Attributes::default(),
             window: None,
             prints: false,
             unknown: None,
+            sees_addresses: false,
+            is_stated: false,
         }
     }
 }

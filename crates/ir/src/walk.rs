@@ -79,7 +79,7 @@ impl Op {
             Self::Launch(launch) => {
                 let launch = Arc::make_mut(launch);
                 launch.pointers.iter_mut().for_each(|pointer| visit(Part::Slice(&mut pointer.to.slice)));
-                launch.variables.iter_mut().for_each(|(slice, _)| visit(Part::Slice(slice)));
+                launch.also_touches.iter_mut().for_each(|(slice, _)| visit(Part::Slice(slice)));
                 launch.guard.iter_mut().for_each(|guard| visit(Part::Slice(guard)));
                 launch.window.iter_mut().for_each(|window| visit(Part::Slice(&mut window.slice)));
                 launch.scalars.iter_mut().for_each(|scalar| visit(Part::Number(&mut scalar.value)));

@@ -302,6 +302,11 @@ impl Instruction {
         self.modifiers.iter().any(|m| m == modifier)
     }
 
+    /// Its first operand in brackets.
+    pub(crate) fn address(&self) -> Option<&Operand> {
+        self.operands.iter().find(|operand| matches!(operand, Operand::Address { .. }))
+    }
+
     /// The opcode and modifiers as written, such as `ld.global.f32`.
     pub fn mnemonic(&self) -> String {
         let modifiers = self.modifiers.iter();

@@ -1,15 +1,20 @@
 //! Parses PTX, finds a kernel's effects and rewrites it, for graphlaunch.
 //!
-//! [`Module::parse`] reads the text. [`effects()`] proves which buffers and variables a kernel may touch, and
-//! [`add_waiting_twins`] prepares kernels for programmatic dependent launch.
+//! [`Module::parse`] reads the text. [`effects()`] proves which buffers and variables a kernel may touch,
+//! [`reach()`] bounds where in them one launch may, and [`add_waiting_twins`] prepares kernels for programmatic
+//! dependent launch.
 
 mod ast;
 mod code;
+mod contraction;
 mod effects;
+mod loads;
 mod parse;
+mod reach;
 mod twins;
 
 pub use ast::*;
 pub use effects::{Effects, ParamWord, Use, effects};
 pub use parse::ParseError;
+pub use reach::{LaunchFacts, reach};
 pub use twins::{Relaxed, Twin, add_guarded_twins, add_waiting_twins};

@@ -1,16 +1,20 @@
 //! Gives each kernel a "twin": a copy that is safe under programmatic dependent launch (a relaxed edge).
 //!
 //! Such an edge lets a kernel start before its predecessor's writes are visible. The twin therefore runs
-//! `griddepcontrol.wait` before anything else, and has no non-coherent loads, which the assembler may move
-//! above the wait. It never triggers its dependents early, which can be slower than a plain edge.
+//! `griddepcontrol.wait` before anything else, and has no non-coherent loads of memory that can change, since
+//! the assembler may move those above the wait. It never triggers its dependents early, which can be slower than
+//! a plain edge.
+//! A kernel gets no twin if that could [round differently](crate::contraction).
 //!
 //! Twins are copies of the kernels' text at the end of the same module, so that both forms share its
 //! variables, and everything that the parser does not interpret carries over.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::code::{Call, blame, definitions};
-use crate::{Body, Function, Instruction, Module, Space, Span, Statement};
+use crate::code::{Call, blame, definitions, lasting_variables};
+use crate::contraction::unsettled_sum;
+use crate::loads::loads_to_strip;
+use crate::{Body, Function, Instruction, Module, Span};
 
 /// The first PTX version and architecture with `griddepcontrol`.
 const VERSION: (u32, u32) = (7, 8);
@@ -62,7 +66,7 @@ fn add_twins(module: &Module, text: &str, guards: bool) -> Relaxed {
     let mut copied = BTreeSet::new();
     for entry in module.entries() {
         let twin = header.as_ref().map_err(String::clone).and_then(|_| {
-            let (functions, stripped_loads) = calls.copies_for(entry)?;
+            let (functions, stripped_loads) = calls.copies_for(module, entry)?;
             copied.extend(functions);
             let symbol = format!("{}{suffix}", entry.name);
             Ok(Twin { guarded: guards.then(|| symbol.clone() + GUARDED), symbol, stripped_loads })
@@ -154,15 +158,12 @@ fn needs_lockstep_warps(instruction: &Instruction, architecture: u32) -> bool {
     }
 }
 
-fn is_non_coherent(instruction: &Instruction) -> bool {
-    instruction.opcode == "ldu" || instruction.opcode == "ld" && instruction.has("nc")
-}
-
 /// What one function does by itself.
 struct Summary<'a> {
     function: &'a Function,
     callees: BTreeSet<&'a str>,
-    non_coherent_loads: usize,
+    /// By where they start in the text.
+    loads_to_strip: HashSet<usize>,
     /// Why no kernel that reaches it can have a twin.
     obstacle: Option<String>,
 }
@@ -184,7 +185,7 @@ impl<'a> CallGraph<'a> {
             summary.callees.iter().for_each(|&callee| callers.entry(callee).or_default().push(caller));
         }
         let mut need_copies = HashSet::new();
-        let loading = functions.iter().filter(|(_, summary)| summary.non_coherent_loads > 0);
+        let loading = functions.iter().filter(|(_, summary)| !summary.loads_to_strip.is_empty());
         let mut pending: Vec<_> = loading.map(|(&name, _)| name).collect();
         while let Some(name) = pending.pop() {
             if need_copies.insert(name) {
@@ -195,8 +196,8 @@ impl<'a> CallGraph<'a> {
     }
 
     /// The functions to copy for a kernel's twin, itself included, and the loads to strip in them.
-    fn copies_for(&self, entry: &'a Function) -> Result<(Vec<&'a str>, usize), String> {
-        let (mut copies, mut loads) = (Vec::new(), 0);
+    fn copies_for(&self, module: &Module, entry: &'a Function) -> Result<(Vec<&'a str>, usize), String> {
+        let (mut reached, mut copies, mut loads) = (Vec::new(), Vec::new(), HashSet::new());
         let mut seen = HashSet::from([entry.name.as_str()]);
         let mut pending = vec![entry.name.as_str()];
         while let Some(name) = pending.pop() {
@@ -204,25 +205,36 @@ impl<'a> CallGraph<'a> {
             if let Some(obstacle) = &summary.obstacle {
                 return Err(obstacle.clone());
             }
+            reached.push(summary.function);
             if name == entry.name || self.need_copies.contains(name) {
-                if let Some(variable) = summary.function.body.as_ref().and_then(lasting_variable) {
+                if let Some(variable) = summary.function.body.iter().flat_map(lasting_variables).next() {
                     return Err(format!(
-                        "`{name}` declares `{variable}`, which a copy of it would not share"
+                        "`{name}` declares `{}`, which a copy of it would not share",
+                        variable.name
                     ));
                 }
                 copies.push(name);
-                loads += summary.non_coherent_loads;
+                loads.extend(&summary.loads_to_strip);
             }
             pending.extend(summary.callees.iter().filter(|&&callee| seen.insert(callee)));
         }
-        Ok((copies, loads))
+        if let Some(sum) = unsettled_sum(&reached, &loads) {
+            let reason = "a twin could round differently without its read-only loads, unless this sum is written \
+                          with `fma` or compiled with --fmad=false";
+            return Err(blame(module, sum, reason));
+        }
+        Ok((copies, loads.len()))
     }
 }
 
 fn summarise<'a>(module: &Module, defined: &HashMap<&str, &Function>, function: &'a Function) -> Summary<'a> {
-    let mut summary = Summary { function, callees: BTreeSet::new(), non_coherent_loads: 0, obstacle: None };
+    let mut summary = Summary {
+        function,
+        callees: BTreeSet::new(),
+        loads_to_strip: loads_to_strip(function),
+        obstacle: None,
+    };
     for instruction in function.instructions() {
-        summary.non_coherent_loads += usize::from(is_non_coherent(instruction));
         let reason = match instruction.opcode.as_str() {
             "tex" | "tld4" | "suld" | "sured" => {
                 "it reads a texture or surface, whose cache the wait does not cover".to_owned()
@@ -245,16 +257,6 @@ fn summarise<'a>(module: &Module, defined: &HashMap<&str, &Function>, function: 
         summary.obstacle.get_or_insert_with(|| blame(module, instruction, &reason));
     }
     summary
-}
-
-/// A variable declared in a function that outlives a launch. Shared variables do not, and one
-/// launch reaches either a function or its copy, never both.
-fn lasting_variable(body: &Body) -> Option<&str> {
-    body.statements.iter().find_map(|statement| match statement {
-        Statement::Variable(v) if matches!(v.space, Space::Global | Space::Const) => Some(v.name.as_str()),
-        Statement::Scope(body) => lasting_variable(body),
-        _ => None,
-    })
 }
 
 /// The position of the first `)` outside comments.
@@ -301,7 +303,7 @@ impl Copier<'_> {
             );
         }
         for instruction in function.instructions() {
-            if is_non_coherent(instruction) {
+            if self.calls.functions[function.name.as_str()].loads_to_strip.contains(&instruction.span.start) {
                 let modifiers = instruction.modifiers.iter().filter(|&modifier| modifier != "nc");
                 let coherent = modifiers.fold("ld".to_owned(), |text, modifier| text + "." + modifier);
                 edits.push((instruction.mnemonic_span.clone(), coherent));

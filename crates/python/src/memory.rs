@@ -1,6 +1,6 @@
 //! Buffers and views, whose element type is known only at run time.
 
-use graphlaunch::fronts_only::ViewExt;
+use graphlaunch::fronts_only::{BufferExt, ViewExt};
 use graphlaunch::{Buffer, ElementType, Untyped};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
@@ -105,6 +105,12 @@ impl View {
     ) -> PyResult<Self> {
         // SAFETY: the array gave its own address and shape, and is kept. The package orders its streams.
         Self::made(py, None, || of_type!(ty, T => unsafe { device.0.borrow::<T>(address, &*shape, owner) }))
+    }
+
+    fn inside(&self, py: Python<'_>, base: u64, bytes: usize) -> PyResult<Self> {
+        let buffer = self.whole(py, "a storage")?;
+        // SAFETY: the array gave its own storage, which it keeps alive.
+        Self::made(py, None, || unsafe { buffer.inside(base, bytes) })
     }
 
     fn name(&self) -> String {

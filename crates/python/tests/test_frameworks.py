@@ -66,6 +66,28 @@ def test_an_array_is_used_in_place(gpu, torch, cupy, library, wrap):
     assert whole.tolist() == [[0] * 4, [5] * 4, [0] * 4]
 
 
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_kernel_may_read_around_its_view(gpu, torch, cupy, library):
+    def zeros(count):
+        return torch.zeros(count, device="cuda") if library == "torch" else cupy.zeros(count, "float32")
+
+    module = gpu.load(
+        cuda="""
+        __global__ void tick(float* cell) { *cell += 1; }
+        __global__ void look(const float* u, const float* where, float* out) { *out += u[(int)*where]; }"""
+    )
+    u, where, out, other, graph = zeros(9), zeros(1) + 8, zeros(1), zeros(1), gl.Graph(gpu)
+    with graph.repeat(8):
+        graph.launch(module.kernel("tick"), u[8:], grid=1, block=1)
+        graph.launch(module.kernel("look"), u[:8], where, out, grid=1, block=1)
+        graph.swap(out, other)
+    executable = graph.compile(wait=True)
+    executable.run()
+    assert "depends on the one before it" in str(executable.report())
+    assert "moves data" not in str(executable.report())
+    assert (out.tolist(), other.tolist()) == ([16], [20])
+
+
 def test_every_type_of_tensor(gpu, torch):
     for dtype in (torch.bfloat16, torch.float16, torch.float64, torch.int8, torch.int64, torch.bool):
         tensor = torch.zeros(3, dtype=dtype, device="cuda")

@@ -232,3 +232,19 @@ fn an_include_folder_is_beside_the_plan_or_else_the_source() {
     folder.write("include/value.h", "#define VALUE 2");
     assert_eq!(folder.result("x", ""), [2.0]);
 }
+
+#[test]
+fn a_grid_may_use_loop_indices() {
+    let folder = with_steps(
+        "{ repeat = 4, as = 'k', do = [
+            { launch = 'mark', grid = '4 - k', block = 1, args = ['y'] },
+            { launch = 'mark', threads = ['$step + 1', 1], block = 2, args = ['x'] },
+        ] }",
+    );
+    folder.write(
+        "kernels.cu",
+        "__global__ void mark(float* x) { x[blockIdx.x * blockDim.x + threadIdx.x] += 1; }",
+    );
+    assert_eq!(folder.result("y", "--batch 2"), [4.0, 3.0, 2.0, 1.0]);
+    assert_eq!(folder.result("x", ""), [5.0, 5.0, 3.0, 3.0]);
+}

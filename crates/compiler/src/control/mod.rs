@@ -178,7 +178,13 @@ impl Control<'_> {
 
     fn rename(&mut self, program: &Program, body: &mut Stage) {
         let mut notes = BTreeSet::new();
-        swaps::rename_stage(program, &Aliases::new(program), body, &mut notes);
+        swaps::rename_stage(
+            program,
+            &Aliases::new(program),
+            body,
+            self.target.optimizations.rename,
+            &mut notes,
+        );
         self.notes.extend(notes.into_iter().map(|text| ("swap", text)));
     }
 

@@ -36,6 +36,8 @@ pub(crate) struct Allocation {
     pub address: u64,
     pub name: Mutex<Arc<str>>,
     pub owner: Owner,
+    /// The larger storage that it is a view of, if it is one. A kernel may reach all of that.
+    pub enclosing: Option<Arc<Self>>,
 }
 
 impl Allocation {
@@ -74,6 +76,7 @@ impl Allocation {
             address: self.address + offset,
             name: Mutex::new(name.into()),
             owner: Owner::Other { _kept: Box::new(self.clone()) },
+            enclosing: (bytes < self.elements() * self.ty.size()).then(|| self.clone()),
         }
     }
 
@@ -196,6 +199,7 @@ impl Device {
             address,
             name,
             owner,
+            enclosing: None,
         }))
     }
 
@@ -239,6 +243,7 @@ impl Device {
             address,
             name: Mutex::new(name.into()),
             owner,
+            enclosing: None,
         }))
     }
 }

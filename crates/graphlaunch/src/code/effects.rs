@@ -1,14 +1,21 @@
 //! What a launch may touch: found from PTX, or stated by the user.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use graphlaunch_ir::{self as ir, ScalarType, Storage};
-use graphlaunch_ptx::{ParamWord, Use};
+use graphlaunch_ptx::{LaunchFacts, ParamWord, Use};
 use graphlaunch_runtime::lock;
 
 use super::{Kernel, KernelCode};
 use crate::buffer::Allocation;
 use crate::{Error, Result};
+
+/// How many launches of one kernel have their reach remembered.
+const KEPT_REACHES: usize = 256;
+
+/// For each pointer of a launch, the bytes from it that the kernel may touch, if there is a bound.
+pub(crate) type Reach = Arc<[Option<Range<i64>>]>;
 
 /// What a step may do to a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +44,18 @@ pub(crate) struct LaunchEffects {
     pub unknown: Option<Arc<str>>,
     /// The part of `unknown` that remains even if the user states the effects on the arguments.
     pub hidden: Option<Arc<str>>,
+    /// What it may take the distance between: pointers by their positions, and `None` for any variable.
+    pub measured: Vec<Option<usize>>,
+    /// Whether its PTX has an address that cannot be followed. Stated effects do not say what becomes of that.
+    pub loses_addresses: bool,
+}
+
+impl LaunchEffects {
+    /// Whether a launch on the buffers `pointers` could tell a renamed swap from one that moved data.
+    pub fn sees_addresses(&self, pointers: &[ir::Pointer]) -> bool {
+        let buffer = |measured: &Option<usize>| measured.map(|position| pointers[position].to.slice.buffer);
+        self.loses_addresses || self.measured.windows(2).any(|pair| buffer(&pair[0]) != buffer(&pair[1]))
+    }
 }
 
 fn access(used: Use) -> ir::Access {
@@ -68,6 +87,19 @@ impl Kernel {
 }
 
 impl KernelCode {
+    /// How far a launch whose effects are known can reach.
+    pub(crate) fn reach(&self, facts: LaunchFacts) -> Reach {
+        let mut known = lock(&self.reaches);
+        if known.len() >= KEPT_REACHES {
+            known.clear();
+        }
+        let find = |facts: &LaunchFacts| match self.entry() {
+            Some(entry) => graphlaunch_ptx::reach(entry, facts).into(),
+            None => vec![None; facts.pointers.len()].into(),
+        };
+        known.entry(facts).or_insert_with_key(find).clone()
+    }
+
     fn analyse(&self, pointers: &[ParamWord]) -> LaunchEffects {
         let module = &self.module;
         let found = module.ptx.as_ref().map(|ptx| graphlaunch_ptx::effects(ptx, &self.symbol, pointers));
@@ -76,13 +108,19 @@ impl KernelCode {
                 pointers: found.pointers.iter().copied().map(access).collect(),
                 variables: Vec::new(),
                 prints: found.prints,
-                hidden: None,
+                hidden: found.inner_variable.as_ref().map(|name| {
+                    format!("its variable {name} is declared inside a function, where the driver does not expose it").into()
+                }),
+                measured: found.measured.clone(),
+                loses_addresses: found.unknown.is_some(),
                 unknown: found.unknown.as_deref().map(Arc::from),
             },
             Err(why) => LaunchEffects {
                 pointers: vec![ir::Access::READ_WRITE; pointers.len()],
                 variables: Vec::new(),
                 prints: false,
+                measured: Vec::new(),
+                loses_addresses: false,
                 hidden: None,
                 unknown: Some(format!("{why}, and no effects are stated").into()),
             },

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use graphlaunch_nvrtc::{KernelSignature, Type};
-use graphlaunch_ptx::{Function, ParamWord};
+use graphlaunch_ptx::{Function, LaunchFacts, ParamWord};
 use graphlaunch_runtime::LoadedKernel;
 
+use super::effects::Reach;
 use super::module::ModuleCode;
 use super::{Access, LaunchEffects};
 use crate::{Error, Result};
@@ -36,6 +37,8 @@ pub(crate) struct KernelCode {
     pub twin: Result<usize, Arc<str>>,
     /// The effects for each set of parameter words that launches have filled with buffers.
     pub effects: Mutex<HashMap<Vec<ParamWord>, Arc<LaunchEffects>>>,
+    /// The reach of some recent launches.
+    pub reaches: Mutex<HashMap<LaunchFacts, Reach>>,
 }
 
 impl KernelCode {
@@ -77,6 +80,7 @@ impl KernelCode {
                 Err(_) => LoadedKernel { function, twin: None, guarded: None },
             },
             effects: Mutex::default(),
+            reaches: Mutex::default(),
         })
     }
 
@@ -119,11 +123,12 @@ impl Kernel {
     /// The same kernel with its effects stated, one for each buffer among its arguments, in order.
     ///
     /// Effects are found from PTX, so this is for cubins, and for kernels whose
-    /// [`Report`](crate::Report) says that they are ordered against everything.
+    /// [`Report`](crate::Report) says that they are ordered against everything. It also promises that the
+    /// kernel stays inside its views, where its PTX does not show that.
     ///
     /// # Safety
     /// Apart from its module's variables, the kernel must touch no other memory, do no more to each
-    /// buffer than is stated, and keep no buffer's address.
+    /// buffer than is stated, and, if it is a cubin, neither keep nor compare the addresses of buffers.
     #[must_use]
     pub unsafe fn with_effects(&self, effects: &[Access]) -> Self {
         Self { code: self.code.clone(), declared: Some(effects.into()) }

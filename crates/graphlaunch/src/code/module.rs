@@ -41,7 +41,7 @@ pub(crate) struct ModuleCode {
     pub variables: Vec<(String, Storage)>,
     /// What loading put in each variable whose first value holds addresses.
     pub first_values: HashMap<String, Vec<u8>>,
-    /// The fallbacks taken while loading.
+    /// The fallbacks taken while loading, and the compiler's warnings.
     pub notes: Vec<String>,
 }
 
@@ -174,6 +174,7 @@ impl ModuleCode {
             address: range.start,
             name: Mutex::new(name.into()),
             owner,
+            enclosing: None,
         })
     }
 

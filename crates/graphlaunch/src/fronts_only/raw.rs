@@ -78,9 +78,27 @@ pub trait BufferExt: Sized {
     /// # Safety
     /// That memory must be as long, and be alive whenever it is used.
     unsafe fn alike_at(&self, address: u64) -> Result<Self>;
+
+    /// This borrowed buffer as a view of the `bytes` bytes at `base`, all of which a kernel may reach from it.
+    ///
+    /// # Safety
+    /// That memory must be alive as long as this buffer.
+    unsafe fn inside(&self, base: u64, bytes: usize) -> Result<Self>;
 }
 
 impl<T> BufferExt for Buffer<T> {
+    unsafe fn inside(&self, base: u64, bytes: usize) -> Result<Self> {
+        let own = &self.part.allocation;
+        let (name, range) = (own.name(), own.describe().range());
+        if range.start < base || range.end - base > bytes as u64 {
+            return Err(Error::input(format!("`{name}` is not inside its storage")));
+        }
+        // SAFETY: the caller vouches that this buffer, which is kept, keeps the memory alive.
+        let storage =
+            unsafe { own.device.borrow::<u8>(base, bytes, own.clone()) }?.named("the storage of a view");
+        Ok(Self::over(storage.part.allocation.alias(&name, range.start - base, own.ty, own.shape.clone())))
+    }
+
     unsafe fn alike_at(&self, address: u64) -> Result<Self> {
         let own = &self.part.allocation;
         let (name, bytes) = (own.name(), (own.elements() * own.ty.size()) as u64);
@@ -114,6 +132,7 @@ impl<T> BufferExt for Buffer<T> {
             address,
             name: Mutex::new(name.clone()),
             owner: Owner::Other { _kept: Box::new(()) },
+            enclosing: None,
         }))
     }
 }

@@ -4,6 +4,7 @@ mod bodies;
 mod control;
 mod foreign;
 mod formulas;
+mod surroundings;
 
 use std::sync::Arc;
 
@@ -57,7 +58,7 @@ impl Graph {
     /// Launches a kernel. The arguments are checked against its signature.
     ///
     /// # Safety
-    /// The kernel must stay inside the buffers and views that it is given. Any other memory that it
+    /// The kernel must stay inside the buffers that it is given, or is given views of. Any other memory that it
     /// reaches, through a raw or a stored pointer, must be alive whenever the graph runs; see
     /// [`Self::keep_alive`]. The simulator checks all this.
     #[track_caller]
@@ -166,20 +167,21 @@ impl Graph {
         let code = &launch.kernel.code;
         self.device.check_owns(&code.module.device, "the kernel")?;
         let (grid, block, shared) = launch.checked(self.device.profile())?;
-        let Packed { bytes, pointers, words, scalars } = pack(&self.program).map_err(Error::input)?;
+        let Packed { bytes, pointers: parts, words, scalars } = pack(&self.program).map_err(Error::input)?;
         let effects = launch.kernel.effects(&words)?;
         let pointer = |((offset, part), access): (&(usize, Part), &ir::Access)| {
             Ok(Pointer { offset: *offset, to: self.slice(part)?.into(), access: *access })
         };
-        let pointers = pointers.iter().zip(&effects.pointers).map(pointer).collect::<Result<_>>()?;
+        let pointers = parts.iter().zip(&effects.pointers).map(pointer).collect::<Result<Vec<_>>>()?;
         let variables = effects
             .variables
             .iter()
             .map(|(variable, access)| Ok((self.slice(&Part::whole(variable.clone()))?, *access)));
-        Ok(Op::Launch(Arc::new(ir::Launch {
-            variables: variables.collect::<Result<_>>()?,
+        let mut recorded = ir::Launch {
+            sees_addresses: effects.sees_addresses(&pointers),
+            is_stated: launch.kernel.declared.is_some(),
+            also_touches: variables.collect::<Result<_>>()?,
             callee: Callee::Kernel(self.resources.kernel(&mut self.program, code)),
-            grid: grid.into(),
             block,
             shared,
             bytes,
@@ -188,12 +190,18 @@ impl Graph {
             guard: None,
             attributes: ir::Attributes::new(
                 launch.cooperative,
-                launch.checked_cluster(self.device.profile(), grid)?,
+                launch.checked_cluster(self.device.profile(), &grid)?,
             ),
+            grid,
             window: None,
             prints: effects.prints,
             unknown: effects.unknown.clone(),
-        })))
+        };
+        if !recorded.is_stated && recorded.unknown.is_none() {
+            let surroundings = self.surroundings(code, &recorded, &parts, words)?;
+            recorded.also_touches.extend(surroundings);
+        }
+        Ok(Op::Launch(Arc::new(recorded)))
     }
 
     pub(crate) fn copy_at(&mut self, site: Site, from: &Part, to: &Part) -> Result<()> {

@@ -160,8 +160,11 @@ impl<'a> Lowering<'a> {
                 expressions.iter().map(|expression| Ok(self.values.size(document, expression, 1)? as i128));
             axes.collect::<Result<Vec<_>>>().map(|axes| Extent::new(&axes))
         };
-        let size = extent(&launch.size)?;
-        let mut shaped = if launch.size_is_threads { kernel.threads(size) } else { kernel.grid(size) };
+        let size = launch.size.iter().map(|expression| match self.number(expression)? {
+            size if size.constant().is_some() => self.values.size(document, expression, 1).map(Expr::int),
+            varying => Ok(varying),
+        });
+        let mut shaped = kernel.sized(size.collect::<Result<_>>()?, launch.size_is_threads);
         if let Some(block) = &launch.block {
             shaped = shaped.block(extent(block)?);
         }

@@ -263,20 +263,17 @@ impl<'a> StepReader<'a> {
     }
 
     fn launch(&mut self, kernel: Node<'_>, table: &Table<'_>) -> Result<Launch> {
-        let extents = |node: Node<'_>| {
-            let extents = node.one_or_each(|extent| self.constants.expression(extent))?;
-            let is_valid = (1..=3).contains(&extents.len());
-            if is_valid { Ok(extents) } else { Err(node.error("expected one to three extents, x first")) }
-        };
         let (unit, size) = table
             .one_of(["threads", "grid"])?
             .ok_or_else(|| kernel.error("a launch needs `threads` or `grid`"))?;
+        let size = extents(size, |extent| self.expression(extent))?;
+        let fixed = |node: Node<'_>| extents(node, |extent| self.constants.expression(extent));
         let launch = Launch {
             kernel: kernel.name()?,
-            size: extents(size)?,
+            size,
             size_is_threads: unit == "threads",
-            block: table.get("block").map(extents).transpose()?,
-            cluster: table.get("cluster").map(extents).transpose()?,
+            block: table.get("block").map(fixed).transpose()?,
+            cluster: table.get("cluster").map(fixed).transpose()?,
             cooperative: table.get("cooperative").map_or(Ok(false), Node::boolean)?,
             shared: table.get("shared").map(|bytes| self.constants.expression(bytes)).transpose()?,
             effects: table.get("effects").map(|list| list.each(access)).transpose()?,
@@ -373,6 +370,12 @@ impl<'a> StepReader<'a> {
             _ => self.scalar(node).map(Operand::Number),
         }
     }
+}
+
+fn extents<'a>(node: Node<'a>, read: impl FnMut(Node<'a>) -> Result<Expression>) -> Result<Vec<Expression>> {
+    let extents = node.one_or_each(read)?;
+    let is_valid = (1..=3).contains(&extents.len());
+    if is_valid { Ok(extents) } else { Err(node.error("expected one to three extents, x first")) }
 }
 
 fn access(node: Node<'_>) -> Result<Access> {

@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod addresses;
 mod archives;
 mod arguments;
 mod bad_input;
@@ -18,12 +19,14 @@ mod control;
 mod drawing;
 mod edges;
 mod formulas;
+mod grids;
 mod host_code;
 mod libraries;
 mod loops;
 mod pitfalls;
 mod random;
 mod random_programs;
+mod rounding;
 mod saved_captures;
 mod simulator_matches_gpu;
 mod streams;

@@ -44,3 +44,22 @@ __global__ void decide(const unsigned* x, unsigned* flag, int invert, unsigned s
     unsigned draw = stir(*x, salt) >> 8;
     *flag = invert == 2 ? draw % 4 : (draw % 6 == 0) != invert;
 }
+
+// Given the interior, it also reads the ghost cell on each side.
+__global__ void with_ghosts(const unsigned* a, unsigned* out, int n, unsigned salt) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) out[i] = stir(a[i - 1] + 3 * a[i + 1], salt);
+}
+
+// Changes a cell of the buffer that only the data decides. `x` is `start` cells into it.
+__global__ void scatter(unsigned* x, int start, int cells, unsigned salt) {
+    unsigned value = stir(*x, salt);
+    x[(int)(value % cells) - start] += value;
+}
+
+__global__ void keep_address(const unsigned* x, unsigned long long* kept) { *kept = (unsigned long long)x; }
+
+// Changes x[0] if `b` lies on the side of `a` that `distance` says, and otherwise x[1].
+__global__ void by_distance(const unsigned* a, const unsigned* b, long long distance, unsigned* x, unsigned salt) {
+    x[(unsigned long long)((b - a) ^ distance) >> 63] += salt + 1;
+}

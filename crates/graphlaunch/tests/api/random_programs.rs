@@ -1,12 +1,13 @@
-//! Random programs with aliasing views, swaps, temporaries, nested loops and flags, and what they mean: a model on the
-//! host that runs each step in order and always moves data.
+//! Random programs with aliasing views, kernels that leave their views or keep addresses, changing grids, swaps,
+//! temporaries, nested loops and flags, and what they mean: a model on the host that runs each step in order and always
+//! moves data.
 
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
 use graphlaunch::{
-    Argument, Buffer, Device, Graph, HostScope, Module, Optimization, Options, Result, Source, Uses, Value,
-    Variable, View,
+    Access, Argument, Buffer, Device, Graph, HostScope, Module, Optimization, Options, Result, Source, Uses,
+    Value, Variable, View,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -15,6 +16,7 @@ const BUFFERS: usize = 6;
 const TEMPORARIES: usize = 3;
 const FLAGS: usize = 3;
 const LEN: usize = 48;
+const SMALL_BLOCK: usize = 4;
 /// The last buffer is pinned, so that it cannot be renamed.
 const PINNED: usize = BUFFERS - 1;
 
@@ -38,8 +40,18 @@ struct Salt {
 enum Step {
     Mix(Window, Window, Window, Salt),
     Bump(Window, Salt),
+    /// The same with one to three blocks, by the innermost pass. Cells beyond them keep their values.
+    BumpSome(Window, Salt),
     InStruct(Window, Window, Salt),
     ByStoredPointer(usize, Salt),
+    /// The kernel is given the first window without its two ends, and reads all of it.
+    WithGhosts(Window, Window, Salt),
+    /// The kernel is given one cell, and writes anywhere in its buffer.
+    Scatter(Window, Salt),
+    /// A kernel with stated effects stores the buffer's address, and another follows that.
+    ByKeptAddress(usize, Salt),
+    /// The kernel changes the window's first cell only if two buffers are at their own addresses.
+    ByDistance(usize, usize, Window, Salt),
     Absorb(Window, Salt),
     Emit(Window, Salt),
     SetTable(Window),
@@ -90,6 +102,10 @@ struct Generator {
     allows_unknown: bool,
     /// The same for steps that need the host.
     allows_host: bool,
+    /// The same for steps that depend on where buffers lie, and so make swaps move data.
+    allows_distances: bool,
+    /// An archive cannot hold these.
+    allows_changing_grids: bool,
 }
 
 impl Generator {
@@ -121,7 +137,11 @@ impl Generator {
         let (window, other) = (self.window(len), self.window(len));
         let salt = Salt { base: self.random.random_range(0..1000), varies: self.random.random_bool(0.3) };
         let draw = Draw { flag: self.random.random_range(0..FLAGS), from: Window { len: 1, ..window }, salt };
-        match self.random.random_range(0..27) {
+        let swaps_first = window.buffer != other.buffer && self.random.random();
+        let after_swap = |step| {
+            if swaps_first { Step::Nested(vec![Step::Swap(window.buffer, other.buffer), step]) } else { step }
+        };
+        match self.random.random_range(0..34) {
             20 | 21 if depth < 3 => Step::Flagged {
                 most: [0, 1, 4, 9, 30][self.random.random_range(0..5 - depth)],
                 while_set: self.random.random(),
@@ -144,6 +164,15 @@ impl Generator {
             }
             25 if self.allows_host => Step::ReadBack(window),
             26 if self.allows_host => Step::Host(window),
+            27 | 28 if (3..LEN).contains(&len) => {
+                Step::WithGhosts(window, Window { len: len - 2, ..self.apart_from(&[window]) }, salt)
+            }
+            29 => Step::Scatter(Window { len: 1, ..window }, salt),
+            30 if self.allows_unknown => after_swap(Step::ByKeptAddress(window.buffer, salt)),
+            31 if self.allows_distances => {
+                after_swap(Step::ByDistance(window.buffer, other.buffer, self.window(2), salt))
+            }
+            32 | 33 if self.allows_changing_grids => Step::BumpSome(window, salt),
             0..4 => Step::Mix(window, other, self.apart_from(&[window, other]), salt),
             4 => Step::InStruct(window, self.apart_from(&[window]), salt),
             5 if self.allows_unknown => Step::ByStoredPointer(window.buffer, salt),
@@ -169,6 +198,8 @@ impl Program {
             random: ChaCha8Rng::seed_from_u64(seed),
             allows_unknown: seed.is_multiple_of(3),
             allows_host: seed.is_multiple_of(4),
+            allows_distances: seed % 5 == 1,
+            allows_changing_grids: seed % 5 < 2,
         };
         let main_loop = Step::Repeat(generator.random.random_range(0..16), generator.steps(1));
         let steps = [generator.steps(0), vec![main_loop], generator.steps(1)].concat();
@@ -270,11 +301,29 @@ impl Model {
                 Step::Bump(x, salt) => {
                     self.update(x, salt, |i, x, salt| stir(x.wrapping_add(table[i % 4]), salt))
                 }
+                Step::BumpSome(x, salt) => {
+                    let blocks = 1 + self.passes.last().map_or(0, |pass| *pass as usize % 3);
+                    self.run(&[Step::Bump(Window { len: x.len.min(blocks * SMALL_BLOCK), ..x }, salt)]);
+                }
                 Step::InStruct(from, to, salt) => {
                     let from = self.cells(from).to_vec();
                     self.update(to, salt, |i, to, salt| to.wrapping_add(stir(from[i].wrapping_add(7), salt)));
                 }
-                Step::ByStoredPointer(buffer, salt) => {
+                Step::WithGhosts(a, out, salt) => {
+                    let a = self.cells(a).to_vec();
+                    self.update(out, salt, |i, _, salt| {
+                        stir(a[i].wrapping_add(a[i + 2].wrapping_mul(3)), salt)
+                    });
+                }
+                Step::Scatter(x, salt) => {
+                    let value = stir(self.cells(x)[0], self.salt(salt));
+                    let cell = &mut self.buffers[x.buffer][value as usize % LEN];
+                    *cell = cell.wrapping_add(value);
+                }
+                Step::ByDistance(_, _, x, salt) => {
+                    self.update(Window { len: 1, ..x }, salt, |_, x, salt| x.wrapping_add(salt + 1))
+                }
+                Step::ByStoredPointer(buffer, salt) | Step::ByKeptAddress(buffer, salt) => {
                     self.update(whole(buffer), salt, |_, x, salt| stir(x, salt))
                 }
                 Step::Absorb(x, salt) => {
@@ -341,12 +390,17 @@ fn salted(salt: Salt, passes: &[Variable]) -> Value {
     passes.iter().filter(|_| salt.varies).fold(Value::from(salt.base), |sum, pass| sum + *pass)
 }
 
+fn start(window: Window, passes: &[Variable]) -> Value {
+    passes.last().filter(|_| window.moves).map_or(Value::from(0), |pass| *pass % 3) + window.start
+}
+
 /// The kernels and buffers that programs run on.
 pub struct Bench {
     device: Device,
     module: Module,
     buffers: Vec<Buffer<u32>>,
     pointers: Buffer<u64>,
+    kept: Buffer<u64>,
     total: Buffer<u32>,
     table: Buffer<u32>,
     flags: Buffer<u32>,
@@ -373,6 +427,7 @@ impl Bench {
             module,
             buffers,
             pointers,
+            kept: device.zeros(1)?,
             total,
             table,
             flags,
@@ -405,8 +460,7 @@ impl Bench {
     }
 
     fn view(&self, window: Window, passes: &[Variable]) -> Result<View<u32>> {
-        let start =
-            passes.last().filter(|_| window.moves).map_or(Value::from(0), |pass| *pass % 3) + window.start;
+        let start = start(window, passes);
         self.buffers[window.buffer].slice(start.clone()..start + window.len)
     }
 
@@ -421,7 +475,7 @@ impl Bench {
         let (view, salted) = (|window| self.view(window, passes), |salt| salted(salt, passes));
         for step in steps {
             let mut launch = |name: &str, threads: usize, arguments: Vec<Argument>| {
-                // SAFETY: each kernel stays inside its windows, and the stored pointers are to live buffers.
+                // SAFETY: each kernel stays inside its buffers, and the stored pointers are to live buffers.
                 unsafe {
                     graph.launch(self.module.kernel(name)?.threads(threads).block(threads.min(32)), arguments)
                 }
@@ -441,6 +495,12 @@ impl Bench {
                 Step::Bump(x, salt) => {
                     launch("bump", x.len, vec![view(x)?.into(), x.len.into(), salted(salt).into()])
                 }
+                Step::BumpSome(x, salt) => {
+                    let blocks = passes.last().map_or(Value::from(0), |pass| *pass % 3) + 1;
+                    let shape = self.module.kernel("bump")?.varying_grid([blocks]).block(SMALL_BLOCK);
+                    // SAFETY: the kernel stays inside its window.
+                    unsafe { graph.launch(shape, (view(x)?, x.len, salted(salt))) }
+                }
                 Step::InStruct(from, to, salt) => launch(
                     "in_struct",
                     to.len,
@@ -451,6 +511,34 @@ impl Bench {
                     LEN,
                     vec![(&self.pointers).into(), which.into(), LEN.into(), salted(salt).into()],
                 ),
+                Step::WithGhosts(a, out, salt) => {
+                    let interior = view(Window { start: a.start + 1, len: out.len, ..a })?;
+                    let arguments =
+                        vec![interior.into(), view(out)?.into(), out.len.into(), salted(salt).into()];
+                    launch("with_ghosts", out.len, arguments)
+                }
+                Step::Scatter(x, salt) => launch(
+                    "scatter",
+                    1,
+                    vec![view(x)?.into(), start(x, passes).into(), LEN.into(), salted(salt).into()],
+                ),
+                Step::ByKeptAddress(buffer, salt) => {
+                    let (keep, follow) =
+                        (self.module.kernel("keep_address")?, self.module.kernel("by_stored_pointer")?);
+                    // SAFETY: the effects are as stated, and the kept address is of a live buffer.
+                    unsafe {
+                        let keep = keep.with_effects(&[Access::Read, Access::Write]);
+                        graph.launch(keep.grid(1).block(1), (&self.buffers[buffer], &self.kept))?;
+                        graph.launch(follow.threads(LEN).block(32), (&self.kept, 0, LEN, salted(salt)))
+                    }
+                }
+                Step::ByDistance(a, b, x, salt) => {
+                    let (a, b) = (&self.buffers[a], &self.buffers[b]);
+                    let distance = b.address()? as i64 - a.address()? as i64;
+                    let arguments =
+                        vec![a.into(), b.into(), distance.into(), view(x)?.into(), salted(salt).into()];
+                    launch("by_distance", 1, arguments)
+                }
                 Step::Absorb(x, salt) => launch("absorb", 1, vec![view(x)?.into(), salted(salt).into()]),
                 Step::Emit(x, salt) => launch("emit", 1, vec![view(x)?.into(), salted(salt).into()]),
                 Step::SetTable(from) => graph.copy(&view(from)?, &self.table),

@@ -5,8 +5,8 @@
 //! - Each variable is a parameter or the index of an enclosing loop.
 //! - A conditional body holds no foreign work, and only a launch with a twin has a guard.
 //! - A paced stage is a loop.
-//! - Once swaps are renamed, none is left, each renaming is a permutation, and a stage with a step of unknown
-//!   effects starts and ends with every buffer in its own memory.
+//! - Once swaps are renamed, none is left, each renaming is a permutation, and a stage with a step that sees
+//!   addresses starts and ends with every buffer in its own memory.
 //! - Once temporaries are placed, each that a step uses has a slot that is large enough.
 
 use std::collections::BTreeSet;
@@ -100,10 +100,10 @@ impl Verifier<'_> {
         if buffers != holders {
             self.stage_fault(id, "its renaming is not a permutation");
         }
-        if let Some(unknown) = stage.steps.iter().find(|step| step.op.unknown_effects().is_some())
+        if let Some(step) = stage.steps.iter().find(|step| step.op.sees_addresses())
             && !(stage.settled && stage.renaming.is_identity())
         {
-            self.fault(unknown, "its effects are unknown, but swapped buffers may be out of place");
+            self.fault(step, "it sees addresses, but swapped buffers may be out of place");
         }
     }
 

@@ -18,6 +18,7 @@ mod solve;
 mod value;
 
 use crate::Module;
+use crate::code::lasting_variables;
 
 /// An 8-byte word of a kernel parameter: a whole parameter, or a field of a struct passed by value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +57,11 @@ pub struct Effects {
     /// The `.global` and `.const` variables that it uses, sorted by their PTX names. The compiler's
     /// own tables and strings are among them, as reads.
     pub variables: Vec<(String, Use)>,
+    /// A variable that it may write, and that is declared inside a function. Those are not in `variables`, since
+    /// their names need not be unique, and the driver cannot be asked for them.
+    pub inner_variable: Option<String>,
+    /// What it may take the distance between: pointers by their positions, and `None` for any variable.
+    pub measured: Vec<Option<usize>>,
     /// Whether it may call `printf`.
     pub prints: bool,
     /// Why it may touch anything, or depend on where a buffer lies. If this is set, every pointer
@@ -67,19 +73,23 @@ pub struct Effects {
 /// hold addresses of buffers, and every other word is an integer.
 ///
 /// Known effects also mean that the kernel does the same wherever its buffers lie, as long as they
-/// overlap alike and have the same alignment, up to 256 bytes.
+/// overlap alike, have the same alignment, up to 256 bytes, and keep the distances in [`Effects::measured`].
 pub fn effects(module: &Module, entry: &str, pointers: &[ParamWord]) -> Effects {
     lower::lower(module, entry, pointers)
         .and_then(|program| solve::solve(module, program, pointers.len()))
-        .unwrap_or_else(|reason| anything(module, pointers.len(), reason))
+        .unwrap_or_else(|reason| anything(module, entry, pointers.len(), reason))
 }
 
-fn anything(module: &Module, pointers: usize, reason: String) -> Effects {
+fn anything(module: &Module, entry: &str, pointers: usize, reason: String) -> Effects {
     use crate::Space::{Const, Global};
     let in_memory = module.variables.iter().filter(|v| matches!(v.space, Global | Const));
     let mut variables: Vec<_> = in_memory.map(|v| (v.name.clone(), Use::BOTH)).collect();
     variables.sort_by(|a, b| a.0.cmp(&b.0));
+    let reachable = module.functions.iter().filter(|function| !function.is_entry || function.name == entry);
+    let mut inner = reachable.flat_map(|function| &function.body).flat_map(lasting_variables);
     Effects {
+        inner_variable: inner.find(|variable| variable.space == Global).map(|variable| variable.name.clone()),
+        measured: Vec::new(),
         pointers: vec![Use::BOTH; pointers],
         variables,
         prints: module.function("vprintf").is_some(),

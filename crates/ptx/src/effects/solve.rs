@@ -31,7 +31,8 @@ struct Solver<'a> {
     pointers_known: bool,
     work: usize,
     buffers: Vec<Use>,
-    variables: BTreeMap<&'a str, Use>,
+    /// By position in [`Program::variables`].
+    variables: BTreeMap<usize, Use>,
     prints: bool,
 }
 
@@ -53,9 +54,25 @@ pub fn solve(module: &Module, program: Program, buffers: usize) -> Result<Effect
         prints: false,
     };
     solver.run().map_err(|reason| blame(module, solver.program.flows[solver.current].1, reason))?;
+    let (mut variables, mut inner_variable) = (BTreeMap::<_, Use>::new(), None);
+    for (&position, &used) in &solver.variables {
+        let variable = solver.program.variables[position];
+        if module.variables.as_ptr_range().contains(&std::ptr::from_ref(variable)) {
+            variables.entry(variable.name.clone()).or_default().include(used);
+        } else if used.writes {
+            inner_variable = Some(variable.name.clone());
+        }
+    }
+    let measured = solver.program.nodes.iter().flat_map(Value::terms).filter_map(|term| match term {
+        Term::Difference(Origin::Buffer(pointer)) => Some(Some(pointer)),
+        Term::Difference(_) => Some(None),
+        _ => None,
+    });
     Ok(Effects {
+        measured: measured.collect::<BTreeSet<_>>().into_iter().collect(),
         pointers: solver.buffers,
-        variables: solver.variables.into_iter().map(|(name, used)| (name.to_owned(), used)).collect(),
+        variables: variables.into_iter().collect(),
+        inner_variable,
         prints: solver.prints,
         unknown: None,
     })
@@ -134,10 +151,7 @@ impl Solver<'_> {
             let Term::Pointer(origin, offset) = term else { return Err(UNTRACED) };
             match origin {
                 Origin::Buffer(buffer) => self.buffers[buffer].include(used),
-                Origin::Variable(variable) => {
-                    let name = self.program.variables[variable].name.as_str();
-                    self.variables.entry(name).or_default().include(used);
-                }
+                Origin::Variable(variable) => self.variables.entry(variable).or_default().include(used),
                 Origin::Private(_) | Origin::Shared => {}
             }
             places.push((origin, offset));

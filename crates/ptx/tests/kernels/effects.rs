@@ -139,3 +139,22 @@ fn calls_that_multiply_are_refused() {
     let functions = ".func f0 { ret; }\n".to_owned() + &doubling.collect::<String>();
     assert!(agrees(&of_ptx(&functions, "call f59;"), "unknown: too many calls"));
 }
+
+#[test]
+fn a_variable_of_a_function_is_not_taken_for_the_modules() {
+    for (body, inner, outer) in [
+        ("st.global.u32 [count], 1;", None, 1),
+        (".global .u32 count; st.global.u32 [count], 1;", Some("count"), 0),
+        (".global .u32 count; ld.global.u32 r, [count];", None, 0),
+        ("call tick;", Some("ticks"), 0),
+        ("call elsewhere;", Some("ticks"), 1),
+    ] {
+        let text = format!(
+            ".version 8.0\n.target sm_90\n.address_size 64\n.global .u32 count;
+             .func tick() {{ .global .u32 ticks; red.global.add.u32 [ticks], 1; }}
+             .entry k() {{ .reg .u32 r; {body} }}"
+        );
+        let found = effects(&Module::parse(&text).unwrap(), "k", &[]);
+        assert_eq!((found.inner_variable.as_deref(), found.variables.len()), (inner, outer), "{body}");
+    }
+}

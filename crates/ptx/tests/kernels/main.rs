@@ -3,4 +3,5 @@
 mod corpus;
 mod effects;
 mod mutations;
+mod reach;
 mod twins;

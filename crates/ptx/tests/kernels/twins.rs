@@ -50,9 +50,13 @@ fn check(source: &Source, refused: &[(&str, &str)]) {
         let (before, after) = (reachable(&module, kernel), reachable(&module, &twin.symbol));
         assert_eq!(after[0].mnemonic(), "griddepcontrol.wait");
         assert!(after[0].guard.is_none());
-        let coherent: Vec<_> = before.iter().map(|i| i.mnemonic().replace(".nc.", ".")).collect();
-        assert_eq!(after[1..].iter().map(|i| i.mnemonic()).collect::<Vec<_>>(), coherent, "{kernel}");
-        assert_eq!(twin.stripped_loads, before.iter().filter(|i| i.has("nc")).count());
+        // These load non-coherently only from the tables of the maths library.
+        let keeps_loads = ["sines", "powers"].contains(&kernel);
+        let as_in_twin =
+            |i: &&Instruction| if keeps_loads { i.mnemonic() } else { i.mnemonic().replace(".nc.", ".") };
+        let expected: Vec<_> = before.iter().map(as_in_twin).collect();
+        assert_eq!(after[1..].iter().map(|i| i.mnemonic()).collect::<Vec<_>>(), expected, "{kernel}");
+        assert_eq!(twin.stripped_loads, before.iter().filter(|i| i.has("nc") && !keeps_loads).count());
 
         let [before, after] = [kernel, &twin.symbol].map(|k| effects(&module, k, &source.pointers(kernel)));
         assert_eq!(before.unknown.is_some(), after.unknown.is_some());
@@ -62,7 +66,7 @@ fn check(source: &Source, refused: &[(&str, &str)]) {
 
 #[test]
 fn twins_wait_first_and_differ_only_in_their_loads() {
-    check(&ORDINARY, &[]);
+    check(&ORDINARY, &[("halves", "round differently")]);
     check(&COLLECTIVES, &[]);
     check(&TRICKY, &[("indirect", "function pointer"), ("textured", "texture"), ("own_trigger", "itself")]);
 }
@@ -128,6 +132,55 @@ fn what_a_twin_would_break_is_refused() {
         let relaxed = relax(&text);
         assert!(twin_of(&relaxed, "k").as_ref().is_err_and(|reason| reason.contains(words)), "{body}");
         assert_eq!(relaxed.ptx, text);
+    }
+}
+
+#[test]
+fn a_load_that_may_be_from_a_table_or_from_elsewhere_is_stripped() {
+    for (other, stripped) in
+        [("add.u64 p, p, 4;", 0), ("@q ld.param.u64 p, [x];", 1), ("@q mov.u64 p, mine;", 1)]
+    {
+        let text = format!(
+            ".version 8.0\n.target sm_90\n.address_size 64\n.global .u32 __cudart_table[2], mine;
+             .entry k(.param .u64 x) {{ .reg .u32 a; .reg .u64 p, at; .reg .pred q;
+                 mov.u64 p, __cudart_table; {other} add.u64 at, p, 0; ld.global.nc.u32 a, [at]; }}"
+        );
+        assert_eq!(twin_of(&relax(&text), "k").as_ref().unwrap().stripped_loads, stripped, "{other}");
+    }
+}
+
+#[test]
+fn a_kernel_gets_a_twin_only_if_the_assembler_has_the_same_choices_in_both() {
+    const LOAD: &str = "ld.global.nc.f32 a, [p];";
+    const PRODUCT: &str = "mul.f32 b, a, a;";
+    const SUM: &str = "sub.f32 c, b, a;";
+    const STORE: &str = "st.global.f32 [p+4], c;";
+    let cases: [(&[&str], bool); 13] = [
+        (&[LOAD, PRODUCT, SUM, STORE], true),
+        (&["@q bra end;", LOAD, PRODUCT, "neg.f32 b, b;", SUM, STORE, "end:"], true),
+        (&["again:", "ld.global.f32 a, [p];", PRODUCT, SUM, STORE, "@q bra again;"], true),
+        (&["again:", LOAD, "mul.rn.f32 b, a, a;", SUM, STORE, "@q bra again;"], true),
+        (&["again:", LOAD, PRODUCT, "fma.rn.f32 c, a, a, b;", STORE, "@q bra again;"], true),
+        (&["again:", LOAD, PRODUCT, SUM, STORE, "@q bra again;"], false),
+        (&["again:", LOAD, "div.approx.f32 b, a, c;", SUM, STORE, "@q bra again;"], false),
+        (&[LOAD, PRODUCT, SUM, STORE, LOAD], false),
+        (&[LOAD, PRODUCT, STORE, SUM], false),
+        (&[LOAD, PRODUCT, "bar.sync 0;", SUM], false),
+        (&[LOAD, PRODUCT, "@q bra end;", SUM, "end:"], false),
+        (&[LOAD, "mul.f32 c, a, a;", STORE, "ld.global.f32 b, [p+4];", SUM], false),
+        (&["call load;", PRODUCT, SUM], false),
+    ];
+    for (body, has_twin) in cases {
+        let registers = ".reg .f32 a, b, c; .reg .u64 p; .reg .pred q;";
+        let text = format!(
+            ".version 8.0\n.target sm_90\n.address_size 64\n.func load() {{ {registers} {LOAD} ret; }}
+             .entry k() {{ {registers} {} ret; }}",
+            body.join("\n")
+        );
+        match twin_of(&relax(&text), "k") {
+            Ok(_) => assert!(has_twin, "{body:?}"),
+            Err(why) => assert!(!has_twin && why.contains("round differently"), "{body:?}: {why}"),
+        }
     }
 }
 

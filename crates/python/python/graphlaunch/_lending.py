@@ -33,6 +33,8 @@ class Offer(NamedTuple):
     strides: Sequence[int] | None
     owner: object
     stream: int = _LEGACY_STREAM
+    #: The address and bytes of the larger array that it is a view of, if that is known.
+    storage: tuple[int, int] | None = None
 
 
 # An array must be the same buffer each time that it is given, or swaps would have to move data.
@@ -63,6 +65,8 @@ def buffer_of(device: Device, memory: object) -> Buffer:
     buffer = _borrowed.get(key)
     if buffer is None:
         native = _native.View.borrow(device._native, offer.element, list(offer.shape), offer.address, offer.owner)
+        if offer.storage is not None:
+            native = native.inside(*offer.storage)
         lender = framework.lender(device) if framework else _fixed_lender(device, offer.stream)
         buffer = _borrowed[key] = Buffer(device, native, (lender,))
     return buffer
@@ -101,7 +105,9 @@ def _of_framework(framework: _frameworks.Framework, memory: object) -> Offer:
     if array is None:
         raise _on_the_host()
     element = element_type(array.dtype)
-    return Offer(array.ordinal, array.base + array.offset, element, array.shape, array.strides, array.owner)
+    offer = Offer(array.ordinal, array.base + array.offset, element, array.shape, array.strides, array.owner)
+    is_part = 0 not in array.shape and framework.is_part(array)
+    return offer._replace(storage=(array.base, array.size)) if is_part else offer
 
 
 def _of_dlpack(memory: Any) -> Offer:

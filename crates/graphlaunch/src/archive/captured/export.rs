@@ -65,6 +65,7 @@ impl Export {
             self.inputs.iter().chain(&self.outputs).enumerate()
         {
             let buffer = Buffer::<Untyped>::over(Allocation {
+                enclosing: None,
                 device: device.clone(),
                 ty: ty.scalar(),
                 shape: shape.clone(),

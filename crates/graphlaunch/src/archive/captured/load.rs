@@ -72,6 +72,7 @@ impl CaptureResources {
         };
         let buffer = |(name, range): (String, Range<u64>)| {
             Part::whole(Arc::new(Allocation {
+                enclosing: None,
                 device: device.clone(),
                 ty: ScalarType::U8,
                 shape: vec![(range.end - range.start) as usize],

@@ -124,7 +124,6 @@ impl Saver<'_> {
             }
             arguments.push(argument);
         }
-        // Loading finds the effects again, so only those that were stated are saved.
         let found = Kernel { code: code.clone(), declared: None }.effects(&words)?;
         if let Some(hidden) = &found.hidden {
             return Err(Error::input(format!("{hidden}, so its value cannot be saved")));
@@ -134,7 +133,6 @@ impl Saver<'_> {
             (false, true) => Effect::Write,
             (true, true) => Effect::ReadWrite,
         };
-        let is_stated = found.pointers != accesses || found.unknown != launch.unknown;
         Ok(Launch {
             kernel: self.kernel(code),
             grid,
@@ -143,7 +141,8 @@ impl Saver<'_> {
             cooperative: launch.attributes.is_cooperative(),
             cluster: launch.attributes.cluster(),
             arguments,
-            effects: is_stated.then(|| accesses.iter().map(effect).collect()),
+            // Loading finds the effects again, so only those that were stated are saved.
+            effects: launch.is_stated.then(|| accesses.iter().map(effect).collect()),
         })
     }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import math
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,6 +45,10 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def describe(self, array: Any) -> Array | None:
         """None if it is not plain memory on a GPU."""
+
+    def is_part(self, array: Array) -> bool:
+        """Whether its block holds elements besides its own."""
+        return math.prod(array.shape) * array.item_size < array.size
 
     def check_lendable(self, array: Any) -> None:
         """Refuses an array whose memory does not mean what its layout says."""

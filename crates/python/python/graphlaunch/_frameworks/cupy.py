@@ -28,6 +28,11 @@ class CuPy(Framework):
         layout = (tuple(array.shape), tuple(array.strides), array.dtype, array.itemsize)
         return Array(array.data.device_id, block.ptr, size, offset, *layout, array)
 
+    def is_part(self, array: Array) -> bool:
+        # The pool rounds blocks up, so their size does not tell.
+        whole = array.owner.base
+        return array.offset > 0 or (whole is not None and whole.nbytes > array.owner.nbytes)
+
     def check_lendable(self, array: Any) -> None:
         if not array.dtype.isnative:
             raise InputError("the array's bytes are in the other order; give a plain copy")
