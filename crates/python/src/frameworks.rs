@@ -1,11 +1,12 @@
-//! The driver calls that the package makes beside PyTorch and CuPy. None is on a path that a replay waits for.
+//! The driver calls that the package makes beside PyTorch and CuPy.
 //!
 //! This module is private to the package, which passes only handles and addresses that it holds.
 
 use graphlaunch::fronts_only::{backend_error, frameworks};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
-use crate::call::call;
+use crate::call::{Held, call};
 
 /// A thread's rules of capture, as [`exchange_capture_mode`] gives them.
 #[pyclass(frozen, module = "graphlaunch._native")]
@@ -30,8 +31,8 @@ fn device_of(py: Python<'_>, address: u64) -> PyResult<Option<usize>> {
 }
 
 #[pyfunction]
-fn blocking_stream(py: Python<'_>, ordinal: i32) -> PyResult<usize> {
-    call(py, || frameworks::blocking_stream(ordinal).map_err(backend_error))
+fn new_stream(py: Python<'_>, ordinal: i32, is_blocking: bool) -> PyResult<usize> {
+    call(py, || frameworks::new_stream(ordinal, is_blocking).map_err(backend_error))
 }
 
 #[pyfunction]
@@ -42,20 +43,14 @@ fn capture_status(py: Python<'_>, stream: usize) -> PyResult<Option<u32>> {
 
 #[pyfunction]
 fn begin_capture(py: Python<'_>, stream: usize) -> PyResult<()> {
-    // SAFETY: the stream is from `blocking_stream`, so it is never destroyed.
+    // SAFETY: the stream is from `new_stream`, so it is never destroyed.
     call(py, || unsafe { frameworks::begin_capture(stream) }.map_err(backend_error))
 }
 
 #[pyfunction]
 fn end_capture(py: Python<'_>, stream: usize) -> PyResult<Option<usize>> {
-    // SAFETY: the stream is from `blocking_stream`, so it is never destroyed.
+    // SAFETY: the stream is from `new_stream`, so it is never destroyed.
     call(py, || unsafe { frameworks::end_capture(stream) }.map_err(backend_error))
-}
-
-#[pyfunction]
-fn node_count(py: Python<'_>, graph: usize) -> PyResult<usize> {
-    // SAFETY: the package holds the graph, or PyTorch's object that owns it.
-    call(py, || unsafe { frameworks::node_count(graph) }.map_err(backend_error))
 }
 
 #[pyfunction]
@@ -65,21 +60,84 @@ fn destroy_graph(py: Python<'_>, graph: Option<usize>) -> PyResult<()> {
     call(py, || unsafe { frameworks::destroy_graph(graph) }.map_err(backend_error))
 }
 
-#[pyfunction]
-fn queue_copy(py: Python<'_>, to: u64, source: u64, size: usize, stream: usize) -> PyResult<()> {
-    // SAFETY: the stream is never destroyed, and the package holds both arrays for as long as their copy can run.
-    call(py, || unsafe { frameworks::copy(to, source, size, stream) }.map_err(backend_error))
+/// A GPU's primary context.
+#[pyclass(frozen, module = "graphlaunch._native")]
+pub(crate) struct Primary(Held<frameworks::Primary>);
+
+/// A node's name, its shape, its arguments, and whether a replay could repeat it.
+type Node<'py> = (String, String, Bound<'py, PyBytes>, bool);
+
+#[pymethods]
+impl Primary {
+    #[new]
+    fn new(py: Python<'_>, ordinal: i32) -> PyResult<Self> {
+        call(py, || frameworks::Primary::new(ordinal).map_err(backend_error)).map(|own| Self(own.into()))
+    }
+
+    fn captured_so_far(&self, py: Python<'_>, stream: usize) -> PyResult<usize> {
+        // SAFETY: the stream is from `new_stream`, so it is never destroyed.
+        call(py, || unsafe { self.0.captured_so_far(stream) }.map_err(backend_error))
+    }
+
+    fn read<'py>(&self, py: Python<'py>, graph: usize) -> PyResult<Vec<Node<'py>>> {
+        // SAFETY: the package holds the graph, or PyTorch's object that owns it.
+        let nodes = call(py, || unsafe { self.0.read(graph) }.map_err(backend_error))?;
+        let convert = |node: frameworks::Node| {
+            (node.name, node.shape, PyBytes::new(py, &node.arguments), node.is_repeatable)
+        };
+        Ok(nodes.into_iter().map(convert).collect())
+    }
+
+    fn instantiate(&self, py: Python<'_>, graph: usize) -> PyResult<Replayable> {
+        // SAFETY: the package holds the graph, or PyTorch's object that owns it.
+        call(py, || unsafe { self.0.instantiate(graph) }.map_err(backend_error))
+            .map(|own| Replayable(own.into()))
+    }
+
+    fn copy(&self, py: Python<'_>, to: u64, source: u64, size: usize, stream: usize) -> PyResult<()> {
+        // SAFETY: the package holds the stream, and both arrays' memory is freed in that stream's order.
+        call(py, || unsafe { self.0.copy(to, source, size, stream) }.map_err(backend_error))
+    }
+
+    fn upload(&self, py: Python<'_>, to: u64, bytes: &[u8], stream: usize) -> PyResult<()> {
+        // SAFETY: as for `copy`.
+        call(py, || unsafe { self.0.upload(to, bytes, stream) }.map_err(backend_error))
+    }
+
+    fn download<'py>(
+        &self,
+        py: Python<'py>,
+        source: u64,
+        size: usize,
+        stream: usize,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        // SAFETY: the package holds the stream and the array.
+        let bytes = call(py, || unsafe { self.0.download(source, size, stream) }.map_err(backend_error))?;
+        Ok(PyBytes::new(py, &bytes))
+    }
+}
+
+/// An instantiated graph.
+#[pyclass(frozen, module = "graphlaunch._native")]
+pub(crate) struct Replayable(Held<frameworks::Replayable>);
+
+#[pymethods]
+impl Replayable {
+    fn launch(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
+        // SAFETY: the package holds the stream, and all the memory that the graph uses.
+        call(py, || unsafe { self.0.launch(stream) }.map_err(backend_error))
+    }
 }
 
 pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<CaptureMode>()?;
+    module.add_class::<Primary>()?;
+    module.add_class::<Replayable>()?;
     module.add_function(wrap_pyfunction!(exchange_capture_mode, module)?)?;
     module.add_function(wrap_pyfunction!(device_of, module)?)?;
-    module.add_function(wrap_pyfunction!(blocking_stream, module)?)?;
+    module.add_function(wrap_pyfunction!(new_stream, module)?)?;
     module.add_function(wrap_pyfunction!(capture_status, module)?)?;
     module.add_function(wrap_pyfunction!(begin_capture, module)?)?;
     module.add_function(wrap_pyfunction!(end_capture, module)?)?;
-    module.add_function(wrap_pyfunction!(node_count, module)?)?;
-    module.add_function(wrap_pyfunction!(destroy_graph, module)?)?;
-    module.add_function(wrap_pyfunction!(queue_copy, module)?)
+    module.add_function(wrap_pyfunction!(destroy_graph, module)?)
 }

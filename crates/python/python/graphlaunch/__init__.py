@@ -1,6 +1,6 @@
 """Record repeated GPU work and run it as tuned CUDA Graphs.
 
-`repeat` batches a PyTorch or CuPy step function that exists already. A `Graph` records kernels and formulas, in
+`graphed` and `repeat` replay PyTorch and CuPy code as it is written. A `Graph` records kernels and formulas, in
 order, and compiles to an `Executable` that gives the same bits as launching each step alone.
 """
 
@@ -8,9 +8,9 @@ import os as _os
 import sys as _sys
 
 from . import _native
+from . import torch as torch
 from ._archive import Archive
 from ._arguments import Address
-from ._batching.loop import Loop, repeat
 from ._buffers import Buffer
 from ._cache import Cache
 from ._code import Kernel, Module
@@ -34,6 +34,11 @@ from ._plan import LoadedPlan, Plan
 from ._results import CacheStats, Check, Difference, Drawing, LoopStats, Report, Snapshot
 from ._scopes import CaptureScope, HostScope
 from ._streams import Event, Stream
+from ._tracing.breaks import eager
+from ._tracing.graphed import graphed
+from ._tracing.loop import Loop, repeat
+from ._tracing.scan import scan
+from ._tracing.why import why
 from ._values import Value
 
 __version__: str = _native.__version__
@@ -74,7 +79,11 @@ __all__ = [
     "Stream",
     "UnavailableError",
     "Value",
+    "eager",
+    "graphed",
     "repeat",
+    "scan",
+    "why",
 ]
 
 # Tracebacks then show the names that can be caught.

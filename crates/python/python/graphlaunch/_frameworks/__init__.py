@@ -15,6 +15,9 @@ from .base import Array, Framework
 
 __all__ = ["Array", "Framework", "Guest", "active", "imported", "owner_of", "without_collection"]
 
+_MOST_TYPES = 1024
+_owners: dict[type, Any] = {}
+
 
 @functools.cache
 def _adapter(name: str) -> Framework:
@@ -28,7 +31,8 @@ def _adapter(name: str) -> Framework:
 
 
 def imported() -> list[Framework]:
-    return [_adapter(name) for name in ("torch", "cupy") if hasattr(sys.modules.get(name), "cuda")]
+    modules = sys.modules
+    return [_adapter(name) for name in ("torch", "cupy") if name in modules and hasattr(modules[name], "cuda")]
 
 
 def active() -> list[Framework]:
@@ -37,7 +41,33 @@ def active() -> list[Framework]:
 
 
 def owner_of(array: object) -> Framework | None:
-    return next((framework for framework in imported() if isinstance(array, framework.array_type)), None)
+    kind = type(array)
+    owner = _owners.get(kind, False)
+    if owner is False:
+        owner = next((framework for framework in imported() if issubclass(kind, framework.array_type)), None)
+        if len(_owners) < _MOST_TYPES:
+            _owners[kind] = owner
+    return owner  # type: ignore[no-any-return]
+
+
+def describe(array: object) -> Array | None:
+    """None unless it is a framework's plain array on a GPU."""
+    framework = owner_of(array)
+    return framework.describe(array) if framework else None
+
+
+def settings() -> object:
+    """The modes and the settings by which the frameworks choose their kernels now."""
+    return tuple([framework.settings() for framework in imported()])
+
+
+def is_intercepted() -> bool:
+    """Whether another tool is watching this thread's operators, which a replay would hide from it."""
+    return "torch" in sys.modules and any([framework.is_intercepted() for framework in imported()])
+
+
+def is_capturing() -> bool:
+    return any(framework.is_capturing() for framework in active())
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +12,10 @@ from .._streams import Lender, Stream
 
 if TYPE_CHECKING:
     from .._device import Device
+    from .._tracing.call import Call
+    from .._tracing.session import Session
+
+Note = Callable[[int, int], None]
 
 
 class Array(NamedTuple):
@@ -28,9 +33,28 @@ class Array(NamedTuple):
     owner: Any
 
     @property
-    def layout(self) -> tuple[object, ...]:
-        """All but which block it is in."""
-        return self.ordinal, self.size, self.offset, self.shape, self.strides, self.dtype
+    def address(self) -> int:
+        return self.base + self.offset
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Its lowest address, and the one behind its highest."""
+        low = high = self.base + self.offset
+        if 0 in self.shape:
+            return low, high
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (extent - 1) * stride
+            else:
+                high += (extent - 1) * stride
+        return low, high + self.item_size
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its elements fill its span, in some order of its axes."""
+        axes = sorted((stride, extent) for stride, extent in zip(self.strides, self.shape, strict=True) if extent != 1)
+        extents = [extent for _, extent in axes]
+        return all(stride == self.item_size * math.prod(extents[:axis]) for axis, (stride, _) in enumerate(axes))
 
 
 class Framework(abc.ABC):
@@ -82,12 +106,97 @@ class Framework(abc.ABC):
     def new_pool(self) -> object: ...
 
     @abc.abstractmethod
-    def allocating_from(self, pool: Any) -> AbstractContextManager[object]: ...
+    def allocating_from(self, pool: Any, note: Note | None = None) -> AbstractContextManager[object]:
+        """A framework without operators tells `note` the address and the size of each allocation."""
 
-    def host_state(self) -> dict[str, object]:
-        """The state that it keeps on the host and that steps can advance, by name."""
-        return {}
+    # The rest is for tracing.
 
-    def caches(self) -> object:
-        """What holds the workspaces that it may have given to captured work, and could free."""
+    #: Whether it reports its operators, and says what each of them reads and writes.
+    has_operators = False
+    #: Whether an array object can be bound to other memory, and can carry attributes.
+    has_assignable_memory = False
+
+    @abc.abstractmethod
+    def watching(self, call: Call) -> AbstractContextManager[object]:
+        """Reports to `call` what this thread does meanwhile."""
+
+    def is_watched_here(self) -> bool:
+        """Whether this thread works for a call that another is making."""
+        return False
+
+    def is_intercepted(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def is_capturing(self) -> bool:
+        """Whether its current stream is being captured."""
+
+    @abc.abstractmethod
+    def stream_probe(self, ordinal: int) -> Callable[[], int]:
+        """A quick function that gives the handle of its current stream."""
+
+    def settings(self) -> object:
         return None
+
+    def generators(self, ordinal: int) -> list[Any]:
+        """Its default random generators, where a replay can advance them."""
+        return []
+
+    @abc.abstractmethod
+    def address(self, array: Any) -> int: ...
+
+    @abc.abstractmethod
+    def signature(self, array: Any) -> object:
+        """All that a call can tell of an array without reading it, but for its address."""
+
+    def is_movable(self, array: Any) -> bool:
+        """Whether a copy of its bytes, under the same signature, can stand for it."""
+        return type(array) is self.array_type
+
+    def is_differentiable(self, array: Any) -> bool:
+        return False
+
+    def forget_history(self, array: Any) -> None:
+        """Drops autograd's record of how it was made."""
+
+    def attached(self, array: Any, names: Collection[str]) -> list[str]:
+        """Its own attributes that need guards, for code that uses these `names`."""
+        return []
+
+    def layout_probes(self, arrays: list[Any]) -> list[tuple[Callable[..., Any], tuple[Any, ...]]]:
+        """Functions and their arguments, whose answers change if the layout of one of `arrays` does."""
+        return []
+
+    def contents_elsewhere(self, array: Any) -> object:
+        """What can be compared of an array that `describe` does not know."""
+        return None
+
+    @abc.abstractmethod
+    def allocate(self, size: int, ordinal: int) -> Array:
+        """A new block of bytes."""
+
+    @abc.abstractmethod
+    def view(self, array: Array) -> Any:
+        """A new object for the memory that `array` describes, in a block that came from this framework."""
+
+    @abc.abstractmethod
+    def duplicate(self, arrays: list[Any], session: Session) -> list[Any]:
+        """Copies of dense arrays, in their layouts."""
+
+    @abc.abstractmethod
+    def dtype_of(self, code: str) -> Any:
+        """Its type for one of `struct`'s formats."""
+
+    def prepare_for_numbers(self, ordinal: int) -> None:
+        """Comes before a capture in which numbers change."""
+
+    def elementwise_operands(self, function: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The same operands of a ufunc, with each changing number as an array where that gives the same bits."""
+        return operands
+
+    @abc.abstractmethod
+    def truth(self, flag: Any) -> Any:
+        """An array of one boolean."""
+
+    @abc.abstractmethod
+    def stack(self, arrays: Sequence[Any]) -> Any: ...

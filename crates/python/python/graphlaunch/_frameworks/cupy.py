@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,12 @@ import cupy
 
 from .._errors import InputError
 from .._streams import Lender, Stream, foreign_stream
-from .base import Array, Framework
+from .base import Array, Framework, Note
 
 if TYPE_CHECKING:
     from .._device import Device
+    from .._tracing.call import Call
+    from .._tracing.session import Session
 
 
 class CuPy(Framework):
@@ -61,12 +64,67 @@ class CuPy(Framework):
     def new_pool(self) -> object:
         return cupy.cuda.MemoryPool()
 
-    def allocating_from(self, pool: Any) -> AbstractContextManager[object]:
-        context: AbstractContextManager[object] = cupy.cuda.using_allocator(pool.malloc)
+    def allocating_from(self, pool: Any, note: Note | None = None) -> AbstractContextManager[object]:
+        def allocate(size: int) -> Any:
+            pointer = pool.malloc(size)
+            if note:
+                note(pointer.ptr, pointer.mem.size)
+            return pointer
+
+        context: AbstractContextManager[object] = cupy.cuda.using_allocator(allocate)
         return context
 
-    def host_state(self) -> dict[str, object]:
-        return {"cupy.random": getattr(cupy.random._generator, "_random_states", None)}
+    def watching(self, call: Call) -> AbstractContextManager[object]:
+        from .cupy_calls import watching
 
-    def caches(self) -> object:
-        return list(cupy.fft.config.get_plan_cache())
+        return watching(call)
+
+    def is_capturing(self) -> bool:
+        stream = cupy.cuda.get_current_stream()
+        return bool(stream.ptr and stream.is_capturing())
+
+    def stream_probe(self, ordinal: int) -> Callable[[], int]:
+        return lambda: cupy.cuda.get_current_stream(ordinal).ptr
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def signature(self, array: Any) -> object:
+        return array.shape, array.strides, array.dtype, array.data.device_id
+
+    def layout_probes(self, arrays: list[Any]) -> list[tuple[Callable[..., Any], tuple[Any, ...]]]:
+        return [(getattr, (array, "shape")) for array in arrays]
+
+    def allocate(self, size: int, ordinal: int) -> Array:
+        with cupy.cuda.Device(ordinal):
+            block = self.describe(cupy.empty(size, "uint8"))
+        assert block is not None
+        return block
+
+    def view(self, array: Array) -> Any:
+        pointer = cupy.cuda.MemoryPointer(array.owner.data.mem, array.offset)
+        return cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
+
+    def duplicate(self, arrays: list[Any], session: Session) -> list[Any]:
+        copies = []
+        for array in arrays:
+            with array.device:
+                copies.append(cupy.ndarray(array.shape, array.dtype, cupy.cuda.alloc(array.nbytes), array.strides))
+            session.copy(copies[-1].data.ptr, array.data.ptr, array.nbytes)
+        return copies
+
+    def dtype_of(self, code: str) -> Any:
+        return cupy.dtype(code)
+
+    def elementwise_operands(self, function: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        from .cupy_calls import elementwise_operands
+
+        return elementwise_operands(self, function, operands)
+
+    def truth(self, flag: Any) -> Any:
+        if flag.size != 1:
+            raise InputError(f"`until` must give one element, not {flag.size}")
+        return flag.astype(bool, copy=False)
+
+    def stack(self, arrays: Sequence[Any]) -> Any:
+        return cupy.stack(arrays)

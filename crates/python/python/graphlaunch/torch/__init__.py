@@ -1,5 +1,6 @@
 """What only PyTorch programs need. Tensors work with all of `graphlaunch`, without this."""
 
 from ._export import export
+from ._optimizers import capturable
 
-__all__ = ["export"]
+__all__ = ["capturable", "export"]

@@ -1,14 +1,17 @@
 //! The few driver calls that working beside a framework takes, such as PyTorch or CuPy.
 //!
 //! The framework owns the thread's current context and may be capturing. So unlike the rest of this crate,
-//! these calls leave the context as it is and make no call but the one they name. Handles are plain numbers,
-//! as Python has them.
+//! the functions here leave the context as it is and make no call but the one they name. Handles are plain
+//! numbers, as Python has them.
+
+mod replay;
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
 use graphlaunch_runtime::backend::{BackendError, Failure, Result};
 
+pub use self::replay::{Node, Primary, Replayable};
 use crate::api::Api;
 use crate::driver::driver;
 use crate::sys::{self, CUDA_SUCCESS, CUresult};
@@ -40,15 +43,16 @@ pub fn device_of(address: u64) -> Result<Option<usize>> {
 
 /// A `CUstream` in the GPU's primary context. Neither is ever released.
 ///
-/// It is a blocking stream: while it is captured, work for the legacy stream fails instead of running.
-pub fn blocking_stream(ordinal: i32) -> Result<usize> {
+/// While a blocking stream is captured, any thread's work for the legacy stream fails instead of running.
+pub fn new_stream(ordinal: i32, is_blocking: bool) -> Result<usize> {
+    let flags = if is_blocking { sys::CU_STREAM_DEFAULT } else { sys::CU_STREAM_NON_BLOCKING };
     let (mut device, mut context, mut stream) = (0, null_mut(), null_mut());
     // SAFETY: the pointers are to locals, the context is retained, and the push is undone.
     unsafe {
         call("cuDeviceGet", |api| (api.cuDeviceGet)(&mut device, ordinal))?;
         call("cuDevicePrimaryCtxRetain", |api| (api.cuDevicePrimaryCtxRetain)(&mut context, device))?;
         call("cuCtxPushCurrent_v2", |api| (api.cuCtxPushCurrent_v2)(context))?;
-        let created = call("cuStreamCreate", |api| (api.cuStreamCreate)(&mut stream, sys::CU_STREAM_DEFAULT));
+        let created = call("cuStreamCreate", |api| (api.cuStreamCreate)(&mut stream, flags));
         call("cuCtxPopCurrent_v2", |api| (api.cuCtxPopCurrent_v2)(&mut context))?;
         created?;
     }
@@ -107,17 +111,6 @@ pub unsafe fn end_capture(stream: usize) -> Result<Option<usize>> {
     Ok((!graph.is_null()).then_some(graph as usize))
 }
 
-/// The number of nodes in a `CUgraph`.
-///
-/// # Safety
-/// The graph must be alive.
-pub unsafe fn node_count(graph: usize) -> Result<usize> {
-    let mut count = 0;
-    // SAFETY: the caller vouches for the graph, and a null list asks for the count alone.
-    call("cuGraphGetNodes", |api| unsafe { (api.cuGraphGetNodes)(graph as _, null_mut(), &mut count) })?;
-    Ok(count)
-}
-
 /// Destroys a `CUgraph`.
 ///
 /// # Safety
@@ -125,13 +118,4 @@ pub unsafe fn node_count(graph: usize) -> Result<usize> {
 pub unsafe fn destroy_graph(graph: usize) -> Result<()> {
     // SAFETY: the caller vouches for the graph.
     call("cuGraphDestroy", |api| unsafe { (api.cuGraphDestroy)(graph as _) })
-}
-
-/// Queues a copy of `bytes` on `stream`.
-///
-/// # Safety
-/// The stream must be alive, and both ranges must stay allocated for as long as the copy can run.
-pub unsafe fn copy(to: u64, from: u64, bytes: usize, stream: usize) -> Result<()> {
-    // SAFETY: the caller vouches for the stream and the ranges.
-    call("cuMemcpyAsync", |api| unsafe { (api.cuMemcpyAsync)(to, from, bytes, stream as _) })
 }

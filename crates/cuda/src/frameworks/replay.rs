@@ -1,0 +1,154 @@
+//! Reading and replaying a framework's captures. Any thread may do so, even one that has no current context yet.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use graphlaunch_ir::captured::Work;
+use graphlaunch_runtime::backend::Result;
+
+use crate::api::Handle;
+use crate::context::Context;
+use crate::driver::driver;
+use crate::sys::CUgraphExec;
+use crate::{capture, reader};
+
+/// A GPU's primary context, which the frameworks use too.
+pub struct Primary(Arc<Context>);
+
+/// What tells one node of a capture from another.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Node {
+    /// The kernel's symbol, or the kind of node.
+    pub name: String,
+    /// All else that is no address: a launch's grid, a copy's extents.
+    pub shape: String,
+    /// What may hold addresses. Each argument starts at a multiple of 8 bytes, with zeros between.
+    pub arguments: Vec<u8>,
+    /// False for a copy to or from ordinary host memory, which may be gone by the time of a replay.
+    pub is_repeatable: bool,
+}
+
+impl From<&Work> for Node {
+    fn from(work: &Work) -> Self {
+        let (mut name, mut arguments) = (work.kind().to_string(), Vec::new());
+        let shape = match work {
+            Work::Launch(launch) => {
+                name.clone_from(&launch.kernel.symbol);
+                for param in &launch.kernel.params {
+                    arguments.extend(&launch.arguments[param.clone()]);
+                    arguments.resize(arguments.len().next_multiple_of(8), 0);
+                }
+                format!("{:?}", (launch.kernel.function, launch.grid, launch.block, launch.shared))
+            }
+            Work::Copy { copy, .. } => {
+                arguments.extend([copy.from.address, copy.to.address].map(u64::to_le_bytes).as_flattened());
+                format!("{:?}", (copy.extent, [&copy.from, &copy.to].map(|side| (side.pitch, side.rows))))
+            }
+            Work::Fill(fill) => {
+                arguments.extend(fill.to.to_le_bytes());
+                format!("{:?}", (fill.extent, fill.pitch, fill.width, fill.value))
+            }
+            Work::Child(child) => format!("{:?}", child.work().map(Self::from).collect::<Vec<_>>()),
+            Work::Opaque(_, numbers) => format!("{numbers:?}"),
+            Work::Join | Work::Allocate(_) | Work::Free(_) => String::new(),
+        };
+        Self { name, shape, arguments, is_repeatable: !work.uses_pageable_memory() }
+    }
+}
+
+impl Primary {
+    /// That of the GPU with this number.
+    pub fn new(ordinal: i32) -> Result<Self> {
+        let (driver, mut device) = (driver()?, 0);
+        // SAFETY: the pointer is to a local.
+        driver.check(unsafe { (driver.api.cuDeviceGet)(&mut device, ordinal) }, "open the GPU")?;
+        Ok(Self(Arc::new(Context::retain(driver, device)?)))
+    }
+
+    /// The number of nodes in the capture that is open on `stream`.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    pub unsafe fn captured_so_far(&self, stream: usize) -> Result<usize> {
+        let ((graph, _), mut count) = (capture::position(&self.0, stream as _)?, 0);
+        // SAFETY: an open capture's graph is alive, and a null list asks for the count alone.
+        self.0.call("count a capture's nodes", |api| unsafe {
+            (api.cuGraphGetNodes)(graph, null_mut(), &mut count)
+        })?;
+        Ok(count)
+    }
+
+    /// The nodes of a captured `CUgraph`, in the order in which they were queued.
+    ///
+    /// # Safety
+    /// The graph must be alive.
+    pub unsafe fn read(&self, graph: usize) -> Result<Vec<Node>> {
+        Ok(reader::read(&self.0, graph as _)?.work().map(Node::from).collect())
+    }
+
+    /// Makes a `CUgraph` ready to launch.
+    ///
+    /// # Safety
+    /// The graph must be alive.
+    pub unsafe fn instantiate(&self, graph: usize) -> Result<Replayable> {
+        let mut handle = null_mut();
+        // SAFETY: the caller vouches for the graph, and the pointer is to a local.
+        self.0.call_aside("instantiate a graph", |api| unsafe {
+            (api.cuGraphInstantiateWithFlags)(&mut handle, graph as _, 0)
+        })?;
+        Ok(Replayable { context: self.0.clone(), handle: Handle(handle) })
+    }
+
+    /// Queues a copy of `bytes` on `stream`.
+    ///
+    /// # Safety
+    /// The stream must be alive, and both ranges must stay allocated for as long as the copy can run.
+    pub unsafe fn copy(&self, to: u64, from: u64, bytes: usize, stream: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the stream and the ranges.
+        self.0.call("queue a copy", |api| unsafe { (api.cuMemcpyAsync)(to, from, bytes, stream as _) })
+    }
+
+    /// Queues a copy from the host.
+    ///
+    /// # Safety
+    /// As for [`Self::copy`]. `bytes` must be ordinary memory, which the driver has read when it returns.
+    pub unsafe fn upload(&self, to: u64, bytes: &[u8], stream: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the stream and both ranges.
+        unsafe { self.copy(to, bytes.as_ptr() as u64, bytes.len(), stream) }
+    }
+
+    /// Reads `bytes` behind the work on `stream`.
+    ///
+    /// # Safety
+    /// The stream and the range must be alive.
+    pub unsafe fn download(&self, from: u64, bytes: usize, stream: usize) -> Result<Vec<u8>> {
+        let mut read = vec![0; bytes];
+        // SAFETY: the caller vouches for the source, and a copy to ordinary memory has ended when it returns.
+        unsafe { self.copy(read.as_mut_ptr() as u64, from, bytes, stream) }?;
+        Ok(read)
+    }
+}
+
+/// A `CUgraphExec` that is destroyed on drop.
+pub struct Replayable {
+    context: Arc<Context>,
+    handle: Handle<CUgraphExec>,
+}
+
+impl Replayable {
+    /// Queues the graph's work.
+    ///
+    /// # Safety
+    /// The stream must be alive, and so must all that the work uses until it has run.
+    pub unsafe fn launch(&self, stream: usize) -> Result<()> {
+        // SAFETY: the handle is ours, and the caller vouches for the rest.
+        self.context.call("launch a graph", |api| unsafe { (api.cuGraphLaunch)(self.handle.0, stream as _) })
+    }
+}
+
+impl Drop for Replayable {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and the driver lets queued launches finish.
+        self.context.release(|api| unsafe { (api.cuGraphExecDestroy)(self.handle.0) });
+    }
+}

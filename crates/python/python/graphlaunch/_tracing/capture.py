@@ -1,0 +1,156 @@
+"""A real call whose work is queued into graphs. Each graph is launched as it ends, so the call has its effect."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from .. import _frameworks
+from .._frameworks import Framework
+from . import numbers, trees
+from .call import Call, unfit_result
+from .obstacles import Obstacle
+from .recording import Break, Template
+from .regions import Ranges, Region, regions_of
+from .session import Ruined, Segment, Session
+from .trace import Launch, storages_in
+
+
+class CapturedCall(Call):
+    """`watched` is an eager call just like it, and `values` are the numbers that change."""
+
+    def __init__(
+        self, session: Session, inputs: list[Region], known: dict[int, object], watched: Call, values: list[Any], *, finds_code: bool
+    ) -> None:
+        super().__init__(inputs, known, finds_code=finds_code)
+        self.session, self.indexes_by_array = session, watched.indexes_by_array
+        self._generators, self.draws = watched.generators, watched.draws
+        self.parts: list[Segment | Break] = []
+        self.tape = numbers.Tape(values, self._table_entry)
+        self.tables = {one: one.allocate(numbers.TABLE_SIZE, session.ordinal) for one in session.frameworks if values}
+        for framework in self.tables:
+            framework.prepare_for_numbers(session.ordinal)
+        #: Whether anything has run, so that the call can no longer be made again from its start.
+        self.has_run = False
+        #: Memory that the graphs use, beside their pool and their inputs.
+        self.held: list[Region] = []
+        #: What keeps alive the arguments of launches that no operator made.
+        self.kept: list[object] = []
+        self._accounted: set[int] = set()
+        self._unaccounted: list[tuple[str, str, bytes]] = []
+        self._table_users: set[Framework] = set()
+
+    def _table_entry(self, framework: Framework, offset: int, code: str) -> Any:
+        if not self.is_capturing or self.is_paused or framework not in self.tables:
+            return None
+        self._table_users.add(framework)
+        layout = {"shape": (), "strides": (), "dtype": framework.dtype_of(code), "item_size": struct.calcsize(code)}
+        with self.paused():
+            return framework.view(self.tables[framework]._replace(offset=offset, **layout))
+
+    @property
+    def table_addresses(self) -> list[int]:
+        return [self.tables[framework].base for framework in self._table_users]
+
+    def begin(self) -> None:
+        with self.paused():
+            self.session.begin(self._generators)
+        self.is_capturing, self._accounted = True, set()
+
+    def end(self) -> None:
+        """Ends the open graph, if there is one, and launches it."""
+        if not self.is_capturing:
+            return
+        if obstacle := self.misused_view():
+            self.discard()
+            raise Ruined(obstacle)
+        self.is_capturing = False
+        with self.paused():
+            segment = self.session.end(draws=self.draws)
+            if segment is None:
+                return
+            self._unaccounted += [node for place, node in enumerate(segment.nodes) if place not in self._accounted]
+            self.parts.append(segment)
+            for address in self.table_addresses:
+                self.session.upload(address, self.tape.packed(self.tape.values))
+            self.has_run = True
+            self.session.launch(segment)
+            self.session.leave()
+
+    def discard(self) -> None:
+        if self.is_capturing:
+            self.is_capturing = False
+            with contextlib.suppress(Ruined), self.paused():
+                self.session.end(draws=False)
+
+    def obstruct(self, cause: str, remedy: str) -> None:
+        super().obstruct(cause, remedy)
+        # The rest of the call runs eagerly.
+        self.end()
+        self.has_run = True
+
+    @contextlib.contextmanager
+    def launching(self) -> Iterator[None]:
+        first = self.session.position() if self.is_capturing else None
+        yield
+        if first is not None and self.is_capturing:
+            self._accounted.update(range(first, self.session.position()))
+
+    def keep(self, held: object) -> None:
+        self.kept.append(held)
+
+    def own_memory(self) -> Ranges:
+        """What only this capture uses."""
+        regions = [(region.start, region.start + region.size) for region in (*self.inputs, *self.held)]
+        tables = [(table.base, table.base + table.size) for table in self.tables.values()]
+        return Ranges([*regions, *tables, *self.session.pool_ranges()])
+
+    def misused_view(self) -> Obstacle | None:
+        """A copy stands for a view only if it is never written, and is not used once its source has been."""
+        operators = self.trace.operators
+        for first, row, source, site in self.copied_views:
+            is_outdated = False
+            for operator in operators[first:]:
+                if row in operator.writes or (is_outdated and row in storages_in((operator.arguments, operator.keywords))):
+                    break
+                is_outdated = is_outdated or source in operator.writes
+            else:
+                if not is_outdated or row not in storages_in(self.trace.results):
+                    continue
+            cause = "it writes through, or under, a view that a changing index selects"
+            return Obstacle(cause, "Assign to `array[index]`, or take a `clone()` of the row", site)
+        return None
+
+    def finish_trace(self, own: Ranges) -> None:
+        for name, shape, arguments in self._unaccounted:
+            words = [None if own.overlap(word) else word for (word,) in struct.iter_unpack("Q", arguments)]
+            self.trace.launches.append(Launch(name, shape, tuple(words)))
+        self.trace.arithmetic = self.tape.summary()
+
+    def _make_break(self, function: Any, structure: trees.Structure, leaves: list[Any], given: Any, is_users: bool) -> Any:
+        if not self.is_capturing:
+            return super()._make_break(function, structure, leaves, given, is_users)
+        self.end()
+        self.has_run = True
+        # The user's function may keep its arguments, so it gets copies.
+        template = Template(structure, leaves, self.own_memory() if is_users else Ranges(()))
+        part = Break(function, template, is_users)
+        passed, result = part.call(self.session, self.tape.values)
+        results: list[Any] = []
+        returned = trees.flatten(result, results, self.is_temporary)
+        if unfit_result(results):
+            return result
+        # The next graph needs its results at addresses that stay.
+        echoes = {place: n for place, leaf in enumerate(results) for n, own in enumerate(passed) if own is leaf}
+        arrays = [place for place, leaf in enumerate(results) if _frameworks.owner_of(leaf) and place not in echoes]
+        twins = [region.allocate_twin() for region in regions_of(results, arrays)]
+        self.held += twins
+        part.expect(returned, results, twins, echoes)
+        part.store(self.session, passed, result)
+        self.parts.append(part)
+        views = {place: view for twin in twins for place, view in twin.views().items()}
+        views |= {place: leaves[number] for place, number in echoes.items()}
+        self.begin()
+        return trees.unflatten(returned, (views.get(place, leaf) for place, leaf in enumerate(results)))

@@ -1,0 +1,419 @@
+"""Decides, for each call of a function, whether to replay it, audit it, learn from it or just make it.
+
+A new kind of call is first made plainly. It is then watched until it leaves Python as it found it, and captured. The
+capture is replayed once its trace agrees with that of the call before, and for as long as its guards hold.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import _frameworks, _native
+from .._errors import Error
+from . import call as real
+from . import numbers, trace, trees
+from .attempt import Attempt, deliver, ran_unguarded_code
+from .inputs import Given, Inputs
+from .obstacles import Obstacle, listed
+from .reach import Change, Codes, Snapshot
+from .recording import Recording
+from .session import Session
+from .slots import ABSENT, Memory
+
+#: The kinds of call that are remembered, those among them that hold an object of the caller's, and their recordings.
+_MOST_KINDS, _MOST_WITH_OBJECTS, _MOST_VARIANTS = 256, 8, 4
+#: The pool and the copies of inputs. Beyond this, all recordings are dropped.
+_MOST_BYTES = 8 << 30
+#: Real calls in a row that may meet an obstacle, and that may lead to no recording for any reason.
+_MOST_OBSTRUCTED, _MOST_ATTEMPTS = 3, 10
+#: A recording with fewer replays was wasted. After this many more of those than of the others, learning stops.
+_FEW_REPLAYS, _MOST_WASTED = 8, 16
+#: The replays before the first audit, the factor by which that grows, and its limit.
+_FIRST_AUDIT, _AUDIT_GROWTH, _RAREST_AUDIT = 256, 4, 65_536
+
+_ON_THE_GPU = "Keep what changes in an array on the GPU, or move that code outside or into a `@gl.eager` function"
+_NO_ARRAYS = Obstacle("it uses no PyTorch or CuPy array on a GPU", "Move its arrays to the GPU")
+
+
+class Run(NamedTuple):
+    """Lets one call go on as a loop, in which each call follows the last with nothing in between."""
+
+    most: int
+    #: Is told of each number of replays.
+    done: Callable[[int], None]
+    #: Whether to stop after a call whose result is set.
+    stops: bool = False
+    audits: bool = False
+
+
+@dataclasses.dataclass
+class _Kind:
+    """The calls that have one key."""
+
+    #: The leaves that the key names by their identity.
+    held: list[Any]
+    recordings: list[Recording] = dataclasses.field(default_factory=list)
+    #: A call that left Python as it found it, and a capture that waits for a second to agree with.
+    watched: tuple[real.Call, Snapshot] | None = None
+    candidate: Recording | None = None
+    attempts: int = 0
+    obstructed: int = 0
+    refusal: list[Obstacle] | None = None
+
+
+class Replayer:
+    """`roots` are what the function can reach. `patience` is how many calls in a row may each be of a new kind."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        roots: dict[str, object],
+        on_refusal: Callable[[list[Obstacle]], None],
+        patience: int,
+    ) -> None:
+        self._function, self._roots, self._on_refusal, self._patience = function, roots, on_refusal, patience
+        self.inputs = Inputs()
+        self._kinds: collections.OrderedDict[object, _Kind] = collections.OrderedDict()
+        self._session: Session | None = None
+        self._codes: Codes = {}
+        self._lock, self._is_busy = threading.RLock(), False
+        self.has_begun = self._has_given_up = False
+        self._strangers = self._wasted = 0
+        self._changed_before: set[object] = set()
+        #: What the latest real call met.
+        self.obstacles: list[Obstacle] = []
+        #: The former values of the variables that were found to move.
+        self.first_values: list[Any] = []
+        self.replays = 0
+
+    @property
+    def recordings(self) -> list[Recording]:
+        return [recording for kind in self._kinds.values() for recording in kind.recordings]
+
+    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], run: Run | None = None) -> Any:
+        if not (self._has_given_up or real.is_inside_call() or _native.is_forced_plain()):
+            with self._lock:
+                if not self._is_busy and not _frameworks.is_intercepted():
+                    self._is_busy = True
+                    try:
+                        result = self._decide(arguments, keywords, run)
+                    finally:
+                        self._is_busy = False
+                    if result is not ABSENT:
+                        return result
+        return self._function(*arguments, **keywords)
+
+    def _decide(self, arguments: tuple[Any, ...], keywords: dict[str, Any], run: Run | None) -> Any:
+        """Gives `ABSENT` if the call is still to be made, plainly."""
+        given = self.inputs.of(arguments, keywords)
+        kind = self._kinds.get(given.key)
+        if kind is None:
+            return self._meet(given)
+        self._strangers = 0
+        self._kinds.move_to_end(given.key)
+        for recording in kind.recordings:
+            step = recording.tape.evaluate([given.leaves[place] for place in given.numbers])
+            if step is None or not recording.holds():
+                continue
+            if recording is not kind.recordings[0]:
+                kind.recordings.sort(key=lambda other: other is not recording)
+            starts = recording.effects.allow(recording.inputs, given.leaves)
+            if starts is None or recording.session.is_inside_capture():
+                return ABSENT
+            if recording.unaudited >= recording.audit_interval or (run and run.audits and recording.unaudited):
+                return self._audit(kind, recording, given)
+            return self._replay(recording, given, starts, step, run)
+        if kind.refusal is not None or self._wasted > _MOST_WASTED:
+            return ABSENT
+        return self._learn(kind, given)
+
+    def _replay(
+        self, recording: Recording, given: Given, starts: list[int], step: tuple[list[Any], bytes], run: Run | None
+    ) -> Any:
+        def done(count: int) -> None:
+            recording.unaudited += count
+            recording.replays += count
+            self.replays += count
+            if run:
+                run.done(count)
+
+        values = step[0]
+        recording.replay(starts, *step)
+        try:
+            done(1)
+            if run and run.most > 1 and recording.can_follow_itself:
+                most = min(run.most - 1, recording.audit_interval - recording.unaudited)
+                recording.follow(starts, values, most, done, len(recording.outputs.constants) - 1 if run.stops else None)
+        finally:
+            result = deliver(recording, list(self.inputs.moving.values()), values, given.leaves)
+        return result
+
+    def _meet(self, given: Given) -> Any:
+        """A call of a new kind. It may compile, tune or make state, so nothing is learnt from it."""
+        previous = given.form.previous
+        if self.inputs.learn_from(given):
+            for key in [key for key in self._kinds if key[0] == given.structure]:  # type: ignore[index]
+                self._drop_kind(key)
+            given = self.inputs.of(given.arguments, given.keywords)
+            if previous and previous.key[1] == given.key[1] and _have_same_shapes(previous, given):
+                return self._learn(self._add_kind(given), given)
+        self._add_kind(given)
+        self._strangers += 1
+        if self._strangers > self._patience and not self.recordings:
+            self._give_up([*self.obstacles, *self._describe_stranger(previous, given)])
+        elif not self.has_begun and not _frameworks.is_capturing():
+            self.has_begun = True
+            with real.turn:
+                attempt = Attempt(self._function, self.inputs, given, Snapshot({}, {}))
+                attempt.watch(finds_code=False)
+            self.obstacles = attempt.obstacles
+            return attempt.result
+        return ABSENT
+
+    def _describe_stranger(self, previous: Given | None, given: Given) -> list[Obstacle]:
+        if given.form.pinned:
+            return list(given.form.pinned.values())
+        if previous is None:
+            moving = [slot.path for slot in self.inputs.moving.values()]
+            what = f"`{moving[0]}` or its arguments have" if moving else "its arguments have"
+            return [Obstacle(f"{what} another structure in every call", _ON_THE_GPU)]
+        changed = zip(["", "a setting", *self.inputs.paths(given)], previous.key, given.key, strict=True)
+        remedy = "Give it arrays on the GPU, padded to a few shapes, and keep other values the same"
+        return [Obstacle(f"`{path}` is new in every call", remedy) for path, was, now in changed if was != now][:4]
+
+    def _add_kind(self, given: Given) -> _Kind:
+        passed = {*given.arrays, *given.numbers}
+        held = [leaf for place, leaf in enumerate(given.leaves) if place not in passed]
+        kind = self._kinds[given.key] = _Kind([leaf for leaf in held if type(leaf) not in trees.ATOMS])
+        if len(self._kinds) > _MOST_KINDS:
+            self._drop_kind(next(iter(self._kinds)))
+        # A new cache for each request must not pile up.
+        if _objects_of(kind):
+            groups: dict[object, list[object]] = {}
+            for key, other in self._kinds.items():
+                if objects := _objects_of(other):
+                    groups.setdefault(objects, []).append(key)
+            for key in next(iter(groups.values())) if len(groups) > _MOST_WITH_OBJECTS else ():
+                self._drop_kind(key)
+        return kind
+
+    def _drop_kind(self, key: object) -> None:
+        kind = self._kinds.pop(key)
+        self._note_dropped(kind.recordings, was_tried=kind.attempts > 0)
+
+    def _note_dropped(self, recordings: list[Recording], *, was_tried: bool = True) -> None:
+        if self._session:
+            self._session.settle()
+        if any(recording.replays >= _FEW_REPLAYS for recording in recordings):
+            self._wasted = max(self._wasted - 1, 0)
+        elif recordings or was_tried:
+            self._wasted += 1
+            if self._wasted == _MOST_WASTED + 1:
+                cause = "its recordings are dropped before they repay their cost, so no more are made"
+                self.obstacles = [Obstacle(cause, "Pad its arguments to fewer shapes, and change its settings less often")]
+                self._on_refusal(self.obstacles)
+
+    def _forget_recordings(self) -> None:
+        if self._session:
+            self._session.settle()
+        self._session = None
+        for kind in self._kinds.values():
+            kind.recordings, kind.candidate = [], None
+
+    def _give_up(self, obstacles: list[Obstacle]) -> None:
+        self._forget_recordings()
+        self._kinds.clear()
+        self.inputs, self.obstacles, self._has_given_up = Inputs(), obstacles, True
+        self._on_refusal(obstacles)
+
+    def snapshot(self, given: Given | None = None) -> Snapshot:
+        """The guards for a call; or else all that the function reaches, its moving variables included."""
+        if given is None:
+            return Snapshot(self._roots, self._codes)
+        passed = {*given.arrays, *given.numbers}
+        named = enumerate(zip(self.inputs.paths(given), given.leaves, strict=True))
+        roots = self._roots | {path: leaf for place, (path, leaf) in named if place not in passed}
+        return Snapshot(roots, self._codes, set(self.inputs.moving))
+
+    def _learn(self, kind: _Kind, given: Given) -> Any:
+        if _frameworks.is_capturing():
+            return ABSENT
+        obstacles = self._review(kind)
+        if len(self.inputs.moving) != len(given.values):
+            given = self.inputs.of(given.arguments, given.keywords)
+            kind, obstacles = self._add_kind(given), []
+        kind.attempts += 1
+        with real.turn:
+            attempt = self._capture(kind, given) if kind.watched else self._watch(kind, given)
+        self.obstacles = obstacles = list(dict.fromkeys(obstacles + attempt.obstacles))
+        kind.obstructed = kind.obstructed + 1 if obstacles else 0
+        if len(self.inputs.moving) != len(given.values):
+            # The next call has another key, but the same shapes.
+            self._forget_recordings()
+            self._kinds.clear()
+            self._add_kind(self.inputs.of(given.arguments, given.keywords)).obstructed = kind.obstructed
+        elif kind.obstructed >= _MOST_OBSTRUCTED or kind.attempts >= _MOST_ATTEMPTS:
+            kind.refusal = obstacles or [Obstacle("it runs other Python functions in every call", _ON_THE_GPU)]
+            self.obstacles, kind.watched, kind.candidate = kind.refusal, None, None
+            if not kind.recordings:
+                self._on_refusal(kind.refusal)
+        return attempt.result
+
+    def _review(self, kind: _Kind) -> list[Obstacle]:
+        """Drops what the caller has outdated since the last call, and finds the variables that it keeps changing."""
+        often: list[Change] = []
+        for recording in list(kind.recordings):
+            if not recording.holds():
+                changes = recording.snapshot.changes()
+                often += changes if recording.replays < _FEW_REPLAYS else []
+                # A flag, such as a module's `training`, tends to come back.
+                if not changes or any(type(change.old) not in (bool, str) for change in changes):
+                    kind.recordings.remove(recording)
+                    self._note_dropped([recording])
+        obstacles = []
+        if kind.watched and not kind.watched[1].holds():
+            changes = kind.watched[1].changes()
+            often += changes
+            cause = "`{}` changes between its calls"
+            obstacles = [Obstacle(cause.format(one.path), "Pass it as an argument") for one in changes[:4]]
+            kind.watched = kind.candidate = None
+        places = {change.slot.place: change.slot for change in often if change.slot and _can_be_passed(change)}
+        for place in [place for place in places if place in self._changed_before]:
+            self.inputs.add_moving(places[place], {})
+        self._changed_before = set(places) or self._changed_before
+        return obstacles if kind.attempts > 1 else []
+
+    def _watch(self, kind: _Kind, given: Given) -> Attempt:
+        attempt = Attempt(self._function, self.inputs, given, self.snapshot(given))
+        call = attempt.watch(finds_code=True)
+        self._codes = call.codes
+        self._follow_changes(attempt)
+        if not (attempt.obstacles or attempt.changes or ran_unguarded_code(call, attempt.snapshot)):
+            ordinals = {array.ordinal for array in (*attempt.snapshot.arrays.values(), *call.outside.values())}
+            used = call.ordinals | {region.members[0].array.ordinal for region in call.inputs}
+            call.ordinals = used or ordinals
+            if len(call.ordinals) == 1:
+                kind.watched = call, attempt.snapshot
+            else:
+                several = Obstacle(f"it uses arrays on {len(call.ordinals)} GPUs", "Make a function for each GPU")
+                attempt.obstacles.append(several if call.ordinals else _NO_ARRAYS)
+        return attempt
+
+    def _follow_changes(self, attempt: Attempt) -> None:
+        """A variable that the call binds anew becomes an argument and a result. Any other change is an obstacle."""
+        for change in attempt.changes:
+            if change.slot is not None and not callable(change.slot.get()):
+                self.inputs.add_moving(change.slot, attempt.snapshot.objects)
+                self.first_values.append(change.old)
+            else:
+                cause = f"`{change.path}` changes in every call, and a replay runs no Python"
+                attempt.obstacles.append(Obstacle(cause, _ON_THE_GPU, attempt.snapshot.site_naming(change.path)))
+
+    def _session_on(self, ordinal: int) -> Session:
+        session = self._session
+        if session is None or session.ordinal != ordinal or session.frameworks != _frameworks.active():
+            session = self._session = Session(ordinal)
+        return session
+
+    def _capture(self, kind: _Kind, given: Given) -> Attempt:
+        assert kind.watched is not None
+        watched, snapshot = kind.watched
+        attempt = Attempt(self._function, self.inputs, given, snapshot)
+        try:
+            call = attempt.capture(self._session_on(*watched.ordinals), watched, finds_code=True)
+        finally:
+            if attempt.has_leaked:
+                self._forget_recordings()
+        self._follow_changes(attempt)
+        recording, candidate, kind.candidate = attempt.recording, kind.candidate, None
+        if call is None or recording is None or ran_unguarded_code(call, snapshot):
+            self._codes = self._codes | (call.codes if call else {})
+            kind.watched = None if call else kind.watched
+        elif recording.tape.unfollowed:
+            self._pin(given, recording)
+        elif not recording.graphs:
+            attempt.obstacles.append(Obstacle("it queues nothing on the current stream", "Launch on that stream"))
+        elif recording.needs_capture and candidate is None:
+            kind.candidate, kind.obstructed = recording, kind.obstructed - bool(kind.obstructed)
+        elif difference := trace.difference((candidate or watched).trace, recording.trace):
+            attempt.obstacles.append(difference)
+            kind.candidate = recording if recording.needs_capture else None
+            kind.watched = kind.watched if recording.needs_capture else None
+        else:
+            self._accept(kind, recording)
+        return attempt
+
+    def _pin(self, given: Given, recording: Recording) -> None:
+        paths = self.inputs.paths(given)
+        for use in recording.tape.unfollowed:
+            for position in (given.numbers[source] for source in use.sources):
+                cause = f"`{paths[position]}` changes, and a replay cannot follow it into {use.how}"
+                given.form.pinned.setdefault(position, Obstacle(cause, "Keep it in an array on the GPU", use.site))
+        for key in [key for key in self._kinds if key[0] == given.structure]:  # type: ignore[index]
+            del self._kinds[key]
+
+    def _accept(self, kind: _Kind, recording: Recording) -> None:
+        recording.audit_interval = _FIRST_AUDIT
+        kind.watched, kind.attempts = None, 0
+        pool = sum(end - start for start, end in recording.session.pool_ranges())
+        others = self.recordings
+        if others and pool + sum(one.size for one in (recording, *others)) > _MOST_BYTES:
+            # A pool never shrinks, so all that share it go together.
+            for other in others:
+                self._note_dropped([other])
+            self._forget_recordings()
+            return
+        kind.recordings.insert(0, recording)
+        if len(kind.recordings) > _MOST_VARIANTS:
+            self._note_dropped([kind.recordings.pop()])
+
+    def _audit(self, kind: _Kind, recording: Recording, given: Given) -> Any:
+        """Makes a real call where a replay could stand, and compares the two."""
+        attempt = Attempt(self._function, self.inputs, given, recording.snapshot)
+        with real.turn:
+            try:
+                if recording.needs_capture:
+                    call = attempt.capture(recording.session, recording.watched, finds_code=False)
+                else:
+                    call = attempt.watch(finds_code=False)
+            finally:
+                if attempt.has_leaked:
+                    self._forget_recordings()
+        found = attempt.obstacles + [Obstacle(f"it changed `{one.path}`", _ON_THE_GPU) for one in attempt.changes]
+        if call is not None and (difference := trace.difference(recording.trace, call.trace)):
+            found.append(difference)
+        if found:
+            kind.recordings = [other for other in kind.recordings if other is not recording]
+            self.obstacles = found
+            raise Error(
+                f"the last {recording.unaudited} replays may have been stale. A real call has just been made, and it "
+                f"differs from the recording, though nothing that can be seen from Python has changed:\n{listed(found)}"
+            )
+        if recording.unaudited >= recording.audit_interval:
+            recording.audit_interval = min(recording.audit_interval * _AUDIT_GROWTH, _RAREST_AUDIT)
+        recording.unaudited = 0
+        return attempt.result
+
+
+def _objects_of(kind: _Kind) -> tuple[int, ...]:
+    return tuple(id(leaf) for leaf in kind.held if trees.can_be_rebuilt(type(leaf)))  # type: ignore[arg-type]
+
+
+def _have_same_shapes(one: Given, other: Given) -> bool:
+    def shapes(given: Given) -> list[object]:
+        return [own.signature(leaf) for leaf in given.leaves if (own := _frameworks.owner_of(leaf))]
+
+    return shapes(one) == shapes(other)
+
+
+def _can_be_passed(change: Change) -> bool:
+    assert change.slot is not None
+    value = change.slot.get()
+    framework = _frameworks.owner_of(value)
+    if framework is None:
+        return type(value) in numbers.KINDS
+    return framework.is_movable(value) and not framework.is_differentiable(value) and not isinstance(change.slot, Memory)

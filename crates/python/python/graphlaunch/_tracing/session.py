@@ -1,0 +1,251 @@
+"""All that tracing asks of the GPU: capturing, launching and copying. It decides nothing, and tests replace it."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import _frameworks, _native
+from .._device import Device
+from .._errors import Error
+from .._executable import Executable
+from .._graph import Graph
+from .._streams import foreign_stream
+
+# Frameworks keep memory and workspaces by stream, so streams are used again rather than destroyed. Each has one user
+# at a time, since PyTorch frees a stream's workspaces with any graph that was captured on it.
+_spare_streams: dict[tuple[int, bool], list[int]] = collections.defaultdict(list)
+# Values of `CUstreamCaptureStatus`.
+_CAPTURING, _CAPTURE_FAILED = 1, 2
+#: The handles up to this one are default streams, which are ordered with each other.
+_LAST_DEFAULT_STREAM = 2
+#: A launch costs a few microseconds more than a node, which only shows in a long run of small graphs.
+_LONG_RUN, _SMALL_GRAPH = 64, 200
+
+
+class Ruined(Exception):
+    """The work did something that a capture cannot hold. None of it has run."""
+
+
+class Segment:
+    """One graph. Each of its `nodes` is a name, a shape and the bytes of its arguments."""
+
+    def __init__(self, nodes: list[tuple[str, str, bytes]], graph: Any, launch: Callable[[int], None]) -> None:
+        self.nodes, self.graph, self.launch = nodes, graph, launch
+        self.can_be_batched = True
+        self.batched: Executable | None = None
+
+
+class _OwnGraph:
+    """A `CUgraph` that PyTorch did not capture."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def raw_cuda_graph(self) -> int:
+        return self._handle
+
+    def __del__(self, destroy: Callable[[int], None] = _native.destroy_graph) -> None:
+        destroy(self._handle)
+
+
+class Session:
+    """Graphs that share one pool of temporaries, and so run one at a time."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal, self._device, self._gpu = ordinal, Device(f"cuda:{ordinal}"), _native.Primary(ordinal)
+        self.frameworks = _frameworks.active()
+        self._probes = [framework.stream_probe(ordinal) for framework in self.frameworks]
+        torch = sys.modules.get("torch")
+        self._torch: Any = torch if torch and torch.cuda.is_initialized() else None
+        # Capturing a blocking stream makes work for the legacy stream fail rather than escape. That holds for every
+        # thread's work, so it is only right where one thread uses the GPU.
+        is_blocking = threading.current_thread() is threading.main_thread()
+        self._spare = _spare_streams[ordinal, is_blocking]
+        self.capture_stream = self._spare.pop() if self._spare else _native.new_stream(ordinal, is_blocking)
+        self._stream = foreign_stream(self._device, self.capture_stream)
+        #: The stream that work is queued on, and the frameworks' others.
+        self._queue, self._beside = self._current_streams()
+        self._has_moved = False
+        self._pools = {one: one.new_pool() for one in self.frameworks if not one.has_operators}
+        self._allocated: dict[int, int] = {}
+        #: PyTorch's pool lasts only as long as one of its graphs.
+        self._first: Any = None
+        self._open: Any = None
+        self._stack = contextlib.ExitStack()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_stack"):
+            with contextlib.suppress(Error):
+                self.settle()
+                self._first = None
+                self._spare.append(self.capture_stream)
+
+    def settle(self) -> None:
+        """Comes before memory is freed, which frameworks order only with the stream that it was allocated for."""
+        if self._has_moved:
+            foreign_stream(self._device, self._queue).synchronize()
+
+    def _current_streams(self) -> tuple[int, list[int]]:
+        first, *others = [probe() for probe in self._probes] or [0]
+        return first, [one for one in others if one != first and max(one, first) > _LAST_DEFAULT_STREAM]
+
+    def _wait(self, waiting: int, other: int) -> None:
+        foreign_stream(self._device, waiting).wait(foreign_stream(self._device, other))
+
+    def is_inside_capture(self) -> bool:
+        for probe in self._probes:
+            if (stream := probe()) and _native.capture_status(stream) in (_CAPTURING, _CAPTURE_FAILED):
+                return True
+        return False
+
+    def enter(self) -> None:
+        """Puts what follows behind the frameworks' work so far, and behind our own."""
+        if len(self._probes) == 1:
+            queue = self._probes[0]()
+        else:
+            queue, self._beside = self._current_streams()
+            for other in self._beside:
+                self._wait(queue, other)
+        if queue != self._queue:
+            self._wait(queue, self._queue)
+            self._queue, self._has_moved = queue, True
+
+    def leave(self) -> None:
+        for other in self._beside:
+            self._wait(other, self._queue)
+
+    def launch(self, segment: Segment) -> None:
+        segment.launch(self._queue)
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        if size:
+            self._gpu.copy(to, source, size, self._queue)
+
+    def upload(self, to: int, contents: bytes) -> None:
+        self._gpu.upload(to, contents, self._queue)
+
+    def download(self, source: int, size: int) -> bytes:
+        return self._gpu.download(source, size, self._queue)
+
+    def pool_ranges(self) -> list[tuple[int, int]]:
+        ranges = list(self._allocated.items())
+        if self._first is not None:
+            segments = self._torch.cuda.memory_snapshot(self._first.pool())
+            ranges += [(one["address"], one["address"] + one["total_size"]) for one in segments]
+        return ranges
+
+    def _note_allocation(self, start: int, size: int) -> None:
+        self._allocated[start] = max(start + size, self._allocated.get(start, 0))
+
+    def begin(self, generators: list[Any]) -> None:
+        """Has the frameworks queue their work into a graph. It may draw from `generators`, and the default one."""
+        self.enter()
+        with contextlib.ExitStack() as stack:
+            # PyTorch sets its generators up on the capture's stream.
+            self._wait(self.capture_stream, self._queue)
+            stack.callback(self._wait, self._queue, self.capture_stream)
+            stack.enter_context(_frameworks.without_collection())
+            for framework in self.frameworks:
+                stack.enter_context(framework.on_stream(self._stream))
+            for framework, pool in self._pools.items():
+                stack.enter_context(framework.allocating_from(pool, self._note_allocation))
+            if self._torch:
+                self._open = self._torch.cuda.CUDAGraph(keep_graph=True)
+                for generator in generators:
+                    self._open.register_generator_state(generator)
+                self._open.capture_begin(self._first and self._first.pool(), capture_error_mode="relaxed")
+            else:
+                _native.begin_capture(self.capture_stream)
+            self._stack = stack.pop_all()
+
+    def position(self) -> int:
+        """The number of nodes in the open graph."""
+        return self._gpu.captured_so_far(self.capture_stream)
+
+    def end(self, *, draws: bool) -> Segment | None:
+        """The graph, unless it is empty."""
+        with self._stack:
+            graph = self._end_in_torch() if self._torch else self._end()
+        if graph is None:
+            raise Ruined("it waits for the GPU, or launches on another stream")
+        segment = self._segment(graph)
+        if segment and draws:
+            # Only PyTorch's own replay can advance its generators.
+            segment.launch, segment.can_be_batched = lambda _: graph.replay(), False
+        return segment
+
+    def _segment(self, graph: Any) -> Segment | None:
+        handle = int(graph.raw_cuda_graph())
+        try:
+            nodes = self._gpu.read(handle)
+            if not all(is_repeatable for *_, is_repeatable in nodes):
+                raise Ruined("it copies to or from ordinary host memory")
+            return Segment([node[:3] for node in nodes], graph, self._gpu.instantiate(handle).launch) if nodes else None
+        except Error as error:
+            raise Ruined(str(error)) from None
+
+    def _end(self) -> _OwnGraph | None:
+        handle = _native.end_capture(self.capture_stream)
+        return None if handle is None else _OwnGraph(handle)
+
+    def _end_in_torch(self) -> Any:
+        graph, self._open = self._open, None
+        with _quietly():
+            if _native.capture_status(self.capture_stream) == _CAPTURING:
+                with contextlib.suppress(RuntimeError):
+                    graph.capture_end()
+                    self._first = self._first or graph
+                    return graph
+            # PyTorch tidies its allocator and generators only after a capture that ends well, so it is given one.
+            self._end()
+            _native.begin_capture(self.capture_stream)
+            graph.capture_end()
+        self._end()
+        return None
+
+    def capture_copies(self, copies: list[tuple[int, int, int]]) -> Segment | None:
+        _native.begin_capture(self.capture_stream)
+        try:
+            for to, source, size in copies:
+                if size:
+                    self._gpu.copy(to, source, size, self.capture_stream)
+        finally:
+            graph = self._end()
+        return self._segment(graph)
+
+    def is_worth_batching(self, segment: Segment, count: int) -> bool:
+        is_long = count >= _LONG_RUN or segment.batched is not None
+        return is_long and segment.can_be_batched and len(segment.nodes) <= _SMALL_GRAPH
+
+    def repeat(self, segments: list[Segment], count: int, done: Callable[[int], None]) -> None:
+        """Runs the graphs in turn, `count` times. It tells `done` how many times it did, even if it is interrupted."""
+        last = segments[-1]
+        if last.batched is None:
+            graph = Graph(self._device)
+            with graph.repeat(graph.parameter("count", 1)):
+                for segment in segments:
+                    graph.adopt(int(segment.graph.raw_cuda_graph()))
+            last.batched = graph.compile()
+        # A builtin notes the progress, so that Ctrl-C cannot come between a batch and its note.
+        made: dict[int, int | None] = {0: None}
+        self._wait(self.capture_stream, self._queue)
+        try:
+            last.batched.set(count=count)
+            last.batched._native.run(self._stream._native, made.__setitem__)
+            made[count] = None
+        finally:
+            self._wait(self._queue, self.capture_stream)
+            done(max(made))
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
+        warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+        yield

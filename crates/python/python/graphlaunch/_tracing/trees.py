@@ -1,0 +1,138 @@
+"""Arguments and results as a structure and a list of leaves."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import functools
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+#: A leaf is `None`. Anything else is its type, its keys, its attributes' names, and the structure of each part.
+Structure = tuple[type, tuple[Any, ...], tuple[str, ...], tuple[Any, ...]] | None
+#: Says whether a container or an object is taken apart, or is a leaf.
+Opens = Callable[[Any], bool]
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
+_BASES = (object, dict, collections.OrderedDict, types.SimpleNamespace)
+_MADE_AT_RUN_TIME = 1 << 9
+
+
+class _Plain:
+    """A class with no fields but its attributes."""
+
+
+class Identity:
+    """Equal to another only for the very same object, which it keeps alive."""
+
+    __slots__ = ("held",)
+
+    def __init__(self, held: object) -> None:
+        self.held = held
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and self.held is other.held
+
+    def __hash__(self) -> int:
+        return id(self.held)
+
+    def __repr__(self) -> str:
+        return f"<{type(self.held).__name__} at {id(self.held):#x}>"
+
+
+def comparable(leaf: Any) -> object:
+    """A hashable stand-in, which tells 1 from 1.0 and 0.0 from -0.0."""
+    kind = type(leaf)
+    if kind is float or kind is complex or kind is slice or issubclass(kind, np.generic):
+        return kind, repr(leaf)
+    if kind in ATOMS or issubclass(kind, np.dtype) or (kind.__module__, kind.__name__) == ("torch", "device"):
+        return kind, leaf
+    return Identity(leaf)
+
+
+def is_written_in_python(kind: type) -> bool:
+    def has_no_hidden_fields(base: type) -> bool:
+        if base in _BASES or "__slots__" in vars(base):
+            return True
+        widest = max(parent.__basicsize__ for parent in base.__bases__) - object.__basicsize__
+        return bool(base.__flags__ & _MADE_AT_RUN_TIME) and base.__basicsize__ <= _Plain.__basicsize__ + widest
+
+    return all(map(has_no_hidden_fields, kind.__mro__))
+
+
+@functools.lru_cache(maxsize=1024)
+def can_be_rebuilt(kind: type) -> bool:
+    is_active = any("__call__" in vars(base) or "__del__" in vars(base) for base in kind.__mro__)
+    return kind is not object and not is_active and not issubclass(kind, enum.Enum) and is_written_in_python(kind)
+
+
+def is_record(kind: type) -> bool:
+    """Whether objects of this class are made to carry values, as a batch is."""
+    return dataclasses.is_dataclass(kind) or issubclass(kind, (Mapping, types.SimpleNamespace))
+
+
+@functools.lru_cache(maxsize=1024)
+def slots_of(kind: type) -> tuple[str, ...]:
+    declaring = [base for base in kind.__mro__ if "__slots__" in vars(base)]
+    members = [item for base in declaring for item in vars(base).items()]
+    return tuple(name for name, member in members if isinstance(member, types.MemberDescriptorType))
+
+
+def flatten(tree: Any, leaves: list[Any], opens: Opens, within: tuple[int, ...] = ()) -> Structure:
+    """Appends the leaves, and gives the structure."""
+    kind = type(tree)
+    keys: tuple[Any, ...] = ()
+    names: tuple[str, ...] = ()
+    if issubclass(kind, tuple):
+        parts = tree
+    elif (kind is list or kind is dict or can_be_rebuilt(kind)) and opens(tree) and id(tree) not in within:  # type: ignore[arg-type]
+        within = (*within, id(tree))
+        if kind is list:
+            parts = tree
+        elif kind is dict:
+            keys, parts = tuple(tree), tree.values()
+        else:
+            items = dict(tree.items()) if issubclass(kind, dict) else {}
+            fields = {name: getattr(tree, name) for name in slots_of(kind) if hasattr(tree, name)}  # type: ignore[arg-type]
+            fields |= getattr(tree, "__dict__", {})
+            keys, names, parts = tuple(items), tuple(fields), [*items.values(), *fields.values()]
+    else:
+        leaves.append(tree)
+        return None
+    return kind, keys, names, tuple([flatten(part, leaves, opens, within) for part in parts])
+
+
+def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, names, inner = structure
+    parts = [next(leaves) if part is None else unflatten(part, leaves) for part in inner]
+    if kind is list:
+        return parts
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, parts) if hasattr(kind, "_fields") else kind(parts)
+    if kind is dict:
+        return dict(zip(keys, parts, strict=True))
+    # Its own methods are left out, since they have already had their effect on these parts.
+    base: Any = next(base for base in kind.__mro__ if base in _BASES)
+    tree = base.__new__(kind)
+    for key, part in zip(keys, parts, strict=False):
+        base.__setitem__(tree, key, part)
+    for name, part in zip(names, parts[len(keys) :], strict=True):
+        base.__setattr__(tree, name, part)
+    return tree
+
+
+def paths(structure: Structure, root: str) -> Iterator[str]:
+    """How Python would spell each leaf."""
+    if structure is None:
+        yield root
+        return
+    _, keys, names, inner = structure
+    steps = [f"[{key!r}]" for key in keys] + [f".{name}" for name in names]
+    for position, part in enumerate(inner):
+        yield from paths(part, root + (steps[position] if steps else f"[{position}]"))

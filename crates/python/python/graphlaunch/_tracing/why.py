@@ -1,0 +1,58 @@
+"""Says what keeps a function from being replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import _frameworks, _native
+from . import trees
+from .graphed import Graphed
+from .loop import Loop
+from .obstacles import Obstacle, listed
+from .replayer import Replayer
+
+_MOST_CALLS, _PATIENCE = 24, 8
+
+
+def why(step: Callable[..., Any] | Loop, /, *state: Any) -> str:
+    """Every obstacle to replaying `step(*state)`, each with its line and its remedy; or else how it is replayed.
+
+    It calls `step` until it knows, some five to twenty times, and those calls have their effects. A result that is like
+    `state` is passed to the next call, as in `repeat`. Given only a `Loop` or a `graphed` function that has run, it
+    makes no call, and says what that has found so far.
+    """
+    if _native.is_forced_plain():
+        return "It runs plainly, because GRAPHLAUNCH_PLAIN is set."
+    own = getattr(step, "_graphed", step)
+    if isinstance(own, Loop) or (isinstance(own, Graphed) and not state and own._replayer.has_begun):
+        return _verdict(own._replayer)
+    function = own.__wrapped__ if isinstance(own, Graphed) else own
+    if not callable(function):
+        raise TypeError(f"expected a step function, not {type(function).__name__}")
+    refusal: list[Obstacle] = []
+    replayer = Replayer(function, {"step": function}, refusal.extend, _PATIENCE)
+    for _ in range(_MOST_CALLS):
+        result = replayer.call(state, {})
+        following = tuple(result) if len(state) > 1 and isinstance(result, (tuple, list)) else (result,)
+        if _outline(following) == _outline(state):
+            state = following
+        if refusal or replayer.replays:
+            break
+    return _verdict(replayer)
+
+
+def _outline(tree: Any) -> object:
+    leaves: list[Any] = []
+    structure = trees.flatten(tree, leaves, lambda _: True)
+    return structure, [(one.shape, one.dtype) if _frameworks.owner_of(one) else type(one) for one in leaves]
+
+
+def _verdict(replayer: Replayer) -> str:
+    recordings = replayer.recordings
+    if replayer.obstacles:
+        return f"{'Some calls run' if recordings else 'It runs'} plainly, because:\n{listed(replayer.obstacles)}"
+    if not recordings:
+        return "Nothing has stood in its way so far, but it is not yet recorded."
+    graphs = recordings[-1].graphs
+    return f"It is replayed, as {graphs} graph{'s' * (graphs != 1)}."
