@@ -3,6 +3,7 @@ import os
 import signal
 from pathlib import Path
 
+import pretend
 import pytest
 
 import graphlaunch as gl
@@ -70,6 +71,21 @@ def torch(gpu):
 @pytest.fixture(scope="session")
 def cupy(gpu):
     return framework("cupy")
+
+
+@pytest.fixture
+def host_torch(monkeypatch):
+    """PyTorch, with the host standing in for a GPU."""
+    torch = pytest.importorskip("torch")
+    pretend.install(monkeypatch, importlib.import_module("host_torch").HostTorch())
+    return torch
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    """Makes a test of PyTorch on the host and one on a GPU of one body. Gives the device's name."""
+    request.getfixturevalue("host_torch" if request.param == "cpu" else "torch").manual_seed(0)
+    return request.param
 
 
 @pytest.fixture

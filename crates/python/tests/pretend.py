@@ -1,35 +1,54 @@
-"""An array library and a session that capture and replay on the host, so that batching's decisions need no GPU."""
+"""An array library and a session that capture and replay on the host, so that tracing's decisions need no GPU.
+
+Like CuPy, the library reports no operators: only a capture shows its launches.
+"""
 
 import contextlib
-import itertools
+import ctypes
+import struct
 
 import numpy as np
 
+from graphlaunch import _frameworks
 from graphlaunch._frameworks import Array, Framework
+from graphlaunch._tracing import numbers, obstacles, replayer
+from graphlaunch._tracing.session import Segment
 
 
 class Machine:
     def __init__(self):
-        self.memory, self.capture, self.addresses = {}, None, itertools.count(1 << 20, 1 << 20)
+        #: The open capture's nodes, each with the function that does its work, and its session.
+        self.capture = self.session = None
+        self.launches = 0
 
-    def queue(self, work):
-        work() if self.capture is None else self.capture.append(work)
+    def queue(self, work, name="", arguments=b""):
+        work() if self.capture is None else self.capture.append(((name, "", arguments), work))
+
+    def note_allocation(self, owner, start, size):
+        if self.capture is not None:
+            self.session.pool.append((start, start + size, owner))
 
 
 MACHINE = Machine()
 
 
 class Vector:
-    def __init__(self, length, base=None, start=0):
-        self.length, self.base, self.start = length, base or next(MACHINE.addresses), start
-        MACHINE.memory.setdefault(self.base, np.full(length, np.nan))
+    def __init__(self, length, block=None, start=0):
+        self.length, self.block, self.start = length, np.full(length, np.nan) if block is None else block, start
+        self.shape, self.dtype = (length,), "float64"
+        if block is None:
+            MACHINE.note_allocation(self.block, self.block.ctypes.data, self.block.nbytes)
 
     @property
     def cells(self):
-        return MACHINE.memory[self.base][self.start : self.start + self.length]
+        return self.block[self.start : self.start + self.length]
 
     def apply(self, function, other, to):
-        MACHINE.queue(lambda: function(self.cells, getattr(other, "cells", other), out=to.cells))
+        if type(other) is numbers.Number:
+            other = other.tape.operand(other.line, "d", _frameworks.owner_of(self)) or other.fixed("a kernel")
+        operands = self.cells, getattr(other, "cells", other), to.cells
+        words = [struct.pack("Q", one.ctypes.data) if np.ndim(one) else struct.pack("d", one) for one in operands]
+        MACHINE.queue(lambda: function(*operands), function.__name__, b"".join(words))
         return to
 
     def __add__(self, other):
@@ -44,7 +63,7 @@ class Vector:
         return self.apply(np.add, other, self)
 
     def __getitem__(self, cut):
-        return Vector(self.length - cut.start, self.base, self.start + cut.start)
+        return Vector(self.length - cut.start, self.block, self.start + cut.start)
 
     def __setitem__(self, _, other):
         other.apply(np.add, 0, self)
@@ -60,14 +79,38 @@ class Vector:
 
 class Pretend(Framework):
     array_type = Vector
-    _new_lender = stream_ordinal = on_stream = new_pool = allocating_from = None
+    _new_lender = stream_ordinal = on_stream = new_pool = allocating_from = stream_probe = truth = stack = None
 
     def describe(self, array):
-        size = MACHINE.memory[array.base].nbytes
-        return Array(0, array.base, size, 8 * array.start, (array.length,), (8,), "float64", 8, array)
+        block = array.block
+        return Array(0, block.ctypes.data, block.nbytes, 8 * array.start, array.shape, (8,), "float64", 8, block)
 
     def stream_handle(self, stream):
         return None
+
+    def watching(self, call):
+        return contextlib.nullcontext()
+
+    def is_capturing(self):
+        return MACHINE.capture is not None
+
+    def address(self, array):
+        return array.cells.ctypes.data
+
+    def signature(self, array):
+        return array.length
+
+    def allocate(self, size, ordinal):
+        return self.describe(Vector(-(-size // 8)))
+
+    def view(self, array):
+        return Vector(array.shape[0] if array.shape else 1, array.owner, array.offset // 8)
+
+    def duplicate(self, arrays, session):
+        return [array + 0 for array in arrays]
+
+    def dtype_of(self, code):
+        return "float64"
 
 
 class New:
@@ -79,39 +122,58 @@ class New:
 
 class Session:
     def __init__(self, ordinal):
-        self.ordinal, self.recorded = ordinal, []
+        self.ordinal, self.frameworks, self.pool = ordinal, _frameworks.active(), []
 
-    def forget(self):
-        self.recorded = []
+    def enter(self):
+        pass
+
+    leave = settle = enter
 
     def is_inside_capture(self):
         return MACHINE.capture is not None
 
-    def entered(self):
-        return contextlib.nullcontext()
-
-    def generators(self, reached):
-        return []
-
-    def record(self, work, generators, draws):
-        MACHINE.capture = []
-        self.recorded.append(MACHINE.capture)
-        try:
+    def launch(self, segment):
+        MACHINE.launches += 1
+        for work in segment.graph:
             work()
-        finally:
-            MACHINE.capture = None
-        return bool(self.recorded[-1])
-
-    def replay(self, capture, count, done):
-        for work in self.recorded[capture] * count:
-            work()
-        done(count)
 
     def copy(self, to, source, size):
-        MACHINE.queue(lambda: np.copyto(MACHINE.memory[to], MACHINE.memory[source]))
+        ctypes.memmove(to, source, size)
 
-    def read(self, block):
-        return bytearray(MACHINE.memory[block.base].tobytes())
+    def upload(self, to, contents):
+        ctypes.memmove(to, contents, len(contents))
 
-    def write(self, block, contents):
-        MACHINE.memory[block.base][:] = np.frombuffer(contents)
+    def download(self, source, size):
+        return ctypes.string_at(source, size)
+
+    def pool_ranges(self):
+        return [(start, end) for start, end, _ in self.pool]
+
+    def begin(self, generators):
+        MACHINE.capture, MACHINE.session = [], self
+
+    def position(self):
+        return len(MACHINE.capture)
+
+    def end(self, *, draws):
+        nodes, MACHINE.capture = MACHINE.capture, None
+        return Segment([node for node, _ in nodes], [work for _, work in nodes], None) if nodes else None
+
+    def capture_copies(self, copies):
+        return Segment([], [lambda copy=copy: self.copy(*copy) for copy in copies], None)
+
+    def is_worth_batching(self, segment, count):
+        return count >= 64
+
+    def repeat(self, segments, count, done):
+        for segment in segments * count:
+            self.launch(segment)
+        done(count)
+
+
+def install(monkeypatch, framework):
+    """Makes `framework` the only one, and the host its GPU."""
+    monkeypatch.setattr(_frameworks, "imported", lambda: [framework])
+    monkeypatch.setattr(_frameworks, "_owners", {})
+    monkeypatch.setattr(replayer, "Session", Session)
+    monkeypatch.setattr(obstacles, "FRAMEWORKS", obstacles.FRAMEWORKS | {"pretend", "host_torch"})

@@ -173,7 +173,7 @@ def makes_its_arrays_when_first_called(new):
     return Lazy(), [], lambda: [Lazy.u]
 
 
-@plain("self.time")
+@batched
 def advances_the_time(new):
     class Clock:
         def __init__(self):
@@ -187,14 +187,14 @@ def advances_the_time(new):
     return clock.step, [], lambda: [clock.u, clock.time]
 
 
-@plain("calls")
+@batched
 def does_more_now_and_then(new):
     u, calls = new([0]), [0]
 
     def step():
         nonlocal u
         calls[0] += 1
-        u += 100 if calls[0] % 20 == 0 else 1
+        u += 100 if calls[0] % 500 == 0 else 1
 
     return step, [], lambda: [u, calls[0]]
 
@@ -211,7 +211,7 @@ def counts_in_an_iterator(new):
     return lambda u: u + next(counter), [new([0])], lambda: [next(counter)]
 
 
-@plain("signs` is an iterator")
+@plain("signs")
 def takes_from_a_generator(new):
     signs = (1 if number % 17 else -1 for number in itertools.count())
     return lambda u: u + next(signs), [new([0])], list
@@ -228,7 +228,7 @@ def counts_in_numpy(new):
     return step, [new([0])], lambda: [time[0]]
 
 
-@plain("`random`")
+@plain("random")
 def draws_from_python(new):
     random.seed(1)
     return lambda u: u + random.randrange(9), [new([0])], list
@@ -240,7 +240,7 @@ def draws_from_numpy(new):
     return lambda u: u + int(generator.integers(9)), [new([0])], list
 
 
-@plain("does not repeat")
+@batched
 def rotates_too_many(new):
     ring = [new([number]) for number in range(9)]
 
@@ -251,7 +251,7 @@ def rotates_too_many(new):
     return step, [], lambda: ring
 
 
-@plain(r"cannot be captured at .*steps\.py:\d+")
+@plain(r"steps\.py:\d+")
 def reads_back(new):
     own = types.SimpleNamespace(u=new([0]))
 

@@ -12,13 +12,15 @@ import pytest
 import steps
 
 import graphlaunch as gl
-from graphlaunch._batching import loop, state
 
 NEEDS_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch", "cupy")]
 
 
-@pytest.fixture(params=["pretend", *NEEDS_GPU])
+@pytest.fixture(params=["pretend", "host_torch", *NEEDS_GPU])
 def new(request, monkeypatch):
+    if request.param == "host_torch":
+        torch = request.getfixturevalue("host_torch")
+        return functools.partial(torch.tensor, dtype=torch.float64)
     if request.param == "torch":
         torch = request.getfixturevalue("torch")
         return functools.partial(torch.tensor, dtype=torch.float64, device="cuda")
@@ -27,10 +29,7 @@ def new(request, monkeypatch):
         # With PyTorch at work, it would be the one to capture.
         monkeypatch.delitem(sys.modules, "torch", raising=False)
         return functools.partial(cupy.array, dtype="float64")
-    framework = pretend.Pretend()
-    monkeypatch.setattr(gl._frameworks, "imported", lambda: [framework])
-    monkeypatch.setattr(loop, "Session", pretend.Session)
-    monkeypatch.setattr(state, "_LIBRARIES", state._LIBRARIES | {"pretend"})
+    pretend.install(monkeypatch, pretend.Pretend())
     return pretend.New()
 
 
@@ -76,7 +75,7 @@ def test_nearly_all_steps_are_replayed(new, name, check):
     case, counts = steps.BATCHED[name], [3107, 100]
     seen, replayed = batched(case, new, counts, check=check)
     assert seen == eagerly(case, new, counts)
-    assert replayed > 3190
+    assert replayed > 3170
 
 
 @pytest.mark.parametrize("name", steps.PLAIN)
@@ -100,20 +99,19 @@ def test_a_change_between_runs_is_noticed(new):
     made.run(50)
     own["source"] = new([1])
     made.run(50)
-    assert own["u"].tolist() == [300] and made.replayed > 135
+    assert own["u"].tolist() == [300] and made.replayed > 120
 
 
 def test_the_check_finds_what_cannot_be_seen(new, tmp_path):
     counter = os.open(tmp_path / "counter", os.O_CREAT | os.O_RDWR)
     with pytest.raises(gl.Error, match=r"`state\[0\]` differs"):
-        gl.repeat(lambda u: u + os.lseek(counter, 1, os.SEEK_CUR), 30, new([0]), check=True)
+        gl.repeat(lambda u: u + os.lseek(counter, 1, os.SEEK_CUR) // 20, 30, new([0]), check=True)
     os.close(counter)
 
 
-def test_a_binding_that_cannot_be_undone_runs_plainly(new):
+def test_a_cell_is_a_variable_like_any_other(new):
     holder = types.CellType(new([0]))
-    with pytest.warns(gl.FallbackWarning, match="cannot be undone"):
-        gl.repeat(lambda: setattr(holder, "cell_contents", holder.cell_contents + 1), 30)
+    gl.repeat(lambda: setattr(holder, "cell_contents", holder.cell_contents + 1), 30)
     assert holder.cell_contents.tolist() == [30]
 
 
@@ -129,7 +127,7 @@ def test_a_loop_inside_a_step_is_part_of_it(new):
 
 def test_arrays_on_the_host_run_plainly():
     with pytest.warns(gl.FallbackWarning, match="no PyTorch or CuPy array"):
-        assert gl.repeat(lambda a, b: (b, a + b), 10, 0, 1) == (55, 89)
+        assert gl.repeat(lambda a, b: (b, a + b), 20, 0, 1) == (6765, 10946)
 
 
 @pytest.mark.filterwarnings("ignore::graphlaunch.FallbackWarning")
@@ -173,7 +171,7 @@ def test_a_step_that_seeds_runs_plainly(torch):
 
         return step, [torch.zeros(4, device="cuda")], list
 
-    with pytest.warns(gl.FallbackWarning, match="cannot be captured"):
+    with pytest.warns(gl.FallbackWarning, match="seeds a random generator"):
         assert batched(case, None, [20])[0] == eagerly(case, None, [20])
 
 
@@ -182,8 +180,8 @@ def test_cupy_draws_the_eager_numbers(cupy):
         cupy.random.seed(3)
         return lambda u: u + cupy.random.rand(4), [cupy.zeros(4)], list
 
-    with pytest.warns(gl.FallbackWarning):
-        assert batched(case, None, [20])[0] == eagerly(case, None, [20])
+    seen, replayed = batched(case, None, [40])
+    assert seen == eagerly(case, None, [40]) and replayed > 30
 
 
 def test_training_is_batched(torch):

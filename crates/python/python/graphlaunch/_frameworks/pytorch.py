@@ -118,7 +118,7 @@ class PyTorch(Framework):
         return is_plain and self.is_resident(array) and not (array.is_conj() or array.is_neg())
 
     def is_differentiable(self, array: Any) -> bool:
-        return bool(array.requires_grad)
+        return bool(array.requires_grad and (array.grad_fn is not None or torch.is_grad_enabled()))
 
     def forget_history(self, array: Any) -> None:
         if array.grad_fn is not None and not array._is_view():
@@ -131,9 +131,10 @@ class PyTorch(Framework):
 
     def layout_probes(self, arrays: list[Any]) -> list[tuple[Callable[..., Any], tuple[Any, ...]]]:
         plain = tuple(array for array in arrays if type(array) in (torch.Tensor, torch.nn.Parameter))
-        probes = [(_layout, (array,)) for array in arrays if type(array) not in (torch.Tensor, torch.nn.Parameter)]
+        probes: list[Any] = [(_layout, (array,)) for array in arrays if type(array) not in (torch.Tensor, torch.nn.Parameter)]
         guards = torch._C._dynamo.guards.TensorGuards(*plain, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        return [(guards.check, plain), *probes]
+        histories = [(getattr, (array, "grad_fn")) for array in arrays if not array.is_leaf]
+        return [(guards.check, plain), *probes, *histories]
 
     def contents_elsewhere(self, array: Any) -> object:
         try:

@@ -74,6 +74,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, framework: PyTorch, call: real.Call) -> None:
         super().__init__()
         self._framework, self.traced_call = framework, call
+        self._enclosing_backward = torch._C._current_graph_task_id()
         #: The storages that the call has made on the host. They are held, so that their addresses stay their own.
         self._on_host: dict[int, Any] = {}
         #: The integer that the last operator read back, which may be for ``table[index]``.
@@ -166,7 +167,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         if "_fft_" in schema.name and here and here[0].is_cuda:
             plans = _plans_of(here[0].get_device())
             call.dependencies[plans] = plans()
-        if torch._C._current_graph_task_id() != -1 and not torch._C._autograd._get_current_graph_task_keep_graph():
+        is_backward = torch._C._current_graph_task_id() not in (-1, self._enclosing_backward)
+        if is_backward and not torch._C._autograd._get_current_graph_task_keep_graph():
             call.has_differentiated = True
 
 

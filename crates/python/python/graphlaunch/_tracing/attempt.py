@@ -165,7 +165,8 @@ class Attempt:
                 cause = f"a `@gl.eager` function can reach `{path}`, which changes from call to call"
                 self.obstacles.append(Obstacle(cause, "Pass it as an argument", self.snapshot.site_naming(path)))
         count = len(self.obstacles)
-        if not call.has_differentiated and any(map(_is_differentiable, outputs)):
+        old = {*map(id, before), *self.snapshot.objects}
+        if not call.has_differentiated and any(_is_differentiable(leaf) for leaf in outputs if id(leaf) not in old):
             self.obstacles.append(Obstacle("autograd records a result, and cannot follow a replay", _DETACH))
         elif call.has_differentiated and any(_is_differentiable(before[place]) for place in self.given.arrays):
             self.obstacles.append(Obstacle("autograd records an argument that changes", "Pass `detach()` of it"))

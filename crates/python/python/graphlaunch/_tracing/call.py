@@ -16,7 +16,7 @@ from .numbers import Number, plain
 from .obstacles import Obstacle, here
 from .reach import Codes
 from .regions import Region
-from .trace import Computed, Operand, Operator, Storage, Trace
+from .trace import UNNAMED, Computed, Operand, Operator, Storage, Trace
 
 #: One real call is watched at a time, since libraries are patched meanwhile, and PyTorch allows one capture.
 turn = threading.RLock()
@@ -105,7 +105,8 @@ class Call:
         #: What a recording depends on inside the frameworks, as functions whose answers must not change.
         self.dependencies: dict[Callable[[], object], object] = {}
         self.inputs, self._known, self._finds_code = inputs, known, finds_code
-        self._made: dict[int, Storage] = {}
+        #: By a block's address, its name and the offset of the array that it was made for.
+        self._made: dict[int, tuple[Storage, int]] = {}
         self._made_count = 0
         self._our_codes: set[int] = set()
         self._codes: Codes | None = self.codes
@@ -136,7 +137,7 @@ class Call:
                 module = str(scope.get("__name__"))
                 if (obstacle := _BY_FUNCTION.get((module, code.co_name))) and not self.is_paused:
                     self.obstruct(*obstacle)
-                elif module.startswith("graphlaunch."):
+                elif module.startswith(("graphlaunch.", "namedtuple_")):
                     self._our_codes.add(id(code))
                 else:
                     self._codes[id(code), id(scope)] = code, scope
@@ -171,20 +172,24 @@ class Call:
     def keep(self, held: object) -> None:
         """Keeps alive something that a launch uses, for as long as the graph."""
 
-    def operand(self, array: Array, *, is_new: bool = False) -> Operand:
-        layout = array.shape, array.strides, array.dtype
+    def operand(self, array: Array, *, is_new: bool = False, is_used: bool = True) -> Operand:
+        # The stride of an axis with one element means nothing.
+        strides = tuple([stride * (extent != 1) for stride, extent in zip(array.strides, array.shape, strict=True)])
+        layout = array.shape, strides, array.dtype
         self.ordinals.add(array.ordinal)
         if not array.size:
-            return Operand(Storage("made", -1), 0, *layout)
+            return Operand(UNNAMED, 0, *layout)
         if is_new:
-            self._made[array.base] = Storage("made", self._made_count)
+            self._made[array.base] = Storage("made", self._made_count), array.offset
             self._made_count += 1
         if array.base in self._made:
-            return Operand(self._made[array.base], array.offset, *layout)
+            storage, start = self._made[array.base]
+            return Operand(storage, array.offset - start, *layout)
         for number, region in enumerate(self.inputs):
             if 0 <= array.address - region.start < region.size and array.span[1] <= region.start + region.size:
                 return Operand(Storage("input", number), array.address - region.start, *layout)
-        self.outside.setdefault(array.base, array)
+        if is_used:
+            self.outside.setdefault(array.base, array)
         return Operand(Storage("outside", array.base), array.offset, *layout)
 
     def described(self, leaf: Any, *, is_new: bool = False) -> object:
@@ -192,7 +197,7 @@ class Call:
         if type(leaf) is Number:
             return Computed(leaf.line)
         array = _frameworks.describe(leaf)
-        return trees.comparable(leaf) if array is None else self.operand(array, is_new=is_new)
+        return trees.comparable(leaf) if array is None else self.operand(array, is_new=is_new, is_used=False)
 
     def is_temporary(self, container: object) -> bool:
         return id(container) not in self._known

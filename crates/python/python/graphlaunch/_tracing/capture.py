@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +16,7 @@ from .obstacles import Obstacle
 from .recording import Break, Template
 from .regions import Ranges, Region, regions_of
 from .session import Ruined, Segment, Session
-from .trace import Launch, storages_in
+from .trace import UNNAMED, Launch, Operand, Storage, storages_in
 
 
 class CapturedCall(Call):
@@ -128,6 +129,22 @@ class CapturedCall(Call):
             words = [None if own.overlap(word) else word for (word,) in struct.iter_unpack("Q", arguments)]
             self.trace.launches.append(Launch(name, shape, tuple(words)))
         self.trace.arithmetic = self.tape.summary()
+
+        # What CuPy or compiled code allocates comes from no operator, and so has been taken for outside memory.
+        def renamed(value: Any) -> Any:
+            if type(value) is tuple:
+                return tuple(map(renamed, value))
+            if type(value) is Operand:
+                return value._replace(storage=renamed(value.storage))
+            is_own = type(value) is Storage and value.origin == "outside" and own.overlap(value.number)
+            return UNNAMED if is_own else value
+
+        count = len(self.outside)
+        self.outside = {base: array for base, array in self.outside.items() if not own.overlap(base)}
+        self.trace.results = renamed(self.trace.results)
+        for place, one in enumerate(self.trace.operators if self._unaccounted or len(self.outside) < count else ()):
+            parts = {name: renamed(getattr(one, name)) for name in ("arguments", "keywords", "results", "writes")}
+            self.trace.operators[place] = dataclasses.replace(one, **parts)
 
     def _make_break(self, function: Any, structure: trees.Structure, leaves: list[Any], given: Any, is_users: bool) -> Any:
         if not self.is_capturing:

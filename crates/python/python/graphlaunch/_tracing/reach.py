@@ -176,7 +176,7 @@ class Snapshot:
         for framework in self._frameworks:
             own = [array for array in self._tensors if isinstance(array, framework.array_type)]
             for function, arguments in framework.layout_probes(own):
-                self._probe("the shape, the type or `requires_grad` of an array", function, *arguments)
+                self._probe("an array's layout or autograd record", function, *arguments)
 
     def _visit_waiting(self) -> None:
         while self._waiting:

@@ -28,7 +28,7 @@ from .slots import ABSENT, Memory
 _MOST_KINDS, _MOST_WITH_OBJECTS, _MOST_VARIANTS = 256, 8, 4
 #: The pool and the copies of inputs. Beyond this, all recordings are dropped.
 _MOST_BYTES = 8 << 30
-#: Real calls in a row that may meet an obstacle, and that may lead to no recording for any reason.
+#: On the way to a recording, the real calls that may meet an obstacle, and the real calls in all.
 _MOST_OBSTRUCTED, _MOST_ATTEMPTS = 3, 10
 #: A recording with fewer replays was wasted. After this many more of those than of the others, learning stops.
 _FEW_REPLAYS, _MOST_WASTED = 8, 16
@@ -62,6 +62,7 @@ class _Kind:
     candidate: Recording | None = None
     attempts: int = 0
     obstructed: int = 0
+    obstacles: list[Obstacle] = dataclasses.field(default_factory=list)
     refusal: list[Obstacle] | None = None
 
 
@@ -84,7 +85,7 @@ class Replayer:
         self.has_begun = self._has_given_up = False
         self._strangers = self._wasted = 0
         self._changed_before: set[object] = set()
-        #: What the latest real call met.
+        #: What real calls have met since the latest recording.
         self.obstacles: list[Obstacle] = []
         #: The former values of the variables that were found to move.
         self.first_values: list[Any] = []
@@ -249,15 +250,16 @@ class Replayer:
         kind.attempts += 1
         with real.turn:
             attempt = self._capture(kind, given) if kind.watched else self._watch(kind, given)
-        self.obstacles = obstacles = list(dict.fromkeys(obstacles + attempt.obstacles))
-        kind.obstructed = kind.obstructed + 1 if obstacles else 0
+        if obstacles := list(dict.fromkeys(obstacles + attempt.obstacles)):
+            self.obstacles = kind.obstacles = obstacles
+            kind.obstructed += 1
         if len(self.inputs.moving) != len(given.values):
             # The next call has another key, but the same shapes.
             self._forget_recordings()
             self._kinds.clear()
             self._add_kind(self.inputs.of(given.arguments, given.keywords)).obstructed = kind.obstructed
         elif kind.obstructed >= _MOST_OBSTRUCTED or kind.attempts >= _MOST_ATTEMPTS:
-            kind.refusal = obstacles or [Obstacle("it runs other Python functions in every call", _ON_THE_GPU)]
+            kind.refusal = kind.obstacles or [Obstacle("it runs other Python functions in every call", _ON_THE_GPU)]
             self.obstacles, kind.watched, kind.candidate = kind.refusal, None, None
             if not kind.recordings:
                 self._on_refusal(kind.refusal)
@@ -292,15 +294,14 @@ class Replayer:
         call = attempt.watch(finds_code=True)
         self._codes = call.codes
         self._follow_changes(attempt)
+        call.ordinals |= {region.members[0].array.ordinal for region in call.inputs}
+        call.ordinals = call.ordinals or {array.ordinal for array in attempt.snapshot.arrays.values()}
+        if len(call.ordinals) > 1:
+            attempt.obstacles.append(Obstacle(f"it uses {len(call.ordinals)} GPUs", "Make a function for each"))
+        elif not call.ordinals and not ran_unguarded_code(call, attempt.snapshot):
+            attempt.obstacles.append(_NO_ARRAYS)
         if not (attempt.obstacles or attempt.changes or ran_unguarded_code(call, attempt.snapshot)):
-            ordinals = {array.ordinal for array in (*attempt.snapshot.arrays.values(), *call.outside.values())}
-            used = call.ordinals | {region.members[0].array.ordinal for region in call.inputs}
-            call.ordinals = used or ordinals
-            if len(call.ordinals) == 1:
-                kind.watched = call, attempt.snapshot
-            else:
-                several = Obstacle(f"it uses arrays on {len(call.ordinals)} GPUs", "Make a function for each GPU")
-                attempt.obstacles.append(several if call.ordinals else _NO_ARRAYS)
+            kind.watched = call, attempt.snapshot
         return attempt
 
     def _follow_changes(self, attempt: Attempt) -> None:
@@ -338,7 +339,7 @@ class Replayer:
         elif not recording.graphs:
             attempt.obstacles.append(Obstacle("it queues nothing on the current stream", "Launch on that stream"))
         elif recording.needs_capture and candidate is None:
-            kind.candidate, kind.obstructed = recording, kind.obstructed - bool(kind.obstructed)
+            kind.candidate = recording
         elif difference := trace.difference((candidate or watched).trace, recording.trace):
             attempt.obstacles.append(difference)
             kind.candidate = recording if recording.needs_capture else None
@@ -358,7 +359,7 @@ class Replayer:
 
     def _accept(self, kind: _Kind, recording: Recording) -> None:
         recording.audit_interval = _FIRST_AUDIT
-        kind.watched, kind.attempts = None, 0
+        kind.watched, kind.attempts, kind.obstructed, kind.obstacles, self.obstacles = None, 0, 0, [], []
         pool = sum(end - start for start, end in recording.session.pool_ranges())
         others = self.recordings
         if others and pool + sum(one.size for one in (recording, *others)) > _MOST_BYTES:

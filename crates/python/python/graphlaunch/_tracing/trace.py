@@ -18,6 +18,10 @@ class Storage(NamedTuple):
     number: int
 
 
+#: A temporary that is empty, or that no operator made.
+UNNAMED = Storage("made", -1)
+
+
 class Operand(NamedTuple):
     storage: Storage
     #: In bytes, like the strides.

@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import _frameworks
+from .obstacles import package_of
+
 #: A leaf is `None`. Anything else is its type, its keys, its attributes' names, and the structure of each part.
 Structure = tuple[type, tuple[Any, ...], tuple[str, ...], tuple[Any, ...]] | None
 #: Says whether a container or an object is taken apart, or is a leaf.
@@ -66,6 +69,9 @@ def is_written_in_python(kind: type) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def can_be_rebuilt(kind: type) -> bool:
+    is_array = any(issubclass(kind, own.array_type) for own in _frameworks.imported())
+    if is_array or package_of(kind.__module__) in ("graphlaunch", "numba"):
+        return False
     is_active = any("__call__" in vars(base) or "__del__" in vars(base) for base in kind.__mro__)
     return kind is not object and not is_active and not issubclass(kind, enum.Enum) and is_written_in_python(kind)
 
