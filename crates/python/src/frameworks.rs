@@ -65,7 +65,7 @@ fn destroy_graph(py: Python<'_>, graph: Option<usize>) -> PyResult<()> {
 pub(crate) struct Primary(Held<frameworks::Primary>);
 
 /// A node's name, its shape, its arguments, and whether a replay could repeat it.
-type Node<'py> = (String, String, Bound<'py, PyBytes>, bool);
+type Node<'py> = (String, String, Vec<Bound<'py, PyBytes>>, bool);
 
 #[pymethods]
 impl Primary {
@@ -83,7 +83,8 @@ impl Primary {
         // SAFETY: the package holds the graph, or PyTorch's object that owns it.
         let nodes = call(py, || unsafe { self.0.read(graph) }.map_err(backend_error))?;
         let convert = |node: frameworks::Node| {
-            (node.name, node.shape, PyBytes::new(py, &node.arguments), node.is_repeatable)
+            let arguments = node.arguments.iter().map(|argument| PyBytes::new(py, argument)).collect();
+            (node.name, node.shape, arguments, node.is_repeatable)
         };
         Ok(nodes.into_iter().map(convert).collect())
     }

@@ -21,7 +21,7 @@ class Machine:
         self.capture = self.session = None
         self.launches = 0
 
-    def queue(self, work, name="", arguments=b""):
+    def queue(self, work, name="", arguments=()):
         work() if self.capture is None else self.capture.append(((name, "", arguments), work))
 
     def note_allocation(self, owner, start, size):
@@ -48,7 +48,7 @@ class Vector:
             other = other.tape.operand(other.line, "d", _frameworks.owner_of(self)) or other.fixed("a kernel")
         operands = self.cells, getattr(other, "cells", other), to.cells
         words = [struct.pack("Q", one.ctypes.data) if np.ndim(one) else struct.pack("d", one) for one in operands]
-        MACHINE.queue(lambda: function(*operands), function.__name__, b"".join(words))
+        MACHINE.queue(lambda: function(*operands), function.__name__, words)
         return to
 
     def __add__(self, other):

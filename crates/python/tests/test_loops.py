@@ -95,6 +95,21 @@ def test_cupy_products_and_random_numbers_are_breaks(cupy):
     assert seen == outcome(lambda function: function)[1] and replays(fast) > 20
 
 
+def test_cupy_reductions_and_transforms_are_recorded(cupy):
+    def step(u):
+        smooth = cupy.fft.ifft2(cupy.fft.fft2(u) * 0.5).real
+        return smooth / smooth.max() + u.sum(0) / u.sum() + cupy.linalg.norm(u[0]) * 1e-3
+
+    u = cupy.random.rand(64, 64)
+    loop = gl.Loop(step, u)
+    for _ in range(3):
+        for _ in range(300):
+            u = step(u)
+        assert bits(loop.run(300)) == bits(u)
+        cupy.fft.config.get_plan_cache().clear()
+    assert loop.replayed > 880
+
+
 def test_a_counter_that_only_a_launch_shows_runs_plainly(cupy, tmp_path):
     with open(tmp_path / "counter", "wb") as file, pytest.warns(gl.FallbackWarning, match="other arguments"):
         assert gl.repeat(lambda u: u + file.seek(1, 1), 30, cupy.zeros(1)).item() == 465

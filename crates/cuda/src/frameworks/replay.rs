@@ -22,8 +22,8 @@ pub struct Node {
     pub name: String,
     /// All else that is no address: a launch's grid, a copy's extents.
     pub shape: String,
-    /// What may hold addresses. Each argument starts at a multiple of 8 bytes, with zeros between.
-    pub arguments: Vec<u8>,
+    /// The bytes of each argument, or the addresses of a copy or a fill.
+    pub arguments: Vec<Vec<u8>>,
     /// False for a copy to or from ordinary host memory, which may be gone by the time of a replay.
     pub is_repeatable: bool,
 }
@@ -34,18 +34,16 @@ impl From<&Work> for Node {
         let shape = match work {
             Work::Launch(launch) => {
                 name.clone_from(&launch.kernel.symbol);
-                for param in &launch.kernel.params {
-                    arguments.extend(&launch.arguments[param.clone()]);
-                    arguments.resize(arguments.len().next_multiple_of(8), 0);
-                }
+                let params = launch.kernel.params.iter();
+                arguments.extend(params.map(|param| launch.arguments[param.clone()].to_vec()));
                 format!("{:?}", (launch.kernel.function, launch.grid, launch.block, launch.shared))
             }
             Work::Copy { copy, .. } => {
-                arguments.extend([copy.from.address, copy.to.address].map(u64::to_le_bytes).as_flattened());
+                arguments.extend([copy.from.address, copy.to.address].map(|side| side.to_le_bytes().to_vec()));
                 format!("{:?}", (copy.extent, [&copy.from, &copy.to].map(|side| (side.pitch, side.rows))))
             }
             Work::Fill(fill) => {
-                arguments.extend(fill.to.to_le_bytes());
+                arguments.push(fill.to.to_le_bytes().to_vec());
                 format!("{:?}", (fill.extent, fill.pitch, fill.width, fill.value))
             }
             Work::Child(child) => format!("{:?}", child.work().map(Self::from).collect::<Vec<_>>()),

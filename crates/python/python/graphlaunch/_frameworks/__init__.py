@@ -31,8 +31,13 @@ def _adapter(name: str) -> Framework:
 
 
 def imported() -> list[Framework]:
-    modules = sys.modules
-    return [_adapter(name) for name in ("torch", "cupy") if name in modules and hasattr(modules[name], "cuda")]
+    # Each replay asks several times, and the answer changes only with an import.
+    return _imported(len(sys.modules), "torch" in sys.modules, "cupy" in sys.modules)
+
+
+@functools.lru_cache(maxsize=1)
+def _imported(*_: object) -> list[Framework]:
+    return [_adapter(name) for name in ("torch", "cupy") if hasattr(sys.modules.get(name), "cuda")]
 
 
 def active() -> list[Framework]:
@@ -63,7 +68,10 @@ def settings() -> object:
 
 def is_intercepted() -> bool:
     """Whether another tool is watching this thread's operators, which a replay would hide from it."""
-    return "torch" in sys.modules and any([framework.is_intercepted() for framework in imported()])
+    for framework in imported():
+        if framework.is_intercepted():
+            return True
+    return False
 
 
 def is_capturing() -> bool:

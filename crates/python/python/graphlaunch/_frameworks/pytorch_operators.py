@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -79,6 +80,11 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         self._on_host: dict[int, Any] = {}
         #: The integer that the last operator read back, which may be for ``table[index]``.
         self._read_back: int | None = None
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Hiding this from Dynamo would import it, which takes seconds."""
+        return False
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -172,6 +178,11 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             call.has_differentiated = True
 
 
+@functools.cache
+def _hidden_from_dynamo() -> type[Operators]:
+    return type("Operators", (Operators,), {"__torch_dispatch__": torch.compiler.disable(Operators.__torch_dispatch__)})
+
+
 def _is_number(value: Any, resident: Any) -> bool:
     """As in ``u[0] = 0``, where PyTorch would copy the number from the host."""
     return isinstance(value, torch.Tensor) and value.dim() == 0 and not resident(value)
@@ -223,7 +234,7 @@ def watching(framework: PyTorch, call: real.Call) -> Iterator[None]:
         stack.callback(torch.clear_autocast_cache)
         # Some libraries take another path, with other bits, when they see a capture.
         stack.enter_context(patched(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", as_if_eager))
-        stack.enter_context(Operators(framework, call))
+        stack.enter_context((_hidden_from_dynamo() if "torch._dynamo" in sys.modules else Operators)(framework, call))
         if call.indexes_by_array:
             stack.enter_context(IndexingByArrays())
         yield

@@ -141,6 +141,8 @@ class Attempt:
         remedy = "Move that into a `@gl.eager` function"
         if isinstance(failure, Ruined):
             return failure.args[0] if isinstance(failure.args[0], Obstacle) else Obstacle(str(failure), remedy)
+        if "legacy stream" in str(failure):
+            remedy = "Launch on the current stream, and drop or detach any loss that an earlier eager call made"
         if self.given.numbers:
             # A stand-in for a number may be what the code could not take.
             paths = self._inputs.paths(self.given)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -40,7 +41,7 @@ class CapturedCall(Call):
         #: What keeps alive the arguments of launches that no operator made.
         self.kept: list[object] = []
         self._accounted: set[int] = set()
-        self._unaccounted: list[tuple[str, str, bytes]] = []
+        self._unaccounted: list[tuple[str, str, list[bytes]]] = []
         self._table_users: set[Framework] = set()
 
     def _table_entry(self, framework: Framework, offset: int, code: str) -> Any:
@@ -126,7 +127,7 @@ class CapturedCall(Call):
 
     def finish_trace(self, own: Ranges) -> None:
         for name, shape, arguments in self._unaccounted:
-            words = [None if own.overlap(word) else word for (word,) in struct.iter_unpack("Q", arguments)]
+            words = [None if own.overlap(word) else word for one in arguments for word in _defined_words(name, one)]
             self.trace.launches.append(Launch(name, shape, tuple(words)))
         self.trace.arithmetic = self.tape.summary()
 
@@ -171,3 +172,15 @@ class CapturedCall(Call):
         views |= {place: leaves[number] for place, number in echoes.items()}
         self.begin()
         return trees.unflatten(returned, (views.get(place, leaf) for place, leaf in enumerate(results)))
+
+
+def _defined_words(symbol: str, argument: bytes) -> list[int]:
+    """An argument in words of 8 bytes, without those that its launcher may have left as it found them."""
+    words = [int.from_bytes(argument[start : start + 8], "little") for start in range(0, len(argument), 8)]
+    # A C++ struct has padding, and CUB's empty functors have a byte each.
+    if symbol.startswith("_Z") and (len(argument) > 8 or (len(argument) == 1 and "cub" in symbol)):
+        return []
+    # CuPy's indexer is a size, a shape, and room for the kernel's own index.
+    rank = len(words) // 2
+    is_indexer = rank and len(words) % 2 and words[0] == math.prod(words[1 : 1 + rank])
+    return words[: 1 + rank] if is_indexer else words

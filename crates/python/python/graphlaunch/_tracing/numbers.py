@@ -96,6 +96,8 @@ class Tape:
 
     def evaluate(self, inputs: list[Any]) -> tuple[list[Any], bytes] | None:
         """Every line's value and the table, unless a real call would take another path or raise."""
+        if not inputs:
+            return [], b""
         values = inputs.copy()
         try:
             for function, lines in self._steps:

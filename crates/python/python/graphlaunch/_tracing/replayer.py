@@ -83,6 +83,8 @@ class Replayer:
         self._codes: Codes = {}
         self._lock, self._is_busy = threading.RLock(), False
         self.has_begun = self._has_given_up = False
+        #: Whether it runs a backward pass. Even its first calls must then be watched, to drop autograd's record.
+        self._differentiates = False
         self._strangers = self._wasted = 0
         self._changed_before: set[object] = set()
         #: What real calls have met since the latest recording.
@@ -166,11 +168,11 @@ class Replayer:
         self._strangers += 1
         if self._strangers > self._patience and not self.recordings:
             self._give_up([*self.obstacles, *self._describe_stranger(previous, given)])
-        elif not self.has_begun and not _frameworks.is_capturing():
+        elif (not self.has_begun or self._differentiates) and not _frameworks.is_capturing():
             self.has_begun = True
             with real.turn:
                 attempt = Attempt(self._function, self.inputs, given, Snapshot({}, {}))
-                attempt.watch(finds_code=False)
+                self._differentiates = attempt.watch(finds_code=False).has_differentiated
             self.obstacles = attempt.obstacles
             return attempt.result
         return ABSENT
@@ -246,6 +248,7 @@ class Replayer:
         obstacles = self._review(kind)
         if len(self.inputs.moving) != len(given.values):
             given = self.inputs.of(given.arguments, given.keywords)
+            self.inputs.learn_from(given)
             kind, obstacles = self._add_kind(given), []
         kind.attempts += 1
         with real.turn:
@@ -257,7 +260,9 @@ class Replayer:
             # The next call has another key, but the same shapes.
             self._forget_recordings()
             self._kinds.clear()
-            self._add_kind(self.inputs.of(given.arguments, given.keywords)).obstructed = kind.obstructed
+            following = self.inputs.of(given.arguments, given.keywords)
+            self.inputs.learn_from(following)
+            self._add_kind(following).obstructed = kind.obstructed
         elif kind.obstructed >= _MOST_OBSTRUCTED or kind.attempts >= _MOST_ATTEMPTS:
             kind.refusal = kind.obstacles or [Obstacle("it runs other Python functions in every call", _ON_THE_GPU)]
             self.obstacles, kind.watched, kind.candidate = kind.refusal, None, None

@@ -35,7 +35,7 @@ class Ruined(Exception):
 class Segment:
     """One graph. Each of its `nodes` is a name, a shape and the bytes of its arguments."""
 
-    def __init__(self, nodes: list[tuple[str, str, bytes]], graph: Any, launch: Callable[[int], None]) -> None:
+    def __init__(self, nodes: list[tuple[str, str, list[bytes]]], graph: Any, launch: Callable[[int], None]) -> None:
         self.nodes, self.graph, self.launch = nodes, graph, launch
         self.can_be_batched = True
         self.batched: Executable | None = None
@@ -232,16 +232,16 @@ class Session:
                 for segment in segments:
                     graph.adopt(int(segment.graph.raw_cuda_graph()))
             last.batched = graph.compile()
-        # A builtin notes the progress, so that Ctrl-C cannot come between a batch and its note.
+        # A builtin notes the progress, so that Ctrl-C cannot come between a batch and its note. Each graph is a step.
         made: dict[int, int | None] = {0: None}
         self._wait(self.capture_stream, self._queue)
         try:
             last.batched.set(count=count)
             last.batched._native.run(self._stream._native, made.__setitem__)
-            made[count] = None
+            made[count * len(segments)] = None
         finally:
             self._wait(self._queue, self.capture_stream)
-            done(max(made))
+            done(max(made) // len(segments))
 
 
 @contextlib.contextmanager

@@ -109,7 +109,7 @@ def flatten(tree: Any, leaves: list[Any], opens: Opens, within: tuple[int, ...] 
     else:
         leaves.append(tree)
         return None
-    return kind, keys, names, tuple([flatten(part, leaves, opens, within) for part in parts])
+    return kind, keys, names, tuple([flatten(part, leaves, opens, within) for part in parts]) if parts else ()
 
 
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
