@@ -59,6 +59,15 @@ pub(crate) struct RunStats {
 
 #[pymethods]
 impl RunStats {
+    #[staticmethod]
+    fn _restore(launches: u64, kernels: u64, patches: u64) -> Self {
+        Self { launches, kernels, patches }
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (u64, u64, u64))> {
+        Ok((py.get_type::<Self>().getattr("_restore")?, (self.launches, self.kernels, self.patches)))
+    }
+
     fn __repr__(&self) -> String {
         format!("RunStats(launches={}, kernels={}, patches={})", self.launches, self.kernels, self.patches)
     }

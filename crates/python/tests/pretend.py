@@ -165,10 +165,9 @@ class Session:
     def is_worth_batching(self, segment, count):
         return count >= 64
 
-    def repeat(self, segments, count, done):
+    def repeat(self, segments, count):
         for segment in segments * count:
             self.launch(segment)
-        done(count)
 
 
 def install(monkeypatch, framework):

@@ -1,6 +1,7 @@
 """Other libraries' arrays and streams in graphs."""
 
 import gc
+import functools
 import weakref
 
 import numpy as np
@@ -212,3 +213,33 @@ def test_graphs_go_into_and_come_from_those_of_torch(gpu, torch):
         graph.adopt(theirs.raw_cuda_graph(), writes=x)
     graph.compile().run()
     assert x.item() == 18
+
+
+def test_a_captured_function_keeps_its_arrays_and_is_warned_of_its_counter(torch):
+    x, calls = torch.zeros(64, device="cuda"), [0]
+    table = functools.lru_cache(lambda: torch.ones(64, device="cuda"))
+    table()
+
+    def code(_):
+        calls[0] += 1
+        x.add_(table())
+
+    graph = gl.Graph(x.device)
+    with graph.repeat(100):
+        graph.capture(code, writes=x)
+    with pytest.warns(RuntimeWarning, match=r"changes `calls\[0\]`"):
+        (executable := graph.compile(wait=True)).run()
+    table.cache_clear()
+    bystanders = [torch.full((64,), 7.0, device="cuda") for _ in range(20)]
+    executable.run()
+    assert x.eq(200).all() and all(bystander.eq(7).all() for bystander in bystanders)
+
+
+def test_an_array_with_both_protocols_keeps_its_stream_and_its_flag():
+    offer = _lending.Offer(0, 256, "f32", (1,), None, None)
+    array = type("Offered", (), {"__cuda_array_interface__": {"data": (256, False), "stream": 77}})()
+    assert _lending._with_interface(offer, array).stream == 77
+    assert _lending._with_interface(offer, object()) == offer
+    array.__cuda_array_interface__["data"] = (256, True)
+    with pytest.raises(gl.InputError, match="read-only"):
+        _lending._with_interface(offer, array)

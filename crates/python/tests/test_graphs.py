@@ -1,4 +1,5 @@
 import ctypes
+import pickle
 import itertools
 import json
 import xml.etree.ElementTree
@@ -249,3 +250,11 @@ def test_a_plan_runs_with_other_constants_and_memory(device, tmp_path):
     assert loaded.buffers["y"].numpy().tolist() == [3, 3, 3]
     with pytest.raises(gl.InputError, match="no buffer `z`"):
         loaded["z"]
+
+
+def test_results_can_be_pickled(cpu):
+    graph = gl.Graph(cpu)
+    graph.fill(1, cpu.zeros(4))
+    executable = graph.compile()
+    for result in (executable.run(), executable.report(), graph.check()):
+        assert pickle.loads(pickle.dumps(result)) == result

@@ -107,7 +107,7 @@ def test_cupy_reductions_and_transforms_are_recorded(cupy):
             u = step(u)
         assert bits(loop.run(300)) == bits(u)
         cupy.fft.config.get_plan_cache().clear()
-    assert loop.replayed > 880
+    assert loop.replayed > 860
 
 
 def test_a_counter_that_only_a_launch_shows_runs_plainly(cupy, tmp_path):

@@ -24,6 +24,7 @@ from ._options import Mode, Optimizations, options
 from ._results import Check, Difference, Drawing, Snapshot, Verdict
 from ._scopes import CaptureScope, HostScope
 from ._streams import Event, Stream, wait_for
+from ._tracing.closures import Protected
 from ._values import Number, Value, value_of
 
 Memories = Memory | Iterable[Memory]
@@ -284,17 +285,18 @@ class Graph:
 
         Meanwhile that is the current stream of PyTorch and CuPy, and they allocate from pools that the graph keeps.
         `function` may be called more or fewer times than the step runs. So it must only queue work, which depends on
-        nothing that changes but what its scope gives it; `check` finds code that breaks this rule.
+        nothing that changes but what its scope gives it; `check` finds code that breaks this rule, and a number that
+        its first call advances gives a warning. The arrays that it reaches then are kept alive.
 
         The work must touch only what it declares. If it declares no memory, or is `unknown`, it may touch any, and
         is ordered against every other step.
         """
         own = self.device.stream() if stream is None else self.device.borrow_stream(stream)
-        guest = _frameworks.Guest(own)
+        guest, protected = _frameworks.Guest(own), Protected(function)
 
         def enqueue(scope: _native.Scope) -> None:
             with guest.queueing():
-                function(CaptureScope(own, scope))
+                protected(CaptureScope(own, scope))
 
         self._native.capture(self._code(function, enqueue), self._uses(reads, writes, values, unknown), own._native)
         lenders = tuple(framework.lender(self.device) for framework in _frameworks.active() if own.handle)

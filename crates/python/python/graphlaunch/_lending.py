@@ -53,7 +53,7 @@ def buffer_of(device: Device, memory: object) -> Buffer:
     if framework is not None:
         offer = _of_framework(framework, memory)
     elif hasattr(memory, "__dlpack__"):
-        offer = _of_dlpack(memory)
+        offer = _with_interface(_of_dlpack(memory), memory)
     elif hasattr(memory, "__cuda_array_interface__"):
         offer = _of_interface(memory)
     else:
@@ -119,6 +119,18 @@ def _of_dlpack(memory: Any) -> Offer:
     except TypeError:
         capsule = memory.__dlpack__(stream=_LEGACY_STREAM)
     return of_capsule(capsule, ordinal)
+
+
+def _with_interface(offer: Offer, memory: object) -> Offer:
+    """DLPack orders only the work so far, and its older capsules have no read-only flag. The interface has both."""
+    try:
+        interface = memory.__cuda_array_interface__  # type: ignore[attr-defined]
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        # It may lack a name for the type of the elements.
+        return offer
+    if interface["data"][1]:
+        raise _read_only()
+    return offer._replace(stream=interface.get("stream") or offer.stream)
 
 
 def of_capsule(capsule: object, ordinal: int) -> Offer:

@@ -47,12 +47,21 @@ def _has_dense_operand(_: Any, other: Any = None, *more: Any) -> bool:
     return isinstance(other, cupy.ndarray) and other.ndim > 0
 
 
+def _cached_plans() -> list[object]:
+    return [node for _, node in cupy.fft.config.get_plan_cache()]
+
+
+def _are_cached(plans: list[object]) -> bool:
+    return set(map(id, plans)) <= set(map(id, _cached_plans()))
+
+
 def _keeping_plan(call: real.Call) -> Callable[[Any], Any]:
     def wrap(function: Any) -> Any:
         def run(*arguments: Any, **keywords: Any) -> Any:
             result = function(*arguments, **keywords)
             if real.current():
-                call.keep(list(cupy.fft.config.get_plan_cache()))
+                # The probe keeps the plans alive. Once one is evicted, a real call would launch with another.
+                call.dependencies[functools.partial(_are_cached, _cached_plans())] = True
             return result
 
         return run

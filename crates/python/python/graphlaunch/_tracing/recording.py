@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from .capture import CapturedCall
     from .reach import Snapshot
 
+#: About a tenth of a second of small kernels.
+_NODES_BETWEEN_INTERRUPTS = 100_000
+
 
 class Template:
     """Makes a tree like one that a captured call had, with copies of the arrays that lie in `copied`.
@@ -283,12 +286,15 @@ class Recording:
             self._carry = session.capture_copies(self._carries)
         carry = [self._carry] if self._carry else []
         address = next((one.start for one in self.outputs.regions if one.members[0].position == flag), None)
+        only = parts[0] if len(parts) == 1 and not values and address is None else None
         try:
-            only = parts[0] if len(parts) == 1 else None
-            if not values and address is None and isinstance(only, Segment) and session.is_worth_batching(only, most):
-                session.repeat([*carry, only], most, done)
-                return
             with _deferring_interrupts() as interrupts:
+                if isinstance(only, Segment) and session.is_worth_batching(only, most):
+                    while most and not interrupts:
+                        count = min(most, _NODES_BETWEEN_INTERRUPTS // len(only.nodes))
+                        session.repeat([*carry, only], count)
+                        done(count)
+                        most -= count
                 for _ in range(most):
                     if interrupts or (address is not None and session.download(address, 1) != b"\0"):
                         return
@@ -306,13 +312,13 @@ class Recording:
 
 @contextlib.contextmanager
 def _deferring_interrupts() -> Iterator[list[object]]:
-    """Keeps Ctrl-C from coming between a launch and the count of it."""
+    """Keeps Ctrl-C from coming between a launch and the count of it. A second one is not held back."""
     heard: list[Any] = []
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield heard
         return
-    signal.signal(signal.SIGINT, lambda *details: heard.append(details))
+    signal.signal(signal.SIGINT, lambda *details: handler(*details) if heard else heard.append(details))
     try:
         yield heard
     finally:

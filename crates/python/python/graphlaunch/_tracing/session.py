@@ -223,8 +223,8 @@ class Session:
         is_long = count >= _LONG_RUN or segment.batched is not None
         return is_long and segment.can_be_batched and len(segment.nodes) <= _SMALL_GRAPH
 
-    def repeat(self, segments: list[Segment], count: int, done: Callable[[int], None]) -> None:
-        """Runs the graphs in turn, `count` times. It tells `done` how many times it did, even if it is interrupted."""
+    def repeat(self, segments: list[Segment], count: int) -> None:
+        """Runs the graphs in turn, `count` times, batched as a recorded loop is."""
         last = segments[-1]
         if last.batched is None:
             graph = Graph(self._device)
@@ -232,16 +232,9 @@ class Session:
                 for segment in segments:
                     graph.adopt(int(segment.graph.raw_cuda_graph()))
             last.batched = graph.compile()
-        # A builtin notes the progress, so that Ctrl-C cannot come between a batch and its note. Each graph is a step.
-        made: dict[int, int | None] = {0: None}
         self._wait(self.capture_stream, self._queue)
-        try:
-            last.batched.set(count=count)
-            last.batched._native.run(self._stream._native, made.__setitem__)
-            made[count * len(segments)] = None
-        finally:
-            self._wait(self._queue, self.capture_stream)
-            done(max(made) // len(segments))
+        last.batched.set(count=count)
+        last.batched._native.run(self._stream._native, None)
 
 
 @contextlib.contextmanager
