@@ -1,10 +1,11 @@
 # Needs Rust, C and C++ compilers, and Python 3.10 with pip and venv. NVRTC and nvcc are fetched if this machine has none.
 # With RODINIA_DIR set to Rodinia's data folder, `make test` also checks against its reference outputs.
 
-.PHONY: demo test test-rust test-c test-driver test-python test-interfaces record-interfaces lint header nvrtc
+.PHONY: demo test test-rust test-c test-driver test-python test-pytorch test-interfaces record-interfaces lint header nvrtc
 
 BUILT := $(or $(CARGO_TARGET_DIR),target)/debug
 VENV := target/python-tests
+TORCH := $(CURDIR)/target/pytorch
 
 demo: nvrtc
 	cargo run --release --quiet -p graphlaunch-cli -- run examples/hotspot/plan.toml --set n=128 --set steps=1000 --report
@@ -42,6 +43,13 @@ test-python: nvrtc
 	$(VENV)/bin/pip install --quiet pytest numpy
 	wheel=$$(scripts/build-wheel target/wheel --debug) && $(VENV)/bin/pip install --quiet --force-reinstall --no-deps "$$wheel"
 	$(VENV)/bin/python -m pytest -q crates/python/tests
+
+# The tests that test-python skips for want of PyTorch, with conda-forge's build for the host. It needs micromamba.
+test-pytorch: test-python
+	test -x $(TORCH)/bin/pytest || micromamba create --quiet --yes -p $(TORCH) -c conda-forge python=3.12 pytorch-cpu pytest pip
+	$(TORCH)/bin/pip install --quiet --force-reinstall --no-deps target/wheel/graphlaunch-*.whl
+	OMP_NUM_THREADS=1 $(TORCH)/bin/python -m pytest -q -m "not gpu" -k "not pretend" \
+		$(addprefix crates/python/tests/test_,graphed.py loops.py repeat.py stale_replays.py)
 
 # At a release, record-interfaces makes the present interfaces those that test-interfaces holds to.
 test-interfaces record-interfaces: nvrtc

@@ -8,16 +8,17 @@ from common import ROOT, SCRATCH, Failure, Json, json_of, table
 
 REPLAY_PLAN = "examples/skeleton/plan.toml"
 REPLAY_PROCESSES = 3
+JOBS = "training bert resnet linear diffusion rk4 boltzmann triton_loop numba_loop generate decode conjugate_gradients unfit"
 
 
-def timings(*arguments: str) -> Json:
+def timings(*arguments: str, script: str = "python_timings.py") -> Json:
     site = f"{SCRATCH.name}/site"
     if not os.path.isdir(site):
         wheels = list(ROOT.glob("wheel/graphlaunch-*.whl"))
         if len(wheels) != 1:
             raise Failure("there must be one wheel in the folder `wheel`; scripts/build-wheel makes it")
         zipfile.ZipFile(wheels[0]).extractall(site)
-    return json_of(sys.executable, "benchmarks/python_timings.py", *arguments, env={**os.environ, "PYTHONPATH": site})
+    return json_of(sys.executable, f"benchmarks/{script}", *arguments, env={**os.environ, "PYTHONPATH": site})
 
 
 def loops() -> None:
@@ -53,6 +54,20 @@ def replay() -> None:
             python = min(theirs[memory][call] for _, theirs in pairs)
             rows.append([memory, stream, f"`{call}`", rust, python, python - rust])
     table("One replay, microseconds, in the quickest burst of 100", ["Memory", "Stream", "Call", "Rust", "Python", "Added"], rows)
+
+
+def traced() -> None:
+    rows = []
+    for job in JOBS.split():
+        ways = timings(job, script="traced_jobs.py")
+        ours = ways["graphlaunch"]
+        if not ours["is_eager"] or bool(ours["fallbacks"]) != (job == "unfit"):
+            raise Failure(f"{job} differs from eager code, or was not replayed as it should be: {ours}")
+        times = [ways[way]["us"] if way in ways else "" for way in ("eager", "hand", "compile", "graphlaunch")]
+        gains = [time and time / ours["us"] for time in times[:2]]
+        rows.append([job, *times, *gains, ours["first_seconds"], ours.get("host_us", "")])
+    header = ["Job", "Eager", "By hand", "torch.compile", "graphlaunch", "Over eager", "Over by hand"]
+    table("Traced jobs, microseconds a call", [*header, "First 100 calls, s", "Host's time"], rows)
 
 
 def python() -> None:

@@ -25,6 +25,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "nested": fused.nested,
     "torch": fused.torch,
     "python": python_front.python,
+    "traced": python_front.traced,
     "archives": archives.archives,
     "export": export.export,
 }

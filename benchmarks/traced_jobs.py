@@ -76,7 +76,7 @@ def stepping(way: str, step: Callable[..., Any], *state: Any) -> Run:
         result = (compiled if way == "compile" else step)(*now)
         return list(result) if len(now) > 1 else [result]
 
-    compiled = torch.compile(step, mode="reduce-overhead") if way == "compile" else None
+    compiled: Any = torch.compile(step, mode="reduce-overhead") if way == "compile" else None
 
     def run(count: int) -> Any:
         nonlocal graph
@@ -181,7 +181,9 @@ def diffusion(way: str) -> Run:
 
     x = torch.randn(1, 16, 32, 32, device="cuda")
     if way in ("hand", "compile"):
-        return stepping(way, lambda x, t: denoise(x, t, torch.Tensor.__getitem__), x, torch.tensor([999], device="cuda"))
+        return stepping(
+            way, lambda x, t: denoise(x, t, torch.Tensor.__getitem__), x, torch.tensor([999], device="cuda")
+        )
     return stepping(way, lambda x, t: denoise(x, t, lambda table, t: table[t]), x, 999)
 
 
@@ -210,7 +212,8 @@ def cupy_loop(way: str, step: Callable[[Any], Any], state: Any) -> Run:
     if way != "hand":
         return stepping(way, step, state)
     stream, pool = cupy.cuda.Stream(), cupy.cuda.MemoryPool()
-    state[...] = step(state.copy()) * 0 + state
+    # This compiles the kernels.
+    step(state)
     with stream, cupy.cuda.using_allocator(pool.malloc):
         stream.begin_capture()
         state[...] = step(state)
@@ -310,7 +313,9 @@ def llama() -> Any:
     import transformers
 
     sizes = {"hidden_size": 1024, "intermediate_size": 3072, "num_attention_heads": 16, "num_key_value_heads": 8}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=8, **sizes)).cuda().bfloat16().eval()
+    return (
+        transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=8, **sizes)).cuda().bfloat16().eval()
+    )
 
 
 @job(256, ("eager", "graphlaunch", "compile"))
@@ -347,7 +352,13 @@ def decode(way: str) -> Run:
 
 
 def contents(result: Any) -> object:
-    return [contents(part) for part in result] if isinstance(result, (list, tuple)) else np.ravel(result.tolist()).tobytes() if hasattr(result, "tolist") else None
+    return (
+        [contents(part) for part in result]
+        if isinstance(result, (list, tuple))
+        else np.ravel(result.tolist()).tobytes()
+        if hasattr(result, "tolist")
+        else None
+    )
 
 
 def measure(name: str, way: str) -> tuple[dict[str, Any], object]:
@@ -369,7 +380,9 @@ def measure(name: str, way: str) -> tuple[dict[str, Any], object]:
         seen = contents(result)
         # Eager code and `torch.compile` are steady by now, and slow enough to need no long run.
         length = count if way in ("graphlaunch", "hand") or name in ("generate", "decode", "unfit") else few
-        times = [timed(length)[0] / length for _ in range(1 if length > 200 and way == "eager" and name != "unfit" else 3)]
+        times = [
+            timed(length)[0] / length for _ in range(1 if length > 200 and way == "eager" and name != "unfit" else 3)
+        ]
         bursts = [timed(20)[1] / 20 for _ in range(15 if name in ("resnet", "linear") else 0)]
     figures = {"us": 1e6 * sorted(times)[len(times) // 2], "first_seconds": first, "first_calls": few}
     figures |= {"host_us": 1e6 * sorted(bursts)[len(bursts) // 2]} if bursts else {}

@@ -1,6 +1,6 @@
 """The Triton and Numba kernels of `traced_jobs.py`."""
 
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 
 from typing import Any
 

@@ -322,8 +322,12 @@ def test_why_gives_every_obstacle_with_its_line_and_remedy(place):
     first = step.__code__.co_firstlineno
     lines = gl.why(step, rand(place, 4)).splitlines()
     assert len(lines) == 4
-    for offset, words in enumerate([("`losses` changes", "@gl.eager"), ("reads a result back", "until="), ("shape", "where")], 1):
-        assert any(f"{__file__}:{first + offset}, in step" in line and all(word in line for word in words) for line in lines)
+    for offset, words in enumerate(
+        [("`losses` changes", "@gl.eager"), ("reads a result back", "until="), ("shape", "where")], 1
+    ):
+        assert any(
+            f"{__file__}:{first + offset}, in step" in line and all(word in line for word in words) for line in lines
+        )
     assert gl.why(lambda u: u + 1, rand(place, 4)) == "It is replayed, as 1 graph."
 
 
@@ -464,4 +468,5 @@ def test_a_transformers_model_generates_with_a_static_cache(place):
         prompt = functools.partial(torch.randint, 99, (1, 5), device=place)
         return model.forward, lambda _: model.generate(prompt(), max_new_tokens=20, **options)
 
-    agrees(place, case, 24, calls=2)
+    # A new cache makes its arrays in its first call, which must not be taken for variables that keep changing.
+    assert not agrees(place, case, 42, calls=3)._replayer.inputs.moving

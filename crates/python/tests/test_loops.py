@@ -16,7 +16,9 @@ def new(request):
     library = request.getfixturevalue(request.param)
     if request.param == "cupy":
         return functools.partial(library.array, dtype="float32")
-    return functools.partial(library.tensor, dtype=library.float32, device="cuda" if request.param == "torch" else "cpu")
+    return functools.partial(
+        library.tensor, dtype=library.float32, device="cuda" if request.param == "torch" else "cpu"
+    )
 
 
 def test_the_time_is_pythons_number(new):

@@ -39,7 +39,8 @@ impl From<&Work> for Node {
                 format!("{:?}", (launch.kernel.function, launch.grid, launch.block, launch.shared))
             }
             Work::Copy { copy, .. } => {
-                arguments.extend([copy.from.address, copy.to.address].map(|side| side.to_le_bytes().to_vec()));
+                arguments
+                    .extend([copy.from.address, copy.to.address].map(|side| side.to_le_bytes().to_vec()));
                 format!("{:?}", (copy.extent, [&copy.from, &copy.to].map(|side| (side.pitch, side.rows))))
             }
             Work::Fill(fill) => {

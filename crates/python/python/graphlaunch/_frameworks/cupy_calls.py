@@ -72,7 +72,9 @@ def _keeping_plan(call: real.Call) -> Callable[[Any], Any]:
 @contextlib.contextmanager
 def watching(call: real.Call) -> Iterator[None]:
     product = functools.partial(_breaking, needs_break=_is_dense_product)
-    patches: list[tuple[Any, str, Any]] = [(cupy.ndarray, name, real.obstructing(obstacles.READS_BACK)) for name in _READING]
+    patches: list[tuple[Any, str, Any]] = [
+        (cupy.ndarray, name, real.obstructing(obstacles.READS_BACK)) for name in _READING
+    ]
     patches += [(cupy.ndarray, name, product) for name in ("__matmul__", "dot")]
     patches += [(cupy, name, product) for name in ("matmul", "tensordot", "einsum", "inner")]
     patches += [(cupy.cuda.Stream, name, real.obstructing(obstacles.SWITCHES_STREAM)) for name in ("__enter__", "use")]

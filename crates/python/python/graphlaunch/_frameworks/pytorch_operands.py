@@ -45,7 +45,7 @@ def call_with_numbers(function: Any, arguments: tuple[Any, ...], keywords: dict[
     return result
 
 
-def _operand(number: Number, tensor: Any, code: str | None) -> Any:
+def _operand(number: Any, tensor: Any, code: str | None) -> Any:
     """An array that holds `number`, if there is an exact one to go with `tensor`."""
     framework: Any = _frameworks.owner_of(tensor)
     is_whole = isinstance(plain(number), (int, np.integer))
@@ -154,7 +154,9 @@ def _indexed(tensor: Any, key: Any, *value: Any) -> Any:
         index = _operand(index % length, tensor, "q") if -length <= index < length else None
     else:
         index = torch.where(index < 0, index + length, index).long()
-    if index is None or (value and not isinstance(value[0], torch.Tensor) and type(value[0]) not in (int, float, Number)):
+    if index is None or (
+        value and not isinstance(value[0], torch.Tensor) and type(value[0]) not in (int, float, Number)
+    ):
         return NotImplemented
     if not value:
         return _copied_row(rows, axis, index)

@@ -99,7 +99,10 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         tensors = _tensors_in((*arguments, *keywords.values()))
         changed = _tensors_in([arguments[at] if at < len(arguments) else keywords.get(n) for at, n in schema.written])
         self._inspect(operator, schema, arguments, keywords, tensors, changed)
-        given = self._described(arguments), tuple([(name, self._described(one)) for name, one in keywords.items()])
+        given = (
+            self._described(_without_seeds(schema, arguments)),
+            tuple([(name, self._described(one)) for name, one in keywords.items()]),
+        )
         writes = tuple([one.storage for one in map(self._described, changed) if type(one) is Operand])
         bases = {tensor.untyped_storage().data_ptr() for tensor in tensors if tensor.layout is torch.strided}
         with call.launching() if schema.is_known else contextlib.nullcontext():
@@ -114,7 +117,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             bases = set()
         if operator is _aten._local_scalar_dense.default and resident(arguments[0]) and type(result) is int:
             self._read_back = result if arguments[0].dim() == 0 else None
-        made = self._described(result, bases)
+        made = self._described(_without_seeds(schema, result), bases)
         call.trace.operators.append(Operator(schema.name, *given, made, writes, obstacles.here()))
         return result
 
@@ -125,15 +128,21 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(value, torch.Generator):
             return value._cdata
         if not isinstance(value, torch.Tensor):
-            return str(type(value)) if isinstance(value, (torch.ScriptObject, torch.UntypedStorage)) else trees.comparable(value)
+            return (
+                str(type(value))
+                if isinstance(value, (torch.ScriptObject, torch.UntypedStorage))
+                else trees.comparable(value)
+            )
         if array := self._framework.describe(value):
             return self.traced_call.operand(array, is_new=bases is not None and array.base not in bases)
         if value.layout is torch.strided and bases is not None and value.untyped_storage().data_ptr() not in bases:
             self._on_host[value.untyped_storage().data_ptr()] = value.untyped_storage()
-        is_number = value.device.type == "cpu" and value.layout is torch.strided and value.dim() == 0
+        is_number = bases is None and value.device.type == "cpu" and value.layout is torch.strided and value.dim() == 0
         return trees.comparable(value.item()) if is_number else (tuple(value.shape), value.dtype)
 
-    def _inspect(self, operator: Any, schema: _Schema, arguments: Any, keywords: Any, tensors: Any, changed: Any) -> None:
+    def _inspect(
+        self, operator: Any, schema: _Schema, arguments: Any, keywords: Any, tensors: Any, changed: Any
+    ) -> None:
         call, resident = self.traced_call, self._framework.is_resident
         read_back, self._read_back = self._read_back, None
         if operator is _aten.select.int and arguments[2] == read_back and type(call) is real.Call:
@@ -181,6 +190,14 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
 @functools.cache
 def _hidden_from_dynamo() -> type[Operators]:
     return type("Operators", (Operators,), {"__torch_dispatch__": torch.compiler.disable(Operators.__torch_dispatch__)})
+
+
+def _without_seeds(schema: _Schema, values: Any) -> Any:
+    """Attention passes its dropout's seed on the host in eager code, and on the GPU in a capture."""
+    if "attention" not in schema.name or type(values) not in (list, tuple):
+        return values
+    is_seed = [isinstance(one, torch.Tensor) and not one.dim() and not one.is_floating_point() for one in values]
+    return [None if skips else one for one, skips in zip(values, is_seed, strict=True)]
 
 
 def _is_number(value: Any, resident: Any) -> bool:

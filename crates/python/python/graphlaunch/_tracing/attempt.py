@@ -60,7 +60,8 @@ class Attempt:
         starts = Effects(watched, self.snapshot).allow(regions, given.leaves) if _alike(watched, regions) else None
         if starts is None:
             cause = "it may change an argument that overlaps another array that it uses"
-            return self._call_plainly(Obstacle(cause, "Pass a copy"))
+            self._call_plainly(Obstacle(cause, "Pass a copy"))
+            return None
         twins = [region.allocate_twin() for region in regions]
         session.enter()
         for twin, region in zip(twins, regions, strict=True):
@@ -80,7 +81,8 @@ class Attempt:
             self.snapshot.replace_items(numbers.plain)
             for slot, value in zip(self._slots, given.values, strict=True):
                 slot.set(value)
-            return self._call_plainly(self._describe(failure))
+            self._call_plainly(self._describe(failure))
+            return None
         self._finish(call, watched, tree, stand_ins, starts, result)
         if failure is not None:
             raise failure
@@ -209,4 +211,6 @@ def _is_differentiable(leaf: Any) -> bool:
 
 
 def _signatures(leaves: list[Any], positions: list[int]) -> list[object]:
-    return [own.signature(leaves[position]) for position in positions if (own := _frameworks.owner_of(leaves[position]))]
+    return [
+        own.signature(leaves[position]) for position in positions if (own := _frameworks.owner_of(leaves[position]))
+    ]

@@ -230,7 +230,9 @@ class Call:
     def _is_lasting(self, leaf: object) -> bool:
         return _frameworks.owner_of(leaf) is None and type(leaf) is not Number
 
-    def _make_break(self, function: Any, structure: trees.Structure, leaves: list[Any], given: Any, is_users: bool) -> Any:
+    def _make_break(
+        self, function: Any, structure: trees.Structure, leaves: list[Any], given: Any, is_users: bool
+    ) -> Any:
         if any(type(leaf) is Number for leaf in leaves):
             given = trees.unflatten(structure, map(plain, leaves))
         with self.paused(self.codes_in_breaks if is_users else None):

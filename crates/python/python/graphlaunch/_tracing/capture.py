@@ -24,7 +24,14 @@ class CapturedCall(Call):
     """`watched` is an eager call just like it, and `values` are the numbers that change."""
 
     def __init__(
-        self, session: Session, inputs: list[Region], known: dict[int, object], watched: Call, values: list[Any], *, finds_code: bool
+        self,
+        session: Session,
+        inputs: list[Region],
+        known: dict[int, object],
+        watched: Call,
+        values: list[Any],
+        *,
+        finds_code: bool,
     ) -> None:
         super().__init__(inputs, known, finds_code=finds_code)
         self.session, self.indexes_by_array = session, watched.indexes_by_array
@@ -115,7 +122,9 @@ class CapturedCall(Call):
         for first, row, source, site in self.copied_views:
             is_outdated = False
             for operator in operators[first:]:
-                if row in operator.writes or (is_outdated and row in storages_in((operator.arguments, operator.keywords))):
+                if row in operator.writes or (
+                    is_outdated and row in storages_in((operator.arguments, operator.keywords))
+                ):
                     break
                 is_outdated = is_outdated or source in operator.writes
             else:
@@ -147,7 +156,9 @@ class CapturedCall(Call):
             parts = {name: renamed(getattr(one, name)) for name in ("arguments", "keywords", "results", "writes")}
             self.trace.operators[place] = dataclasses.replace(one, **parts)
 
-    def _make_break(self, function: Any, structure: trees.Structure, leaves: list[Any], given: Any, is_users: bool) -> Any:
+    def _make_break(
+        self, function: Any, structure: trees.Structure, leaves: list[Any], given: Any, is_users: bool
+    ) -> Any:
         if not self.is_capturing:
             return super()._make_break(function, structure, leaves, given, is_users)
         self.end()

@@ -110,7 +110,7 @@ class Inputs:
                 continue
             if _frameworks.owner_of(now) or (kind in numbers.KINDS and was != now):
                 form.varying.add(position)
-            elif trees.is_record(kind) and trees.can_be_rebuilt(kind):
+            elif trees.is_record(kind) and trees.can_be_rebuilt(kind):  # type: ignore[arg-type]
                 self._opened.add(kind)
         return before != (len(form.varying), len(self._opened))
 

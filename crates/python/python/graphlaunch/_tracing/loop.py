@@ -132,7 +132,13 @@ class Loop:
                 has_warned = True
                 warn_of_fallback(f"the step runs as a plain loop, because:\n{listed(self._refusal)}")
             size = self._steps.period
-            if is_plain or self._refusal or self._history or end - self.steps < size or (self.steps - self._origin) % size:
+            if (
+                is_plain
+                or self._refusal
+                or self._history
+                or end - self.steps < size
+                or (self.steps - self._origin) % size
+            ):
                 has_stopped = self._make_plain_step()
             elif check and self._replayer.recordings:
                 checking.run_twice(self, end)

@@ -66,27 +66,48 @@ def is_users_module(name: object) -> bool:
     return is_users(name, file or "") and name not in sys.builtin_module_names
 
 
-def _first_site(frames: Iterable[tuple[FrameType, int]]) -> Site | None:
-    """The innermost line of the user's, or else of a library that is no framework. Callers of ours do not count."""
-    fallback = None
-    for frame, line in frames:
-        module, code = frame.f_globals.get("__name__"), frame.f_code
-        if module == "graphlaunch._tracing.replayer" and fallback:
-            break
-        if not is_infrastructure(module, code.co_filename):
-            site = Site(code.co_filename, line, code.co_name)
-            if is_users(module, code.co_filename):
-                return site
-            fallback = fallback or site
-    return fallback
+class _Owners(dict[str, str]):
+    """Whose each file is. Every operator asks, and under a profile function even a cached call would be slow."""
+
+    def learn(self, frame: FrameType) -> str:
+        module, file = frame.f_globals.get("__name__"), frame.f_code.co_filename
+        owner = "infrastructure" if is_infrastructure(module, file) else "user" if is_users(module, file) else "library"
+        if module == "graphlaunch._tracing.replayer":
+            owner = "tracer"
+        if not file.startswith("<") or file.startswith("<frozen"):
+            self[file] = owner
+        return owner
+
+
+_owners = _Owners()
 
 
 def here() -> Site | None:
-    return _first_site(traceback.walk_stack(sys._getframe(1)))
+    """The innermost line of the user's, or else of a library that is no framework, inside the traced call."""
+    frame: FrameType | None = sys._getframe(1)
+    found = None
+    while frame is not None:
+        file = frame.f_code.co_filename
+        owner = _owners[file] if file in _owners else _owners.learn(frame)
+        if owner == "user":
+            found = frame
+            break
+        if owner == "tracer" and found:
+            break
+        if owner == "library" and not found:
+            found = frame
+        frame = frame.f_back
+    return found and Site(found.f_code.co_filename, found.f_lineno, found.f_code.co_name)
 
 
 def site_of(error: BaseException) -> Site | None:
-    return _first_site(reversed(list(traceback.walk_tb(error.__traceback__))))
+    """As `here`, for where `error` was raised."""
+    frames = [(_owners.learn(frame), frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    for wanted in ("user", "library"):
+        for owner, code, line in reversed(frames):
+            if owner == wanted:
+                return Site(code.co_filename, line, code.co_name)
+    return None
 
 
 READS_BACK = (

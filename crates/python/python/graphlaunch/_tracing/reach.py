@@ -296,7 +296,7 @@ class Snapshot:
         if kind in (list, tuple, dict, collections.OrderedDict, types.MethodType):
             return
         self._waiting.append((kind.__name__, kind))
-        for name in slots_of(kind):
+        for name in slots_of(kind):  # type: ignore[arg-type]
             if name in self._names or self._is_reflective:
                 self._add(Field(f"{path}.{name}", thing, name))
         try:

@@ -115,7 +115,9 @@ class Break:
             session.copy(region.start, first.framework.address(passed[first.position]) - first.offset, region.size)
         return passed, result
 
-    def expect(self, structure: trees.Structure, results: list[Any], twins: list[Region], echoes: dict[int, int]) -> None:
+    def expect(
+        self, structure: trees.Structure, results: list[Any], twins: list[Region], echoes: dict[int, int]
+    ) -> None:
         self._expected, self._twins, self._echoes = (structure, _signatures(results)), twins, echoes
 
     def store(self, session: Session, passed: list[Any], result: Any) -> None:
@@ -183,7 +185,9 @@ class Effects:
 class Recording:
     """It holds all that its graphs use."""
 
-    def __init__(self, call: CapturedCall, watched: Call, snapshot: Snapshot, outputs: Template, rebound: list[int]) -> None:
+    def __init__(
+        self, call: CapturedCall, watched: Call, snapshot: Snapshot, outputs: Template, rebound: list[int]
+    ) -> None:
         self.session, self.trace, self.tape, self.inputs = call.session, call.trace, call.tape, call.inputs
         self.watched, self.snapshot, self.outputs = watched, snapshot, outputs
         self.effects, self.outside = Effects(call, snapshot), call.outside
@@ -275,7 +279,9 @@ class Recording:
                     "of the call may use, so that call has stopped half-way. Return an array instead"
                 )
 
-    def follow(self, starts: list[int], values: list[Any], most: int, done: Callable[[int], None], flag: int | None) -> None:
+    def follow(
+        self, starts: list[int], values: list[Any], most: int, done: Callable[[int], None], flag: int | None
+    ) -> None:
         """After a replay, makes up to `most` more, each from the outputs of the last, and updates `values`.
 
         It stops once the output at position `flag` is set. It tells `done` of each, even if it is interrupted.

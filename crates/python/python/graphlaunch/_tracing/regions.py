@@ -32,7 +32,9 @@ class Region(NamedTuple):
     @property
     def layout(self) -> tuple[object, ...]:
         """All but where it is."""
-        arrays = [(own.position, own.offset, own.array.shape, own.array.strides, own.array.dtype) for own in self.members]
+        arrays = [
+            (own.position, own.offset, own.array.shape, own.array.strides, own.array.dtype) for own in self.members
+        ]
         return self.size, arrays
 
     def allocate_twin(self) -> Region:
@@ -40,7 +42,7 @@ class Region(NamedTuple):
         first, skip = self.members[0], self.start % _ALIGNMENT
         block = first.framework.allocate(skip + self.size, first.array.ordinal)
         place = {"base": block.base, "size": block.size, "owner": block.owner}
-        members = [own._replace(array=own.array._replace(offset=skip + own.offset, **place)) for own in self.members]  # type: ignore[arg-type]
+        members = [own._replace(array=own.array._replace(offset=skip + own.offset, **place)) for own in self.members]
         return Region(block.base + skip, self.size, tuple(members))
 
     def views(self) -> dict[int, Any]:

@@ -150,7 +150,9 @@ class Replayer:
             done(1)
             if run and run.most > 1 and recording.can_follow_itself:
                 most = min(run.most - 1, recording.audit_interval - recording.unaudited)
-                recording.follow(starts, values, most, done, len(recording.outputs.constants) - 1 if run.stops else None)
+                recording.follow(
+                    starts, values, most, done, len(recording.outputs.constants) - 1 if run.stops else None
+                )
         finally:
             result = deliver(recording, list(self.inputs.moving.values()), values, given.leaves)
         return result
@@ -162,7 +164,7 @@ class Replayer:
             for key in [key for key in self._kinds if key[0] == given.structure]:  # type: ignore[index]
                 self._drop_kind(key)
             given = self.inputs.of(given.arguments, given.keywords)
-            if previous and previous.key[1] == given.key[1] and _have_same_shapes(previous, given):
+            if previous and previous.key[1] == given.key[1] and _are_alike(previous, given):
                 return self._learn(self._add_kind(given), given)
         self._add_kind(given)
         self._strangers += 1
@@ -217,7 +219,9 @@ class Replayer:
             self._wasted += 1
             if self._wasted == _MOST_WASTED + 1:
                 cause = "its recordings are dropped before they repay their cost, so no more are made"
-                self.obstacles = [Obstacle(cause, "Pad its arguments to fewer shapes, and change its settings less often")]
+                self.obstacles = [
+                    Obstacle(cause, "Pad its arguments to fewer shapes, and change its settings less often")
+                ]
                 self._on_refusal(self.obstacles)
 
     def _forget_recordings(self) -> None:
@@ -409,11 +413,15 @@ def _objects_of(kind: _Kind) -> tuple[int, ...]:
     return tuple(id(leaf) for leaf in kind.held if trees.can_be_rebuilt(type(leaf)))  # type: ignore[arg-type]
 
 
-def _have_same_shapes(one: Given, other: Given) -> bool:
-    def shapes(given: Given) -> list[object]:
-        return [own.signature(leaf) for leaf in given.leaves if (own := _frameworks.owner_of(leaf))]
+def _are_alike(one: Given, other: Given) -> bool:
+    """Whether one call has warmed the other up. A new object, such as a cache, may still have to make its state."""
 
-    return shapes(one) == shapes(other)
+    def outline(leaf: Any) -> object:
+        if framework := _frameworks.owner_of(leaf):
+            return framework.signature(leaf)
+        return None if type(leaf) in numbers.KINDS or trees.is_record(type(leaf)) else trees.comparable(leaf)
+
+    return list(map(outline, one.leaves)) == list(map(outline, other.leaves))
 
 
 def _can_be_passed(change: Change) -> bool:
@@ -422,4 +430,6 @@ def _can_be_passed(change: Change) -> bool:
     framework = _frameworks.owner_of(value)
     if framework is None:
         return type(value) in numbers.KINDS
-    return framework.is_movable(value) and not framework.is_differentiable(value) and not isinstance(change.slot, Memory)
+    return (
+        framework.is_movable(value) and not framework.is_differentiable(value) and not isinstance(change.slot, Memory)
+    )

@@ -171,7 +171,7 @@ class Session:
     def end(self, *, draws: bool) -> Segment | None:
         """The graph, unless it is empty."""
         with self._stack:
-            graph = self._end_in_torch() if self._torch else self._end()
+            graph: Any = self._end_in_torch() if self._torch else self._end()
         if graph is None:
             raise Ruined("it waits for the GPU, or launches on another stream")
         segment = self._segment(graph)
