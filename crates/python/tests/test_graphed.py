@@ -164,11 +164,13 @@ def test_indexing_by_a_tensor_of_no_dimensions(place):
     agrees(place, case, 22)
 
 
-def test_writing_through_a_changing_index_is_not_lost(place):
+@pytest.mark.parametrize("writer", ["function", "break", "caller"])
+def test_writing_through_a_changing_index_is_not_lost(place, writer):
     def case(wrap):
         table = rand(place, 99, 3)
-        function = wrap(lambda i: table[i].add_(1).sum())
-        return function, lambda n: [function(n), table + 0]
+        raise_row = {"function": lambda row: row.add_(1) + 0, "break": gl.eager(lambda row: row.add_(1) + 0)}
+        function = wrap(lambda i: raise_row.get(writer, lambda row: row)(table[i]))
+        return function, lambda n: [function(n).mul_(2) + 0, table + 0]
 
     with pytest.warns(gl.FallbackWarning, match="view"):
         agrees(place, case, 0, calls=99)

@@ -140,6 +140,9 @@ def _indexed(tensor: Any, key: Any, *value: Any) -> Any:
     others = [part for place, part in enumerate(parts) if place not in changing]
     if any(type(part) not in (int, slice) for part in others) or len(changing) > 1 or tensor.dim() < len(parts):
         return NotImplemented
+    # A copied row is only checked when its graph ends, and behind a break that is too late to run the call again.
+    if changing and not value and getattr(real.current(), "has_run", True):
+        return NotImplemented
     if not changing:
         if not value or type(value[0]) is not Number:
             return NotImplemented

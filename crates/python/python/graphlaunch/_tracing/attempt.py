@@ -99,7 +99,7 @@ class Attempt:
         except BaseException as error:
             failure = error
         try:
-            call.discard() if isinstance(failure, Exception) and not call.has_run else call.end()
+            call.discard() if isinstance(failure, Exception) and not call.has_run else call.end(is_last=True)
         except Ruined as error:
             failure = error
         call.tape.close()

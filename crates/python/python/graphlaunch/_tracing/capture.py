@@ -47,6 +47,7 @@ class CapturedCall(Call):
         self.held: list[Region] = []
         #: What keeps alive the arguments of launches that no operator made.
         self.kept: list[object] = []
+        self._ruin: Ruined | None = None
         self._accounted: set[int] = set()
         self._unaccounted: list[tuple[str, str, list[bytes]]] = []
         self._table_users: set[Framework] = set()
@@ -68,11 +69,21 @@ class CapturedCall(Call):
             self.session.begin(self._generators)
         self.is_capturing, self._accounted = True, set()
 
-    def end(self) -> None:
+    def end(self, *, is_last: bool = False) -> None:
         """Ends the open graph, if there is one, and launches it."""
+        if self._ruin:
+            # The user's code may have caught this when it was first raised.
+            raise self._ruin
         if not self.is_capturing:
             return
-        if obstacle := self.misused_view():
+        try:
+            self._end(is_last)
+        except Ruined as error:
+            self._ruin = error
+            raise
+
+    def _end(self, is_last: bool) -> None:
+        if obstacle := self._misused_view(is_last):
             self.discard()
             raise Ruined(obstacle)
         self.is_capturing = False
@@ -116,22 +127,21 @@ class CapturedCall(Call):
         tables = [(table.base, table.base + table.size) for table in self.tables.values()]
         return Ranges([*regions, *tables, *self.session.pool_ranges()])
 
-    def misused_view(self) -> Obstacle | None:
-        """A copy stands for a view only if it is never written, and is not used once its source has been."""
-        operators = self.trace.operators
+    def _misused_view(self, is_last: bool) -> Obstacle | None:
+        """A copy stands for a view only if it is never written or kept, and is not used once its source is written."""
+        if not self.copied_views:
+            return None
+        # What breaks, other launches and the caller do with a row cannot be seen.
+        is_all_seen = is_last and self.session.position() == len(self._accounted)
         for first, row, source, site in self.copied_views:
-            is_outdated = False
-            for operator in operators[first:]:
-                if row in operator.writes or (
-                    is_outdated and row in storages_in((operator.arguments, operator.keywords))
-                ):
-                    break
+            is_safe, is_outdated = is_all_seen and row not in storages_in(self.trace.results), False
+            for operator in self.trace.operators[first:]:
+                is_used = is_outdated and row in storages_in((operator.arguments, operator.keywords))
+                is_safe = is_safe and not is_used and row not in operator.writes
                 is_outdated = is_outdated or source in operator.writes
-            else:
-                if not is_outdated or row not in storages_in(self.trace.results):
-                    continue
-            cause = "it writes through, or under, a view that a changing index selects"
-            return Obstacle(cause, "Assign to `array[index]`, or take a `clone()` of the row", site)
+            if not is_safe:
+                cause = "a changing index selects a view that may be kept or written, and a replay has only a copy"
+                return Obstacle(cause, "Use `index_select` with an index on the GPU, or assign to `array[index]`", site)
         return None
 
     def finish_trace(self, own: Ranges) -> None:

@@ -166,7 +166,11 @@ class Session:
 
     def position(self) -> int:
         """The number of nodes in the open graph."""
-        return self._gpu.captured_so_far(self.capture_stream)
+        try:
+            return self._gpu.captured_so_far(self.capture_stream)
+        except Error:
+            # The capture has failed, which `end` reports.
+            return 0
 
     def end(self, *, draws: bool) -> Segment | None:
         """The graph, unless it is empty."""
