@@ -121,7 +121,7 @@ class New:
 
 
 class Session:
-    def __init__(self, ordinal):
+    def __init__(self, ordinal, serves_threads):
         self.ordinal, self.frameworks, self.pool = ordinal, _frameworks.active(), []
 
     def enter(self):

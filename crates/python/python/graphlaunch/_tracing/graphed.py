@@ -49,7 +49,7 @@ class Graphed:
                 warn_of_fallback(f"`{name}` runs plainly, because:\n{reasons}")
 
         self.__wrapped__ = function
-        self._replayer = Replayer(function, {name: function}, warn, _PATIENCE)
+        self._replayer = Replayer(function, {name: function}, warn, _PATIENCE, serves_threads=True)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._replayer.call(arguments, keywords)

@@ -75,8 +75,10 @@ class Replayer:
         roots: dict[str, object],
         on_refusal: Callable[[list[Obstacle]], None],
         patience: int,
+        serves_threads: bool = False,
     ) -> None:
         self._function, self._roots, self._on_refusal, self._patience = function, roots, on_refusal, patience
+        self._serves_threads = serves_threads
         self.inputs = Inputs()
         self._kinds: collections.OrderedDict[object, _Kind] = collections.OrderedDict()
         self._session: Session | None = None
@@ -326,7 +328,7 @@ class Replayer:
     def _session_on(self, ordinal: int) -> Session:
         session = self._session
         if session is None or session.ordinal != ordinal or session.frameworks != _frameworks.active():
-            session = self._session = Session(ordinal)
+            session = self._session = Session(ordinal, self._serves_threads)
         return session
 
     def _capture(self, kind: _Kind, given: Given) -> Attempt:

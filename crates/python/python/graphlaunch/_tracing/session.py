@@ -57,15 +57,15 @@ class _OwnGraph:
 class Session:
     """Graphs that share one pool of temporaries, and so run one at a time."""
 
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, serves_threads: bool) -> None:
         self.ordinal, self._device, self._gpu = ordinal, Device(f"cuda:{ordinal}"), _native.Primary(ordinal)
         self.frameworks = _frameworks.active()
         self._probes = [framework.stream_probe(ordinal) for framework in self.frameworks]
         torch = sys.modules.get("torch")
         self._torch: Any = torch if torch and torch.cuda.is_initialized() else None
         # Capturing a blocking stream makes work for the legacy stream fail rather than escape. That holds for every
-        # thread's work, so it is only right where one thread uses the GPU.
-        is_blocking = threading.current_thread() is threading.main_thread()
+        # thread's work, so it would break a function that several threads call.
+        is_blocking = not serves_threads or threading.current_thread() is threading.main_thread()
         self._spare = _spare_streams[ordinal, is_blocking]
         self.capture_stream = self._spare.pop() if self._spare else _native.new_stream(ordinal, is_blocking)
         self._stream = foreign_stream(self._device, self.capture_stream)
