@@ -28,10 +28,17 @@ pub(crate) struct Executable {
 
 impl Executable {
     pub fn new(context: Arc<Context>, source: &OwnedGraph) -> Result<Self> {
+        // SAFETY: its owner keeps the graph alive.
+        unsafe { Self::of_raw(context, source.handle.0) }
+    }
+
+    /// # Safety
+    /// The graph must be alive.
+    pub unsafe fn of_raw(context: Arc<Context>, source: sys::CUgraph) -> Result<Self> {
         let mut handle = null_mut();
-        // SAFETY: the source graph is alive, and the pointer is to a local.
+        // SAFETY: the caller vouches for the graph, and the pointer is to a local.
         context.call_aside("instantiate a graph", |api| unsafe {
-            (api.cuGraphInstantiateWithFlags)(&mut handle, source.handle.0, 0)
+            (api.cuGraphInstantiateWithFlags)(&mut handle, source, 0)
         })?;
         Ok(Self { context, handle: Handle(handle) })
     }

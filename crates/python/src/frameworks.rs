@@ -4,9 +4,9 @@
 
 use graphlaunch::fronts_only::{backend_error, frameworks};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyList};
 
-use crate::call::{Held, call};
+use crate::call::{Held, Shared, call};
 
 /// A thread's rules of capture, as [`exchange_capture_mode`] gives them.
 #[pyclass(frozen, module = "graphlaunch._native")]
@@ -95,13 +95,21 @@ impl Primary {
             .map(|own| Replayable(own.into()))
     }
 
-    fn copy(&self, py: Python<'_>, to: u64, source: u64, size: usize, stream: usize) -> PyResult<()> {
-        // SAFETY: the package holds the stream, and both arrays' memory is freed in that stream's order.
-        call(py, || unsafe { self.0.copy(to, source, size, stream) }.map_err(backend_error))
+    fn framed(&self, py: Python<'_>, graph: usize, has_before: bool, has_after: bool) -> PyResult<Framed> {
+        // SAFETY: the package holds the graph, or PyTorch's object that owns it.
+        call(py, || {
+            unsafe { frameworks::Framed::new(&self.0, graph, has_before, has_after) }.map_err(backend_error)
+        })
+        .map(|own| Framed(own.into()))
+    }
+
+    fn queue_moves(&self, py: Python<'_>, moves: Moves, stream: usize) -> PyResult<()> {
+        // SAFETY: the package holds the stream, and the arrays' memory is freed in that stream's order.
+        call(py, || unsafe { self.0.queue_moves(&moves.0, stream) }.map_err(backend_error))
     }
 
     fn upload(&self, py: Python<'_>, to: u64, bytes: &[u8], stream: usize) -> PyResult<()> {
-        // SAFETY: as for `copy`.
+        // SAFETY: as for `queue_moves`.
         call(py, || unsafe { self.0.upload(to, bytes, stream) }.map_err(backend_error))
     }
 
@@ -118,20 +126,54 @@ impl Primary {
     }
 }
 
+/// From a list in which each is a target, a source and a size, or else a target and whole words of bytes.
+struct Moves(Vec<frameworks::Move>);
+
+impl FromPyObject<'_, '_> for Moves {
+    type Error = PyErr;
+
+    fn extract(list: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let mut moves = Vec::new();
+        for one in list.cast::<PyList>()?.iter() {
+            if one.len()? == 3 {
+                let (to, from, bytes) = one.extract()?;
+                moves.extend(frameworks::Move::copy(to, from, bytes));
+            } else {
+                let (to, bytes): (u64, Bound<'_, PyBytes>) = one.extract()?;
+                moves.extend(frameworks::Move::stores(to, bytes.as_bytes().as_chunks().0));
+            }
+        }
+        Ok(Self(moves))
+    }
+}
+
 /// An instantiated graph.
 #[pyclass(frozen, module = "graphlaunch._native")]
-pub(crate) struct Replayable(Held<frameworks::Replayable>);
+pub(crate) struct Replayable(Shared<frameworks::Replayable>);
 
 #[pymethods]
 impl Replayable {
     fn launch(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
         // SAFETY: the package holds the stream, and all the memory that the graph uses.
-        call(py, || unsafe { self.0.launch(stream) }.map_err(backend_error))
+        self.0.call(py, |own| unsafe { own.launch(stream) }.map_err(backend_error))
+    }
+}
+
+/// An instantiated graph with moves before and after its work.
+#[pyclass(frozen, module = "graphlaunch._native")]
+pub(crate) struct Framed(Shared<frameworks::Framed>);
+
+#[pymethods]
+impl Framed {
+    fn launch(&self, py: Python<'_>, before: Moves, after: Moves, stream: usize) -> PyResult<()> {
+        // SAFETY: as for `Replayable::launch` and `Primary::queue_moves`.
+        self.0.call(py, |own| unsafe { own.launch(&before.0, &after.0, stream) }.map_err(backend_error))
     }
 }
 
 pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<CaptureMode>()?;
+    module.add_class::<Framed>()?;
     module.add_class::<Primary>()?;
     module.add_class::<Replayable>()?;
     module.add_function(wrap_pyfunction!(exchange_capture_mode, module)?)?;

@@ -38,6 +38,45 @@ pub(crate) fn guards_hold(
     check().unwrap_or(false)
 }
 
+/// The leaves of `tree`, unless it differs from `pattern`.
+///
+/// A pattern is `None` for any leaf, `(leaf,)` for that one, and `(type, keys, parts)` for a tuple, a list or a
+/// dictionary.
+#[pyfunction]
+pub(crate) fn leaves_matching<'py>(
+    pattern: &Bound<'py, PyAny>,
+    tree: &Bound<'py, PyAny>,
+) -> PyResult<Option<Bound<'py, PyList>>> {
+    let leaves = PyList::empty(tree.py());
+    Ok(gather(pattern, tree, &leaves)?.then_some(leaves))
+}
+
+fn gather(pattern: &Bound<'_, PyAny>, tree: &Bound<'_, PyAny>, leaves: &Bound<'_, PyList>) -> PyResult<bool> {
+    if pattern.is_none() || pattern.len()? == 1 {
+        leaves.append(tree)?;
+        return Ok(pattern.is_none() || is_same(tree, &pattern.get_item(0)?));
+    }
+    let (kind, keys, parts): (Bound<'_, PyAny>, Bound<'_, PyTuple>, Bound<'_, PyTuple>) =
+        pattern.extract()?;
+    if !tree.get_type().is(&kind) || tree.len()? != parts.len() {
+        return Ok(false);
+    }
+    if let Ok(dictionary) = tree.cast_exact::<PyDict>() {
+        for ((key, value), (expected, part)) in dictionary.iter().zip(keys.iter().zip(&parts)) {
+            if !is_same(&key, &expected) || !gather(&part, &value, leaves)? {
+                return Ok(false);
+            }
+        }
+    } else {
+        for (place, part) in parts.iter().enumerate() {
+            if !gather(&part, &tree.get_item(place)?, leaves)? {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
 /// Whether `holds` is true of each `N` items in turn.
 fn all<'a, 'py, const N: usize>(
     flat: &'a Bound<'py, PyTuple>,

@@ -52,6 +52,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     graphlaunch::fronts_only::replay_through(export::replayer);
     frameworks::add_to(module)?;
     module.add_function(wrap_pyfunction!(guards::guards_hold, module)?)?;
+    module.add_function(wrap_pyfunction!(guards::leaves_matching, module)?)?;
     module.add_class::<code::Kernel>()?;
     module.add_class::<code::Module>()?;
     module.add_class::<code::Source>()?;

@@ -106,8 +106,8 @@ class Pretend(Framework):
     def view(self, array):
         return Vector(array.shape[0] if array.shape else 1, array.owner, array.offset // 8)
 
-    def duplicate(self, arrays, session):
-        return [array + 0 for array in arrays]
+    def maker_of(self, array):
+        return lambda: Vector(array.shape[0])
 
     def dtype_of(self, code):
         return "float64"
@@ -132,16 +132,24 @@ class Session:
     def is_inside_capture(self):
         return MACHINE.capture is not None
 
-    def launch(self, segment):
+    def launch(self, segment, before, after):
         MACHINE.launches += 1
+        self.move(before)
         for work in segment.graph:
             work()
+        self.move(after)
 
-    def copy(self, to, source, size):
-        ctypes.memmove(to, source, size)
+    def move(self, moves):
+        """A GPU does them all at once, so an order among them would be a fault."""
+        contents = [ctypes.string_at(*one[1:]) if len(one) == 3 else one[1] for one in moves]
+        for number, ((to, *_), own) in enumerate(zip(moves, contents, strict=True)):
+            for other, (target, source, *_) in enumerate(moves):
+                for start in [target] * (other != number) + [source] * (type(source) is int):
+                    assert max(to, start) >= min(to + len(own), start + len(contents[other]))
+            ctypes.memmove(to, own, len(own))
 
     def upload(self, to, contents):
-        ctypes.memmove(to, contents, len(contents))
+        self.move([(to, contents)])
 
     def download(self, source, size):
         return ctypes.string_at(source, size)
@@ -159,15 +167,15 @@ class Session:
         nodes, MACHINE.capture = MACHINE.capture, None
         return Segment([node for node, _ in nodes], [work for _, work in nodes], None) if nodes else None
 
-    def capture_copies(self, copies):
-        return Segment([], [lambda copy=copy: self.copy(*copy) for copy in copies], None)
+    def capture_moves(self, moves):
+        return Segment([], [lambda: self.move(moves)], None)
 
     def is_worth_batching(self, segment, count):
         return count >= 64
 
     def repeat(self, segments, count):
         for segment in segments * count:
-            self.launch(segment)
+            self.launch(segment, [], [])
 
 
 def install(monkeypatch, framework):

@@ -4,6 +4,8 @@
 //! the functions here leave the context as it is and make no call but the one they name. Handles are plain
 //! numbers, as Python has them.
 
+mod framed;
+mod moves;
 mod replay;
 
 use std::ffi::c_int;
@@ -11,6 +13,8 @@ use std::ptr::null_mut;
 
 use graphlaunch_runtime::backend::{BackendError, Failure, Result};
 
+pub use self::framed::Framed;
+pub use self::moves::Move;
 pub use self::replay::{Node, Primary, Replayable};
 use crate::api::Api;
 use crate::driver::driver;

@@ -4,16 +4,23 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use graphlaunch_ir::captured::Work;
-use graphlaunch_runtime::backend::Result;
+use graphlaunch_runtime::backend::{Result, Stream as _};
 
-use crate::api::Handle;
+use super::moves::{MOST_MOVES, Move, Mover};
+use crate::chooser::Chooser;
 use crate::context::Context;
 use crate::driver::driver;
-use crate::sys::CUgraphExec;
+use crate::graph::Executable;
+use crate::stream::Stream;
 use crate::{capture, reader};
 
 /// A GPU's primary context, which the frameworks use too.
-pub struct Primary(Arc<Context>);
+#[derive(Clone)]
+pub struct Primary {
+    pub(super) context: Arc<Context>,
+    pub(super) chooser: Arc<Chooser>,
+    pub(super) mover: Mover,
+}
 
 /// What tells one node of a capture from another.
 #[derive(Debug, PartialEq, Eq)]
@@ -61,7 +68,12 @@ impl Primary {
         let (driver, mut device) = (driver()?, 0);
         // SAFETY: the pointer is to a local.
         driver.check(unsafe { (driver.api.cuDeviceGet)(&mut device, ordinal) }, "open the GPU")?;
-        Ok(Self(Arc::new(Context::retain(driver, device)?)))
+        let context = Arc::new(Context::retain(driver, device)?);
+        Ok(Self { mover: Mover::load(context.clone())?, chooser: Arc::default(), context })
+    }
+
+    pub(super) fn stream(&self, handle: usize) -> Stream {
+        Stream::borrowed(self.context.clone(), self.chooser.clone(), handle as _, None)
     }
 
     /// The number of nodes in the capture that is open on `stream`.
@@ -69,9 +81,9 @@ impl Primary {
     /// # Safety
     /// The stream must be alive.
     pub unsafe fn captured_so_far(&self, stream: usize) -> Result<usize> {
-        let ((graph, _), mut count) = (capture::position(&self.0, stream as _)?, 0);
+        let ((graph, _), mut count) = (capture::position(&self.context, stream as _)?, 0);
         // SAFETY: an open capture's graph is alive, and a null list asks for the count alone.
-        self.0.call("count a capture's nodes", |api| unsafe {
+        self.context.call("count a capture's nodes", |api| unsafe {
             (api.cuGraphGetNodes)(graph, null_mut(), &mut count)
         })?;
         Ok(count)
@@ -82,7 +94,7 @@ impl Primary {
     /// # Safety
     /// The graph must be alive.
     pub unsafe fn read(&self, graph: usize) -> Result<Vec<Node>> {
-        Ok(reader::read(&self.0, graph as _)?.work().map(Node::from).collect())
+        Ok(reader::read(&self.context, graph as _)?.work().map(Node::from).collect())
     }
 
     /// Makes a `CUgraph` ready to launch.
@@ -90,30 +102,30 @@ impl Primary {
     /// # Safety
     /// The graph must be alive.
     pub unsafe fn instantiate(&self, graph: usize) -> Result<Replayable> {
-        let mut handle = null_mut();
-        // SAFETY: the caller vouches for the graph, and the pointer is to a local.
-        self.0.call_aside("instantiate a graph", |api| unsafe {
-            (api.cuGraphInstantiateWithFlags)(&mut handle, graph as _, 0)
-        })?;
-        Ok(Replayable { context: self.0.clone(), handle: Handle(handle) })
+        // SAFETY: the caller vouches for the graph.
+        unsafe { Executable::of_raw(self.context.clone(), graph as _) }.map(Replayable)
     }
 
-    /// Queues a copy of `bytes` on `stream`.
+    /// Queues the moves on `stream`.
     ///
     /// # Safety
-    /// The stream must be alive, and both ranges must stay allocated for as long as the copy can run.
-    pub unsafe fn copy(&self, to: u64, from: u64, bytes: usize, stream: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the stream and the ranges.
-        self.0.call("queue a copy", |api| unsafe { (api.cuMemcpyAsync)(to, from, bytes, stream as _) })
+    /// The stream must be alive, and all that they touch must stay allocated for as long as they can run.
+    pub unsafe fn queue_moves(&self, moves: &[Move], stream: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the stream and the memory.
+        moves
+            .chunks(MOST_MOVES)
+            .try_for_each(|some| unsafe { self.stream(stream).submit(&self.mover.task(some)) })
     }
 
     /// Queues a copy from the host.
     ///
     /// # Safety
-    /// As for [`Self::copy`]. `bytes` must be ordinary memory, which the driver has read when it returns.
+    /// The stream and the range must be alive. `bytes` must be ordinary memory, which the driver has read when it returns.
     pub unsafe fn upload(&self, to: u64, bytes: &[u8], stream: usize) -> Result<()> {
         // SAFETY: the caller vouches for the stream and both ranges.
-        unsafe { self.copy(to, bytes.as_ptr() as u64, bytes.len(), stream) }
+        self.context.call("write the GPU's memory", |api| unsafe {
+            (api.cuMemcpyAsync)(to, bytes.as_ptr() as u64, bytes.len(), stream as _)
+        })
     }
 
     /// Reads `bytes` behind the work on `stream`.
@@ -123,31 +135,23 @@ impl Primary {
     pub unsafe fn download(&self, from: u64, bytes: usize, stream: usize) -> Result<Vec<u8>> {
         let mut read = vec![0; bytes];
         // SAFETY: the caller vouches for the source, and a copy to ordinary memory has ended when it returns.
-        unsafe { self.copy(read.as_mut_ptr() as u64, from, bytes, stream) }?;
+        self.context.call("read the GPU's memory", |api| unsafe {
+            (api.cuMemcpyAsync)(read.as_mut_ptr() as u64, from, bytes, stream as _)
+        })?;
         Ok(read)
     }
 }
 
-/// A `CUgraphExec` that is destroyed on drop.
-pub struct Replayable {
-    context: Arc<Context>,
-    handle: Handle<CUgraphExec>,
-}
+/// A framework's graph, instantiated.
+pub struct Replayable(Executable);
 
 impl Replayable {
     /// Queues the graph's work.
     ///
     /// # Safety
     /// The stream must be alive, and so must all that the work uses until it has run.
-    pub unsafe fn launch(&self, stream: usize) -> Result<()> {
-        // SAFETY: the handle is ours, and the caller vouches for the rest.
-        self.context.call("launch a graph", |api| unsafe { (api.cuGraphLaunch)(self.handle.0, stream as _) })
-    }
-}
-
-impl Drop for Replayable {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours, and the driver lets queued launches finish.
-        self.context.release(|api| unsafe { (api.cuGraphExecDestroy)(self.handle.0) });
+    pub unsafe fn launch(&mut self, stream: usize) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.0.launch(stream as _) }
     }
 }

@@ -13,7 +13,7 @@ from .._streams import Lender, Stream
 if TYPE_CHECKING:
     from .._device import Device
     from .._tracing.call import Call
-    from .._tracing.session import Session
+    
 
 Note = Callable[[int, int], None]
 
@@ -138,6 +138,10 @@ class Framework(abc.ABC):
     def settings(self) -> object:
         return None
 
+    def state_probes(self) -> list[Callable[[], object]]:
+        """Quick functions whose answers stay the same only while those of `settings` and `is_intercepted` do."""
+        return []
+
     def generators(self, ordinal: int) -> list[Any]:
         """Its default random generators, where a replay can advance them."""
         return []
@@ -152,6 +156,16 @@ class Framework(abc.ABC):
     def is_movable(self, array: Any) -> bool:
         """Whether a copy of its bytes, under the same signature, can stand for it."""
         return type(array) is self.array_type
+
+    def likeness_test(self, arrays: list[Any]) -> Callable[..., bool]:
+        """A function that tells whether its arguments are distinct movable arrays with the signatures of these."""
+        signatures = list(map(self.signature, arrays))
+
+        def are_alike(*others: Any) -> bool:
+            is_plain = all(isinstance(one, self.array_type) and self.is_movable(one) for one in others)
+            return is_plain and list(map(self.signature, others)) == signatures and len({*map(id, others)}) == len(others)
+
+        return are_alike
 
     def is_differentiable(self, array: Any) -> bool:
         return False
@@ -180,8 +194,8 @@ class Framework(abc.ABC):
         """A new object for the memory that `array` describes, in a block that came from this framework."""
 
     @abc.abstractmethod
-    def duplicate(self, arrays: list[Any], session: Session) -> list[Any]:
-        """Copies of dense arrays, in their layouts."""
+    def maker_of(self, array: Array) -> Callable[[], Any]:
+        """A quick function that makes a new array with the layout of this dense one, and any contents."""
 
     @abc.abstractmethod
     def dtype_of(self, code: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from .base import Array, Framework, Note
 if TYPE_CHECKING:
     from .._device import Device
     from .._tracing.call import Call
-    from .._tracing.session import Session
+    
 
 
 class CuPy(Framework):
@@ -105,13 +106,14 @@ class CuPy(Framework):
         pointer = cupy.cuda.MemoryPointer(array.owner.data.mem, array.offset)
         return cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
 
-    def duplicate(self, arrays: list[Any], session: Session) -> list[Any]:
-        copies = []
-        for array in arrays:
-            with array.device:
-                copies.append(cupy.ndarray(array.shape, array.dtype, cupy.cuda.alloc(array.nbytes), array.strides))
-            session.copy(copies[-1].data.ptr, array.data.ptr, array.nbytes)
-        return copies
+    def maker_of(self, array: Array) -> Callable[[], Any]:
+        layout, size, ordinal = array._replace(owner=None), math.prod(array.shape) * array.item_size, array.ordinal
+
+        def make() -> Any:
+            with cupy.cuda.Device(ordinal):
+                return cupy.ndarray(layout.shape, layout.dtype, cupy.cuda.alloc(size), layout.strides)
+
+        return make
 
     def dtype_of(self, code: str) -> Any:
         return cupy.dtype(code)

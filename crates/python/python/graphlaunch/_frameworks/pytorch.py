@@ -17,7 +17,7 @@ from .base import Array, Framework, Note
 if TYPE_CHECKING:
     from .._device import Device
     from .._tracing.call import Call
-    from .._tracing.session import Session
+    
 
 
 class PyTorch(Framework):
@@ -89,11 +89,7 @@ class PyTorch(Framework):
         return any(hasattr(mode, "traced_call") for mode in _get_current_dispatch_mode_stack())
 
     def is_intercepted(self) -> bool:
-        return bool(
-            torch._C._len_torch_dispatch_stack()
-            or torch._C._is_tracing()
-            or torch._C._are_functorch_transforms_active()
-        )
+        return any([probe() for probe in _INTERCEPTIONS])
 
     def is_capturing(self) -> bool:
         return bool(torch.cuda.is_current_stream_capturing())
@@ -104,11 +100,14 @@ class PyTorch(Framework):
     def settings(self) -> object:
         return tuple([setting() for setting in _SETTINGS])
 
+    def state_probes(self) -> list[Callable[[], object]]:
+        autocast = _autocast if _autocast() else torch._C._is_any_autocast_enabled
+        return [autocast if probe is _autocast else probe for probe in (*_SETTINGS, *_INTERCEPTIONS)]
+
     def generators(self, ordinal: int) -> list[Any]:
         return list(torch.cuda.default_generators[ordinal : ordinal + 1])
 
-    def address(self, array: Any) -> int:
-        return array.data_ptr()  # type: ignore[no-any-return]
+    address = staticmethod(torch.Tensor.data_ptr)
 
     def signature(self, array: Any) -> object:
         return array.shape, array.stride(), array.dtype, array.get_device(), array.requires_grad
@@ -116,6 +115,10 @@ class PyTorch(Framework):
     def is_movable(self, array: Any) -> bool:
         is_plain = type(array) is torch.Tensor and array.layout is torch.strided and not array.is_nested
         return is_plain and self.is_resident(array) and not (array.is_conj() or array.is_neg())
+
+    def likeness_test(self, arrays: list[Any]) -> Callable[..., bool]:
+        check = _guards_of(arrays).check
+        return check if len(arrays) == 1 else lambda *others: len({*map(id, others)}) == len(others) and check(*others)
 
     def is_differentiable(self, array: Any) -> bool:
         return bool(array.requires_grad and (array.grad_fn is not None or torch.is_grad_enabled()))
@@ -132,9 +135,8 @@ class PyTorch(Framework):
     def layout_probes(self, arrays: list[Any]) -> list[tuple[Callable[..., Any], tuple[Any, ...]]]:
         plain = tuple(array for array in arrays if type(array) in (torch.Tensor, torch.nn.Parameter))
         probes: list[Any] = [(_layout, (array,)) for array in arrays if type(array) not in (torch.Tensor, torch.nn.Parameter)]
-        guards = torch._C._dynamo.guards.TensorGuards(*plain, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         histories = [(getattr, (array, "grad_fn")) for array in arrays if not array.is_leaf]
-        return [(guards.check, plain), *probes, *histories]
+        return [(_guards_of(plain).check, plain), *probes, *histories]
 
     def contents_elsewhere(self, array: Any) -> object:
         try:
@@ -155,12 +157,14 @@ class PyTorch(Framework):
         empty = torch.empty(0, dtype=array.dtype, device=self._device(array.ordinal))
         return empty.set_(array.owner, array.offset // item, array.shape, [stride // item for stride in array.strides])
 
-    def duplicate(self, arrays: list[Any], session: Session) -> list[Any]:
-        if len(arrays) == 1:
-            return [arrays[0].clone()]
-        copies = list(map(torch.empty_like, arrays))
-        torch._foreach_copy_(copies, arrays)
-        return copies
+    def maker_of(self, array: Array) -> Callable[[], Any]:
+        layout = array.shape, tuple([stride // array.item_size for stride in array.strides])
+        device = self._device(array.ordinal)
+        # Compiled code allocates in this way, which skips the dispatcher but knows only the current GPU.
+        quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+        if quick and torch.cuda.device_count() <= 1:
+            return functools.partial(quick, *layout, array.dtype)
+        return functools.partial(torch.empty_strided, *layout, dtype=array.dtype, device=device)
 
     def dtype_of(self, code: str) -> Any:
         return {"f": torch.float32, "d": torch.float64, "i": torch.int32, "q": torch.int64}[code]
@@ -177,6 +181,11 @@ class PyTorch(Framework):
 
     def stack(self, arrays: Sequence[Any]) -> Any:
         return torch.stack(list(arrays))
+
+
+def _guards_of(arrays: Sequence[Any]) -> Any:
+    """Their `check` compares the type, the layout, the device and `requires_grad` of each argument with these."""
+    return torch._C._dynamo.guards.TensorGuards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None)
 
 
 def _layout(array: Any) -> object:
@@ -205,3 +214,4 @@ def _autocast() -> object:
 
 
 _SETTINGS = _find_settings()
+_INTERCEPTIONS = torch._C._len_torch_dispatch_stack, torch._C._is_tracing, torch._C._are_functorch_transforms_active

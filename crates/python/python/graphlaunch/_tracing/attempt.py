@@ -11,13 +11,15 @@ from .._errors import Error
 from . import numbers, trees
 from .call import Call
 from .capture import CapturedCall
+from .effects import Effects
 from .inputs import Given, Inputs
 from .obstacles import Obstacle, is_infrastructure, site_of
 from .reach import Change, Snapshot
-from .recording import Effects, Recording, Template
+from .recording import Recording
 from .regions import regions_of
 from .session import Ruined, Session
-from .slots import Slot
+from .template import Template
+
 
 _DETACH = "Use `torch.no_grad()`, detach it, or call `backward` inside"
 
@@ -64,8 +66,7 @@ class Attempt:
             return None
         twins = [region.allocate_twin() for region in regions]
         session.enter()
-        for twin, region in zip(twins, regions, strict=True):
-            session.copy(twin.start, region.start, region.size)
+        session.move([(twin.start, own.start, own.size) for twin, own in zip(twins, regions, strict=True)])
         values = [given.leaves[position] for position in given.numbers]
         call = CapturedCall(session, twins, self.snapshot.objects, watched, values, finds_code=finds_code)
         views = {id(given.leaves[place]): view for twin in twins for place, view in twin.views().items()}
@@ -113,17 +114,17 @@ class Attempt:
     ) -> None:
         """Gives the caller what the captured call left, as a replay would."""
         given, session, own = self.given, call.session, call.own_memory()
-        rebound = [number for number, slot in enumerate(self._slots) if not slot.holds(tree[0][number])]
+        rebound = {number: slot for number, slot in enumerate(self._slots) if not slot.holds(tree[0][number])}
         structure, leaves = self._outcome(call, result)
         call.finish_trace(own)
         is_intact = self._judge(call, tree, stand_ins, leaves)
         outputs = Template(structure, leaves, own, call.inputs, stand_ins)
         recording = Recording(call, watched, self.snapshot, outputs, rebound)
         session.enter()
-        recording.write_back(starts, range(len(starts)) if self.obstacles else recording.effects.written)
+        session.move(recording.copies_back(starts, range(len(starts)) if self.obstacles else recording.effects.written))
         for slot, value in zip(self._slots, given.values, strict=True):
             slot.set(value)
-        self.result = deliver(recording, self._slots, call.tape.values, given.leaves)
+        self.result = recording.deliver(outputs.leaves(session, call.tape.values, given.leaves))
         if self.changes:
             self.has_leaked = True
             self.snapshot.replace_items(numbers.plain)
@@ -180,16 +181,6 @@ class Attempt:
             cause = "it changes a list, a dictionary or a record among its arguments"
             self.obstacles.append(Obstacle(cause, "Return a new one, or change its arrays in place"))
         return count == len(self.obstacles)
-
-
-def deliver(recording: Recording, slots: Sequence[Slot], values: list[Any], given: list[Any]) -> Any:
-    """Binds the moving variables to copies of what the graphs left, and gives a copy of the result."""
-    leaves = recording.outputs.leaves(recording.session, values, given)
-    recording.session.leave()
-    bound, result = trees.unflatten(recording.outputs.structure, iter(leaves))
-    for number in recording.rebound:
-        slots[number].set(bound[number])
-    return result
 
 
 def ran_unguarded_code(call: Call, snapshot: Snapshot) -> bool:

@@ -14,9 +14,10 @@ from .._frameworks import Framework
 from . import numbers, trees
 from .call import Call, unfit_result
 from .obstacles import Obstacle
-from .recording import Break, Template
+from .recording import Break
 from .regions import Ranges, Region, regions_of
 from .session import Ruined, Segment, Session
+from .template import Template
 from .trace import UNNAMED, Launch, Operand, Storage, storages_in
 
 
@@ -93,10 +94,9 @@ class CapturedCall(Call):
                 return
             self._unaccounted += [node for place, node in enumerate(segment.nodes) if place not in self._accounted]
             self.parts.append(segment)
-            for address in self.table_addresses:
-                self.session.upload(address, self.tape.packed(self.tape.values))
+            table = self.tape.packed(self.tape.values)
             self.has_run = True
-            self.session.launch(segment)
+            self.session.launch(segment, [(address, table) for address in self.table_addresses], [])
             self.session.leave()
 
     def discard(self) -> None:

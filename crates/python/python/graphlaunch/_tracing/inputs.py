@@ -11,7 +11,7 @@ from .obstacles import Obstacle
 from .slots import Slot
 
 #: Kernels differ with the alignment of their operands, up to this many bytes.
-_ALIGNMENT = 16
+ALIGNMENT = 16
 _MOST_FORMS = 256
 
 
@@ -92,7 +92,7 @@ class Inputs:
                 key.append(trees.comparable(leaf))
             elif position in form.varying and framework.is_movable(leaf):
                 given.arrays.append(position)
-                alignment = framework.address(leaf) % _ALIGNMENT
+                alignment = framework.address(leaf) % ALIGNMENT
                 key.append((framework.signature(leaf), alignment, firsts.setdefault(id(leaf), position)))
             else:
                 # Whoever keeps the key keeps the array too.

@@ -7,6 +7,7 @@ capture is replayed once its trace agrees with that of the call before, and for 
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable
@@ -16,16 +17,19 @@ from .. import _frameworks, _native
 from .._errors import Error
 from . import call as real
 from . import numbers, trace, trees
-from .attempt import Attempt, deliver, ran_unguarded_code
+from .attempt import Attempt, ran_unguarded_code
 from .inputs import Given, Inputs
 from .obstacles import Obstacle, listed
 from .reach import Change, Codes, Snapshot
 from .recording import Recording
 from .session import Session
+from .shortcut import Shortcut, Unfit
 from .slots import ABSENT, Memory
 
 #: The kinds of call that are remembered, those among them that hold an object of the caller's, and their recordings.
 _MOST_KINDS, _MOST_WITH_OBJECTS, _MOST_VARIANTS = 256, 8, 4
+#: Each shortcut that a call passes by costs about a microsecond.
+_MOST_SHORTCUTS = 12
 #: The pool and the copies of inputs. Beyond this, all recordings are dropped.
 _MOST_BYTES = 8 << 30
 #: On the way to a recording, the real calls that may meet an obstacle, and the real calls in all.
@@ -83,6 +87,8 @@ class Replayer:
         self._kinds: collections.OrderedDict[object, _Kind] = collections.OrderedDict()
         self._session: Session | None = None
         self._codes: Codes = {}
+        #: For the recordings that were replayed since the last real call, the latest first.
+        self._shortcuts: list[Shortcut] = []
         self._lock, self._is_busy = threading.RLock(), False
         self.has_begun = self._has_given_up = False
         #: Whether it runs a backward pass. Even its first calls must then be watched, to drop autograd's record.
@@ -100,12 +106,17 @@ class Replayer:
         return [recording for kind in self._kinds.values() for recording in kind.recordings]
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], run: Run | None = None) -> Any:
-        if not (self._has_given_up or real.is_inside_call() or _native.is_forced_plain()):
+        if not (self._has_given_up or real.is_inside_call()):
             with self._lock:
-                if not self._is_busy and not _frameworks.is_intercepted():
+                if not self._is_busy:
                     self._is_busy = True
                     try:
-                        result = self._decide(arguments, keywords, run)
+                        for shortcut in self._shortcuts:
+                            if (result := shortcut.replay(arguments, keywords)) is not ABSENT:
+                                self._count(shortcut.recording, 1)
+                                return result
+                        is_hidden = _native.is_forced_plain() or _frameworks.is_intercepted()
+                        result = ABSENT if is_hidden else self._decide(arguments, keywords, run)
                     finally:
                         self._is_busy = False
                     if result is not ABSENT:
@@ -114,6 +125,7 @@ class Replayer:
 
     def _decide(self, arguments: tuple[Any, ...], keywords: dict[str, Any], run: Run | None) -> Any:
         """Gives `ABSENT` if the call is still to be made, plainly."""
+        shortcuts, self._shortcuts = self._shortcuts, []
         given = self.inputs.of(arguments, keywords)
         kind = self._kinds.get(given.key)
         if kind is None:
@@ -131,32 +143,47 @@ class Replayer:
                 return ABSENT
             if recording.unaudited >= recording.audit_interval or (run and run.audits and recording.unaudited):
                 return self._audit(kind, recording, given)
-            return self._replay(recording, given, starts, step, run)
+            if run:
+                return self._run(recording, given, starts, step, run)
+            self._keep_shortcut(shortcuts, recording, given)
+            result = recording.replay(starts, *step, given.leaves)
+            self._count(recording, 1)
+            return result
         if kind.refusal is not None or self._wasted > _MOST_WASTED:
             return ABSENT
         return self._learn(kind, given)
 
-    def _replay(
-        self, recording: Recording, given: Given, starts: list[int], step: tuple[list[Any], bytes], run: Run | None
+    def _keep_shortcut(self, others: list[Shortcut], recording: Recording, given: Given) -> None:
+        # Guards that fail are slow, so a recording for the same key is not tried again.
+        kin = self._kinds[given.key].recordings
+        self._shortcuts = [one for one in others if one.recording is recording or one.recording not in kin]
+        if len(self._shortcuts) < _MOST_SHORTCUTS and all(one.recording is not recording for one in others):
+            with contextlib.suppress(Unfit):
+                self._shortcuts.insert(0, Shortcut(recording, given, list(self.inputs.moving.values())))
+
+    def _count(self, recording: Recording, replays: int) -> None:
+        recording.unaudited += replays
+        recording.replays += replays
+        self.replays += replays
+
+    def _run(
+        self, recording: Recording, given: Given, starts: list[int], step: tuple[list[Any], bytes], run: Run
     ) -> Any:
         def done(count: int) -> None:
-            recording.unaudited += count
-            recording.replays += count
-            self.replays += count
-            if run:
-                run.done(count)
+            self._count(recording, count)
+            run.done(count)
 
         values = step[0]
-        recording.replay(starts, *step)
+        recording.begin_loop(starts, *step)
         try:
             done(1)
-            if run and run.most > 1 and recording.can_follow_itself:
+            if run.most > 1 and recording.can_follow_itself:
                 most = min(run.most - 1, recording.audit_interval - recording.unaudited)
                 recording.follow(
                     starts, values, most, done, len(recording.outputs.constants) - 1 if run.stops else None
                 )
         finally:
-            result = deliver(recording, list(self.inputs.moving.values()), values, given.leaves)
+            result = recording.deliver(recording.outputs.leaves(recording.session, values, given.leaves))
         return result
 
     def _meet(self, given: Given) -> Any:

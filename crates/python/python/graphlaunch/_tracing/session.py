@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import sys
 import threading
 import warnings
@@ -26,6 +27,15 @@ _CAPTURING, _CAPTURE_FAILED = 1, 2
 _LAST_DEFAULT_STREAM = 2
 #: A launch costs a few microseconds more than a node, which only shows in a long run of small graphs.
 _LONG_RUN, _SMALL_GRAPH = 64, 200
+#: Making a graph costs about as much as this many launches, and one more for each node.
+_FRAME_COST = 8
+
+
+#: A copy, as its target, source and size, or a store, as its target and whole words of bytes. Those of one list run at
+#: once, so none may write what another touches.
+Move = tuple[int, int, int] | tuple[int, bytes]
+
+_primary = functools.cache(_native.Primary)
 
 
 class Ruined(Exception):
@@ -39,6 +49,10 @@ class Segment:
         self.nodes, self.graph, self.launch = nodes, graph, launch
         self.can_be_batched = True
         self.batched: Executable | None = None
+        #: Copies of the graph with moves inside, by whether they have any before its work and after it.
+        self.framed: dict[tuple[bool, bool], _native.Framed] = {}
+        #: The launches with moves beside them after which such a copy would have repaid its cost.
+        self.launches_until_framed = len(nodes) + _FRAME_COST
 
 
 class _OwnGraph:
@@ -58,7 +72,7 @@ class Session:
     """Graphs that share one pool of temporaries, and so run one at a time."""
 
     def __init__(self, ordinal: int, serves_threads: bool) -> None:
-        self.ordinal, self._device, self._gpu = ordinal, Device(f"cuda:{ordinal}"), _native.Primary(ordinal)
+        self.ordinal, self._device, self._gpu = ordinal, Device(f"cuda:{ordinal}"), _primary(ordinal)
         self.frameworks = _frameworks.active()
         self._probes = [framework.stream_probe(ordinal) for framework in self.frameworks]
         torch = sys.modules.get("torch")
@@ -120,12 +134,29 @@ class Session:
         for other in self._beside:
             self._wait(other, self._queue)
 
-    def launch(self, segment: Segment) -> None:
+    def launch(self, segment: Segment, before: list[Move], after: list[Move]) -> None:
+        """Queues the graph between two lists of moves."""
+        if framed := segment.framed.get((bool(before), bool(after))):
+            framed.launch(before, after, self._queue)
+            return
+        self.move(before)
         segment.launch(self._queue)
+        self.move(after)
+        if (before or after) and segment.can_be_batched:
+            segment.launches_until_framed -= 1
+            if segment.launches_until_framed <= 0:
+                self._frame(segment, (bool(before), bool(after)))
 
-    def copy(self, to: int, source: int, size: int) -> None:
-        if size:
-            self._gpu.copy(to, source, size, self._queue)
+    def _frame(self, segment: Segment, sides: tuple[bool, bool]) -> None:
+        try:
+            segment.framed[sides] = self._gpu.framed(int(segment.graph.raw_cuda_graph()), *sides)
+        except Error:
+            # No graph can hold one that has allocations or conditions.
+            segment.can_be_batched = False
+
+    def move(self, moves: list[Move]) -> None:
+        if moves:
+            self._gpu.queue_moves(moves, self._queue)
 
     def upload(self, to: int, contents: bytes) -> None:
         self._gpu.upload(to, contents, self._queue)
@@ -213,12 +244,10 @@ class Session:
         self._end()
         return None
 
-    def capture_copies(self, copies: list[tuple[int, int, int]]) -> Segment | None:
+    def capture_moves(self, moves: list[Move]) -> Segment | None:
         _native.begin_capture(self.capture_stream)
         try:
-            for to, source, size in copies:
-                if size:
-                    self._gpu.copy(to, source, size, self.capture_stream)
+            self._gpu.queue_moves(moves, self.capture_stream)
         finally:
             graph = self._end()
         return self._segment(graph)

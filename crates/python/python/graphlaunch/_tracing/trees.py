@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import operator
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -131,6 +132,26 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     for name, part in zip(names, parts[len(keys) :], strict=True):
         base.__setattr__(tree, name, part)
     return tree
+
+
+def builder_of(structure: Structure) -> Callable[[list[Any]], Any]:
+    """`unflatten` for many lists of leaves. It is several times quicker for plain tuples, which most results are."""
+
+    def build(structure: Structure, first: int) -> tuple[Callable[[list[Any]], Any], int]:
+        if structure is None:
+            return operator.itemgetter(first), first + 1
+        kind, _, _, inner = structure
+        if kind is tuple and not any(inner):
+            some = slice(first, first + len(inner))
+            return lambda leaves: tuple(leaves[some]), some.stop
+        if kind is tuple and len(inner) == 2:
+            left, middle = build(inner[0], first)
+            right, end = build(inner[1], middle)
+            return lambda leaves: (left(leaves), right(leaves)), end
+        count = sum(1 for _ in paths(structure, ""))
+        return lambda leaves: unflatten(structure, iter(leaves[first:])), first + count
+
+    return build(structure, 0)[0]
 
 
 def paths(structure: Structure, root: str) -> Iterator[str]:
