@@ -70,6 +70,15 @@ pub(crate) fn check_first_column(table: &Table, rows: &[Row], layout: &Layout) -
     if table.labels.is_some() || !counts_rows(table, rows) {
         return Ok(());
     }
+    // An index beside a column of nothing but missing values leaves a separator at the end of every line.
+    // pandas writes a tab there, and R a space after its quoted label.
+    let is_label_alone = |row: &Row| {
+        let is_quoted = row.text.starts_with('"') && !table.titles.is_empty();
+        row.width() == 1 && (row.ending == "\t" || row.ending == " " && is_quoted)
+    };
+    if rows.iter().all(is_label_alone) {
+        return Err(empty_cell(first, 1));
+    }
     let header = table.titles.last().filter(|title| title.cells == first.cells && title.start == first.start);
     let is_from_zero = table.fields(first)[0] == "0";
     // Two tabs in every row may align the columns, or enclose a column of missing values.

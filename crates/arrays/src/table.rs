@@ -15,6 +15,8 @@ pub(crate) struct Row<'a> {
     /// From 1.
     pub line: usize,
     pub text: &'a str,
+    /// The white space after `text`.
+    pub ending: &'a str,
     /// `None` is white space, which cannot enclose an empty cell.
     pub separator: Option<char>,
     /// Its fields, which leave out the empty cells at either end.
@@ -76,7 +78,8 @@ impl<'a> Table<'a> {
             let first_field = table.fields.len();
             table.fields.extend(&cells[start..=last]);
             let fields = first_field..table.fields.len();
-            table.rows.push(Row { line, text, separator, fields, start, cells: cells.len() });
+            let ending = &content[content.trim_end_matches(is_blank).len()..];
+            table.rows.push(Row { line, text, ending, separator, fields, start, cells: cells.len() });
         }
         table.set_headings_apart();
         table
