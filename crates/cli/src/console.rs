@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::OnceLock;
 
 use graphlaunch::ErrorKind;
+use graphlaunch_names::printable;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
@@ -44,11 +45,6 @@ pub fn result(object: &impl Serialize, text: impl FnOnce() -> String) -> Result<
         }
         _ => Ok(()),
     }
-}
-
-/// `text` without the characters that steer a terminal, which a file's name or content may bring into any message.
-fn printable(text: &str) -> String {
-    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }
 
 /// Prints a line such as `note: ...` to standard error.

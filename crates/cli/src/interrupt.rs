@@ -1,7 +1,7 @@
 //! Ctrl-C and requests to terminate.
 //!
 //! During a run, each further Ctrl-C stops it more forcefully. At any other moment it ends the process. A file that is
-//! being written then keeps its old content, and its temporary file is deleted.
+//! being written then keeps its old content, and temporary files are deleted.
 
 use std::ffi::c_int;
 use std::sync::Mutex;
@@ -35,9 +35,14 @@ fn is_ignored(signal: c_int) -> bool {
     }
 }
 
+fn remove_temporary_files() {
+    graphlaunch_arrays::abandon_drafts();
+    graphlaunch_nvrtc::abandon_scratch();
+}
+
 /// Ends the process by `signal` itself, so that its parent sees the cause.
 fn terminate(signal: c_int) {
-    graphlaunch_arrays::abandon_drafts();
+    remove_temporary_files();
     // This fails only for an unknown signal.
     let _ = signal_hook::low_level::emulate_default_handler(signal);
 }
@@ -55,7 +60,7 @@ fn pressed() {
             _ => {}
         }
     }
-    graphlaunch_arrays::abandon_drafts();
+    remove_temporary_files();
     let status = stopped().report();
     // SAFETY: this has no preconditions. `exit` would run the driver's handlers, which wait for kernels.
     unsafe { libc::_exit(status as i32) }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use graphlaunch_model::Batching;
+use graphlaunch_names::printable;
 
 use crate::{Executable, Mode};
 
@@ -69,7 +70,7 @@ impl Report {
         }
         let mut seen = BTreeSet::new();
         notes.retain(|note| seen.insert(note.clone()));
-        Self { notes }
+        Self { notes: notes.into_iter().map(|(topic, text)| (topic, printable(&text))).collect() }
     }
 
     /// Each note, after the name of the optimisation that it is about. The wording may change.

@@ -1,4 +1,4 @@
-//! Kernel names that a person can read.
+//! Kernel names that a person can read, and text that is safe on a terminal.
 
 use cpp_demangle::Symbol;
 
@@ -10,6 +10,11 @@ pub fn readable(raw: &str) -> String {
     let name = demangled.as_deref().unwrap_or(raw).replace("(anonymous namespace)::", "");
     let name = without_parameters(name.strip_prefix("void ").unwrap_or(&name));
     name.replace("> >", ">>").replace("> >", ">>").replace(char::is_control, "\u{fffd}")
+}
+
+/// `text` without the characters that steer a terminal, which a file's name or content may bring into any message.
+pub fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }
 
 fn without_parameters(name: &str) -> &str {

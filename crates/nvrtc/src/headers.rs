@@ -5,8 +5,7 @@
 
 use std::fs;
 
-use tempfile::TempDir;
-
+use crate::scratch::Scratch;
 use crate::text::labelled;
 
 /// Each text, with the names that it stands in for.
@@ -43,13 +42,17 @@ const HOST_ONLY: &str = "\
 /// Writes every stand-in to a temporary folder.
 ///
 /// NVRTC also takes headers in memory, but those hide every file of the same name, the user's and libcu++'s too.
-pub(crate) fn unpack() -> std::io::Result<TempDir> {
-    let folder = tempfile::tempdir()?;
+pub(crate) fn unpack() -> std::io::Result<Scratch> {
+    let folder = Scratch::new()?;
+    folder.fill(write_stand_ins).map(|()| folder)
+}
+
+fn write_stand_ins(folder: &std::path::Path) -> std::io::Result<()> {
     for (text, names) in STAND_INS {
         let first = names.split(' ').next().unwrap_or(names);
         for name in names.split(' ') {
-            let path = folder.path().join(name);
-            fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+            let path = folder.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(folder))?;
             // A fixed label keeps the folder's random name out of the PTX.
             let content = if name == first {
                 labelled(&format!("/graphlaunch/{name}"), text)
@@ -59,5 +62,5 @@ pub(crate) fn unpack() -> std::io::Result<TempDir> {
             fs::write(path, content)?;
         }
     }
-    Ok(folder)
+    Ok(())
 }

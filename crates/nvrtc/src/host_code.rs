@@ -9,13 +9,12 @@ use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
 use crate::Error;
 use crate::declarations::{Declaration, Kind, Macros, scan};
 use crate::diagnostics::{self, Diagnostic};
 use crate::lexer::{blank, lex, overwrite};
 use crate::nvrtc::Nvrtc;
+use crate::scratch::Scratch;
 use crate::sources::{Sources, simplified};
 use crate::text::labelled;
 use crate::toolchain::{Built, Failure, Goal, Toolchain};
@@ -45,7 +44,7 @@ pub(crate) enum Outcome<'a> {
         built: Built,
         /// Set up for the copy, which lasts as long as `copy`.
         nvrtc: Box<Nvrtc<'a>>,
-        copy: TempDir,
+        copy: Scratch,
         note: Option<String>,
     },
     /// The errors that remain when everything removable has been removed.
@@ -54,7 +53,7 @@ pub(crate) enum Outcome<'a> {
 
 pub(crate) fn build_without<'a>(original: &Nvrtc<'a>, kernels: &[String]) -> Result<Outcome<'a>, Error> {
     let unwritable = |error| Error::no_scratch(&error);
-    let copy = tempfile::tempdir().map_err(unwritable)?;
+    let copy = Scratch::new().map_err(unwritable)?;
     let mut nvrtc = original.clone();
     let mut editor = Editor {
         macros: Macros::of(&original.sources),
@@ -64,7 +63,7 @@ pub(crate) fn build_without<'a>(original: &Nvrtc<'a>, kernels: &[String]) -> Res
     };
     let mut errors = Vec::new();
     for _ in 0..MAX_ROUNDS {
-        nvrtc.sources = write_copy(&editor.sources, copy.path()).map_err(unwritable)?;
+        nvrtc.sources = copy.fill(|folder| write_copy(&editor.sources, folder)).map_err(unwritable)?;
         errors = match nvrtc.build("", kernels, Goal::Module) {
             Ok(built) => {
                 if let Some(removal) = editor.gone.iter().find(|gone| gone.could_be_replaced(&editor.sources))

@@ -22,6 +22,7 @@ mod names;
 mod nvcc;
 mod nvrtc;
 mod options;
+mod scratch;
 mod signature;
 mod sources;
 mod text;
@@ -36,6 +37,7 @@ pub use error::Error;
 pub use fork::delaying_forks;
 pub use locate::{Installation, cache_dir, find, find_cupti, find_nvcc, search_python_packages};
 pub use names::source_name;
+pub use scratch::{Scratch, abandon_scratch};
 pub use text::decode;
 
 /// An option that refuses a source whose inline PTX is too new for the architecture, which otherwise only loading

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use crate::Error;
 use crate::locate::driver_release;
+use crate::scratch::Scratch;
 use crate::sources::Sources;
 use crate::text::labelled;
 use crate::toolchain::{Built, Failure, Goal, Toolchain, kernel_label};
@@ -61,7 +62,7 @@ impl Toolchain for Nvcc<'_> {
             text +=
                 &labelled(&kernel_label(index), &format!("__device__ auto {POINTER}{index} = &{kernel};"));
         }
-        let scratch = tempfile::tempdir().map_err(|error| self.broken(error))?;
+        let scratch = Scratch::new().map_err(|error| self.broken(error))?;
         let (input, output) = (scratch.path().join("graphlaunch.cu"), scratch.path().join("graphlaunch.ptx"));
         fs::write(&input, text).map_err(|error| self.broken(error))?;
 
@@ -77,7 +78,7 @@ impl Toolchain for Nvcc<'_> {
             Some(("-I", directory)) => format!("-I\"{directory}\""),
             _ => option,
         }));
-        command.arg("-o").args([&output, &input]).stdin(Stdio::null());
+        command.arg("-o").args([&output, &input]).env("TMPDIR", scratch.path()).stdin(Stdio::null());
         let run = command.output().map_err(|error| self.broken(error))?;
         if !run.status.success() {
             return Err(Failure::Refused(

@@ -5,9 +5,8 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use tempfile::TempDir;
-
 use crate::library::{Job, Library};
+use crate::scratch::Scratch;
 use crate::sources::Sources;
 use crate::text::labelled;
 use crate::toolchain::{Built, Failure, Goal, Toolchain};
@@ -22,7 +21,7 @@ pub(crate) struct Nvrtc<'a> {
     pub sources: Sources,
     /// Options beyond the user's.
     pub extra: Vec<&'static str>,
-    stand_ins: Rc<OnceCell<io::Result<TempDir>>>,
+    stand_ins: Rc<OnceCell<io::Result<Scratch>>>,
 }
 
 impl<'a> Nvrtc<'a> {
@@ -41,7 +40,7 @@ impl<'a> Nvrtc<'a> {
 
     /// The folder of stand-in headers, written when first needed.
     fn stand_ins(&self) -> Result<&Path, Error> {
-        self.stand_ins.get_or_init(headers::unpack).as_ref().map(TempDir::path).map_err(Error::no_scratch)
+        self.stand_ins.get_or_init(headers::unpack).as_ref().map(Scratch::path).map_err(Error::no_scratch)
     }
 }
 

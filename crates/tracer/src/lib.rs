@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use tempfile::TempDir;
+use graphlaunch_nvrtc::Scratch;
 
 use crate::native::Native;
 use crate::spool::Spools;
@@ -77,8 +77,8 @@ impl Tracer {
     }
 
     /// Makes a folder for spools, and tells the tracer in `command` about it.
-    fn prepare(&self, command: &mut Command) -> io::Result<TempDir> {
-        let folder = tempfile::tempdir()?;
+    fn prepare(&self, command: &mut Command) -> io::Result<Scratch> {
+        let folder = Scratch::new()?;
         let epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         command.env("GRAPHLAUNCH_TRACER_SPOOL", folder.path());
         command.env("GRAPHLAUNCH_TRACER_EPOCH", epoch.to_string());
@@ -96,7 +96,7 @@ pub struct Recording {
     /// How the program ended.
     pub status: ExitStatus,
     spools: Spools,
-    _folder: TempDir,
+    _folder: Scratch,
 }
 
 impl Recording {

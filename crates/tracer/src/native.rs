@@ -5,14 +5,15 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::{NamedTempFile, TempDir};
+use graphlaunch_nvrtc::Scratch;
+use tempfile::NamedTempFile;
 
 const LIBRARY: (&str, &[u8]) = ("libtracer.so", include_bytes!(concat!(env!("OUT_DIR"), "/libtracer.so")));
 const CALIBRATOR: (&str, &[u8]) = ("calibrate", include_bytes!(concat!(env!("OUT_DIR"), "/calibrate")));
 
 pub struct Native {
     pub folder: PathBuf,
-    _temporary: Option<TempDir>,
+    _temporary: Option<Scratch>,
 }
 
 impl Native {
@@ -25,7 +26,7 @@ impl Native {
         {
             return Ok(Self { folder, _temporary: None });
         }
-        let temporary = tempfile::tempdir()?;
+        let temporary = Scratch::new()?;
         place(temporary.path())?;
         Ok(Self { folder: temporary.path().into(), _temporary: Some(temporary) })
     }

@@ -48,6 +48,17 @@ fn a_signal_while_outputs_are_written_keeps_the_old_ones() {
 }
 
 #[test]
+fn ctrl_c_while_an_archive_is_written_keeps_the_old_one() {
+    let folder = Folder::new(
+        "buffers.x = { type = 'f32', shape = [60_000_000], fill = 1 }\ngraphs.main = [{ print = 'x[0]' }]",
+    );
+    folder.write("a.glaunch", "old");
+    let output = signal_while_writing(&folder, folder.command("save -o a.glaunch"), libc::SIGINT);
+    Outcome::from(output).ends(1, &["stopped by Ctrl-C"]);
+    assert_eq!(folder.read("a.glaunch"), "old");
+}
+
+#[test]
 fn one_output_that_fails_keeps_all_the_old_ones() {
     let folder = Folder::new(COUNTER);
     folder.write("x.txt", "old");
@@ -77,5 +88,25 @@ fn a_file_name_cannot_steer_the_terminal() {
             Outcome::of(&mut folder.bare(&format!("{words} a\x1b[2Jb.toml --device cpu")));
         let printed = stdout + &stderr;
         assert!(printed.contains("[2Jb.toml") && !printed.contains('\x1b'), "{printed:?}");
+    }
+}
+
+#[test]
+fn a_label_cannot_steer_the_terminal() {
+    let folder = Folder::new(&COUNTER.replace(r#"{ swap = ["x", "y"] }"#, r#"{ print = "x[\u000b0]" }"#));
+    let printed = folder.call("run --set steps=1").ends(0, &[]).stdout;
+    assert!(printed.contains("x[\u{fffd}0] = 0"), "{printed:?}");
+}
+
+#[test]
+fn a_signal_while_kernels_compile_leaves_no_scratch_files() {
+    let folder = Folder::new(COUNTER);
+    // The compiler waits for ever at a header that is a pipe. A macro hides it from the search for included files.
+    folder.write("kernels.cu", "#define HEADER \"pipe\"\n#include HEADER\n");
+    assert!(Command::new("mkfifo").arg(folder.path("pipe")).status().unwrap().success());
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        let (scratch, mut command) = (Folder::new(""), folder.command("run"));
+        command.env("TMPDIR", scratch.0.path());
+        assert!(!signal_while_writing(&scratch, command, signal).status.success());
     }
 }

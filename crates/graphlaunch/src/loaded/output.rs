@@ -51,8 +51,8 @@ impl Output {
     }
 
     pub fn print(&self, graph: &mut Graph, site: Site, part: Part, label: &str) -> Result<()> {
-        let (muted, label, ty) = (self.0.clone(), label.to_owned(), part.allocation.ty);
-        let origin = OutputStep::Print { label: label.clone() };
+        let origin = OutputStep::Print { label: label.into() };
+        let (muted, label, ty) = (self.0.clone(), graphlaunch_names::printable(label), part.allocation.ty);
         graph.host_at(site, &Uses::new().reads(&View::<Untyped>::of(part)), move |scope| {
             let bytes = scope.0.download::<u8>(0)?;
             if !muted.load(Relaxed) {
