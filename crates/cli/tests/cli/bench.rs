@@ -74,3 +74,27 @@ fn what_cannot_be_measured_is_refused() {
     folder.call("bench --sweep --set steps=0").ends(2, &["`repeat`"]);
     Outcome::of(folder.command("bench").env("GRAPHLAUNCH_PLAIN", "1")).ends(2, &["GRAPHLAUNCH_PLAIN"]);
 }
+
+#[test]
+fn bits_that_differ_from_mode_plains_fail_and_write_nothing() {
+    // The second launch reads what the first writes, which its stated effects hide.
+    let folder = Folder::new(
+        r#"sources = ["peek.cu"]
+buffers.x = { type = "f32", shape = [3] }
+graphs.main = [{ repeat = 50, do = [
+  { launch = "tick", grid = 1, block = 1, args = ["x[1]"] },
+  { launch = "peek", grid = 1, block = 1, args = ["x[0]"], effects = ["read_write"] },
+] }]
+"#,
+    );
+    folder.write(
+        "peek.cu",
+        "__global__ void tick(float* x) { *x += 1; } __global__ void peek(float* x) { *x += x[1]; }",
+    );
+    let words = "bench --stray-reads warn --batch 50 --steady-only --output x=out";
+    let table = folder.call(words).ends(1, &["the bits differ", "graphlaunch check"]).stdout;
+    assert!(table.contains("DIFFER"), "{table}");
+    let result = folder.call(&format!("{words} --json")).json();
+    assert_eq!(column(&result["modes"], "bits_agree"), [true, true, false]);
+    assert!(!folder.path("out").exists());
+}
