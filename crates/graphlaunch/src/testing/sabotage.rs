@@ -1,6 +1,6 @@
 //! Shows that the random programs can fail: a back end that drops an edge, or the waits, is caught.
 
-#[path = "../../tests/api/random_programs.rs"]
+#[path = "../../tests/api/random_programs/mod.rs"]
 #[allow(dead_code)]
 mod random_programs;
 

@@ -52,7 +52,8 @@ __global__ void with_ghosts(const unsigned* a, unsigned* out, int n, unsigned sa
 }
 
 // Changes a cell of the buffer that only the data decides. `x` is `start` cells into it.
-__global__ void scatter(unsigned* x, int start, int cells, unsigned salt) {
+// Where `start` varies, its 64 bits leave the reach without any bound.
+__global__ void scatter(unsigned* x, long long start, int cells, unsigned salt) {
     unsigned value = stir(*x, salt);
     x[(int)(value % cells) - start] += value;
 }
