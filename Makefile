@@ -43,6 +43,8 @@ test-python: nvrtc
 	$(VENV)/bin/pip install --quiet pytest numpy
 	wheel=$$(scripts/build-wheel target/wheel --debug) && $(VENV)/bin/pip install --quiet --force-reinstall --no-deps "$$wheel"
 	$(VENV)/bin/python -m pytest -q crates/python/tests
+	cargo build --workspace --lib --quiet
+	GRAPHLAUNCH_REQUIRE_GPU=1 scripts/with-test-driver 13.0 $(VENV)/bin/python -m pytest -q crates/python/tests/test_captures.py
 
 # The tests that test-python skips for want of PyTorch, with conda-forge's build for the host. It needs micromamba.
 test-pytorch: test-python

@@ -9,8 +9,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 use graphlaunch::fronts_only::Site;
 use graphlaunch::{Error, Result};
-use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use pyo3::{ffi, intern};
 
 use crate::error::exception;
 
@@ -35,6 +36,39 @@ fn users_line() -> Site {
         }
     };
     Python::try_attach(|py| find(py).ok()).flatten().unwrap_or_else(|| Site::new("<python>", 1))
+}
+
+/// Calls a function of the user's.
+///
+/// Once the interpreter is shutting down, Python before 3.14 ends any other thread that wants its lock, with
+/// `pthread_exit`. Unwinding through the library's frames would abort the process, so the thread waits here for the
+/// process to end instead, as later versions make it do.
+pub(crate) fn call_users<'py>(
+    function: &Bound<'py, PyAny>,
+    arguments: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error = PyErr>,
+) -> PyResult<Bound<'py, PyAny>> {
+    // PyO3 declares this as a function that never unwinds.
+    unsafe extern "C-unwind" {
+        fn PyObject_CallObject(
+            function: *mut ffi::PyObject,
+            arguments: *mut ffi::PyObject,
+        ) -> *mut ffi::PyObject;
+    }
+    struct WaitForever;
+    impl Drop for WaitForever {
+        fn drop(&mut self) {
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+    let arguments = arguments.into_pyobject(function.py())?;
+    let if_ended = WaitForever;
+    // SAFETY: this thread holds the interpreter lock, both objects are alive, and the second is a tuple.
+    let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
+    std::mem::forget(if_ended);
+    // SAFETY: the call gives a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -9,7 +9,7 @@ use graphlaunch::{Error, Progress, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
 
-use crate::call::{Shared, call, lock};
+use crate::call::{Shared, call, call_users, lock};
 use crate::device::{Device, Stream};
 use crate::error::with_exception_note;
 use crate::graph::{Drawing, Graph};
@@ -132,7 +132,8 @@ impl Executable {
 
 /// Tells `report` of the progress, and lets Python act on signals. Gives whether to stop.
 fn look(py: Python<'_>, report: Option<&Py<PyAny>>, progress: Progress) -> PyResult<bool> {
-    let answer = report.map(|report| report.call1(py, (progress.done(), progress.total()))).transpose()?;
+    let answer =
+        report.map(|report| call_users(report.bind(py), (progress.done(), progress.total()))).transpose()?;
     py.check_signals()?;
     dismiss();
     Ok(answer.is_some_and(|answer| answer.is(&*PyBool::new(py, false))))

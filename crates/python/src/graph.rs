@@ -43,7 +43,7 @@ impl Body {
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct LaunchShape {
-    size: Vec<i64>,
+    size: Vec<Py<Value>>,
     size_is_threads: bool,
     block: Option<Vec<i64>>,
     shared: usize,
@@ -89,8 +89,12 @@ impl Graph {
         arguments: Vec<Py<Argument>>,
     ) -> PyResult<()> {
         self.0.call(py, |graph| {
-            let size = extent(&shape.size)?;
-            let mut launch = if shape.size_is_threads { kernel.0.threads(size) } else { kernel.0.grid(size) };
+            let size = shape.size.iter().map(|axis| axis.get().0.clone());
+            let mut launch = if shape.size_is_threads {
+                kernel.0.varying_threads(size)
+            } else {
+                kernel.0.varying_grid(size)
+            };
             if let Some(block) = &shape.block {
                 launch = launch.block(extent(block)?);
             }

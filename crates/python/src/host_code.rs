@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyByteArray};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::call::{Held, call, lock};
+use crate::call::{Held, call, call_users, lock};
 use crate::error::{carry, input};
 use crate::memory::{View, byte_array};
 use crate::value::Value;
@@ -72,7 +72,7 @@ impl Function {
     fn call_in(&self, lent: Lent) -> Result<()> {
         self.with(|function| {
             let scope = Bound::new(function.py(), Scope(Mutex::new(Some((thread::current().id(), lent)))))?;
-            let called = function.call1((&scope,));
+            let called = call_users(function, (&scope,));
             *lock(&scope.get().0) = None;
             called.map(drop)
         })
@@ -88,7 +88,8 @@ impl Function {
 
     pub(crate) fn call_as_reader(&self, bytes: &[u8]) -> Result<ControlFlow<()>> {
         self.with(|function| {
-            let stops = function.call1((byte_array(function.py(), bytes)?,))?.cast::<PyBool>()?.is_true();
+            let stops =
+                call_users(function, (byte_array(function.py(), bytes)?,))?.cast::<PyBool>()?.is_true();
             Ok(if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })
     }
@@ -140,6 +141,14 @@ impl Scope {
 
 #[pymethods]
 impl Scope {
+    fn is_trial(&self) -> bool {
+        graphlaunch::fronts_only::is_deciding_trial()
+    }
+
+    fn forbid_replays(&self) {
+        graphlaunch::fronts_only::forbid_replays();
+    }
+
     fn read<'py>(&self, py: Python<'py>, view: &View) -> PyResult<Bound<'py, PyByteArray>> {
         byte_array(py, &self.on_host(py, |scope| scope.read::<u8>(&view.0.cast()))?)
     }

@@ -3,8 +3,9 @@
 //! Python's signal handler only sets a flag. The main thread acts on it at its next check, which a run makes
 //! between batches. So a thread listens during a long call, and stops the simulator if no check comes in time.
 
+use std::cell::Cell;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -23,21 +24,41 @@ struct Watched {
     ticks_since_press: u32,
 }
 
-static WATCHED: Mutex<Option<Watched>> = Mutex::new(None);
+/// The listening thread, and the call that it watches.
+struct Watcher {
+    /// The child of a fork inherits no thread, and perhaps a lock that is held, so it makes a watcher of its own.
+    process: u32,
+    thread: Thread,
+    watched: &'static Mutex<Option<Watched>>,
+}
+
 static PRESSED: AtomicBool = AtomicBool::new(false);
 
 /// Runs `work`, which Ctrl-C can stop even inside a kernel if `device` is the simulator.
 pub(crate) fn watching<T>(device: &Device, work: impl FnOnce() -> T) -> T {
-    thread_local!(static IS_MAIN: bool = is_main_thread());
-    if !device.is_simulator() || !IS_MAIN.with(|is_main| *is_main) || lock(&WATCHED).is_some() {
-        return work();
-    }
-    static WATCHER: OnceLock<Option<Thread>> = OnceLock::new();
-    let start = || thread::Builder::new().name("graphlaunch-ctrl-c".into()).spawn(watch).ok();
-    *lock(&WATCHED) = Some(Watched { device: device.clone(), replaced: None, ticks_since_press: 0 });
-    WATCHER.get_or_init(|| start().map(|watcher| watcher.thread().clone())).iter().for_each(Thread::unpark);
-    let _end = End;
+    let watcher = (device.is_simulator() && is_main_thread()).then(watcher).flatten();
+    let Some(watcher) = watcher.filter(|watcher| lock(watcher.watched).is_none()) else { return work() };
+    *lock(watcher.watched) = Some(Watched { device: device.clone(), replaced: None, ticks_since_press: 0 });
+    watcher.thread.unpark();
+    let _end = End(watcher);
     work()
+}
+
+/// This process's watcher. Only the main thread asks for it.
+fn watcher() -> Option<&'static Watcher> {
+    thread_local!(static WATCHER: Cell<Option<&'static Watcher>> = const { Cell::new(None) });
+    let process = std::process::id();
+    if WATCHER.get().is_none_or(|watcher| watcher.process != process) {
+        let watched: &'static Mutex<_> = Box::leak(Box::default());
+        let started =
+            thread::Builder::new().name("graphlaunch-ctrl-c".into()).spawn(|| watch(watched)).ok()?;
+        WATCHER.set(Some(Box::leak(Box::new(Watcher {
+            process,
+            thread: started.thread().clone(),
+            watched,
+        }))));
+    }
+    WATCHER.get()
 }
 
 fn is_main_thread() -> bool {
@@ -50,11 +71,11 @@ pub(crate) fn dismiss() {
     PRESSED.store(false, Relaxed);
 }
 
-struct End;
+struct End(&'static Watcher);
 
 impl Drop for End {
     fn drop(&mut self) {
-        if let Some(python) = lock(&WATCHED).take().and_then(|watched| watched.replaced) {
+        if let Some(python) = lock(self.0.watched).take().and_then(|watched| watched.replaced) {
             // SAFETY: this puts back what the system gave.
             unsafe { libc::sigaction(libc::SIGINT, &python, std::ptr::null_mut()) };
         }
@@ -62,10 +83,10 @@ impl Drop for End {
     }
 }
 
-fn watch() {
+fn watch(watched: &Mutex<Option<Watched>>) {
     loop {
         thread::sleep(TICK);
-        let is_running = lock(&WATCHED).as_mut().map(tick).is_some();
+        let is_running = lock(watched).as_mut().map(tick).is_some();
         if !is_running {
             thread::park();
         }

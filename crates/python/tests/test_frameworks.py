@@ -215,24 +215,39 @@ def test_graphs_go_into_and_come_from_those_of_torch(gpu, torch):
     assert x.item() == 18
 
 
-def test_a_captured_function_keeps_its_arrays_and_is_warned_of_its_counter(torch):
-    x, calls = torch.zeros(64, device="cuda"), [0]
+@pytest.mark.parametrize("is_filled_late", [False, True])
+def test_a_captured_function_keeps_the_arrays_that_a_cache_drops(torch, is_filled_late):
+    x = torch.zeros(64, device="cuda")
     table = functools.lru_cache(lambda: torch.ones(64, device="cuda"))
     table()
+    graph = gl.Graph(x.device)
+    with graph.repeat(100):
+        graph.capture(lambda _: x.add_(table()), writes=x)
+    executable = graph.compile(batch=10)
+    if is_filled_late:
+        table.cache_clear()
+        table()
+    executable.run()
+    table.cache_clear()
+    bystanders = [torch.full((64,), 7.0, device="cuda") for _ in range(20)]
+    assert executable.run().launches == 10
+    assert x.eq(200).all() and all(bystander.eq(7).all() for bystander in bystanders)
+
+
+def test_a_captured_function_that_counts_gives_the_eager_sum(torch):
+    x, t = torch.zeros(1, device="cuda"), 0
 
     def code(_):
-        calls[0] += 1
-        x.add_(table())
+        nonlocal t
+        x.add_(t)
+        t += 1
 
     graph = gl.Graph(x.device)
     with graph.repeat(100):
         graph.capture(code, writes=x)
-    with pytest.warns(RuntimeWarning, match=r"changes `calls\[0\]`"):
-        (executable := graph.compile(wait=True)).run()
-    table.cache_clear()
-    bystanders = [torch.full((64,), 7.0, device="cuda") for _ in range(20)]
-    executable.run()
-    assert x.eq(200).all() and all(bystander.eq(7).all() for bystander in bystanders)
+    with pytest.warns(gl.FallbackWarning, match="changes `t`"):
+        graph.compile(wait=True).run()
+    assert (x.item(), t) == (4950, 100)
 
 
 def test_an_array_with_both_protocols_keeps_its_stream_and_its_flag():

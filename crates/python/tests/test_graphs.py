@@ -258,3 +258,21 @@ def test_results_can_be_pickled(cpu):
     executable = graph.compile()
     for result in (executable.run(), executable.report(), graph.check()):
         assert pickle.loads(pickle.dumps(result)) == result
+
+
+def test_a_grid_may_use_the_index_and_a_parameter(device, module):
+    x, length, graph = device.zeros(8, "int32"), device.upload(np.array([8], "uint32")), gl.Graph(device)
+    extra = graph.parameter("extra", 0)
+    with graph.repeat(4) as step:
+        graph.launch(module.kernel("count"), x, length, grid=step + 1, block=1)
+        graph.launch(module.kernel("count"), x, length, threads=(2 * step + extra + 1, 1), block=2)
+    executable = graph.compile(batch=2)
+    executable.run()
+    assert x.numpy().tolist() == [8, 7, 5, 4, 2, 2, 1, 1]
+    executable.set(extra=-1)
+    with pytest.raises(gl.InputError, match="0 blocks along x"):
+        executable.run()
+    with pytest.raises(TypeError, match="must be an integer"):
+        graph.launch(module.kernel("count"), x, length, grid=extra / 2)
+    with pytest.raises(gl.InputError, match="one to three axes"):
+        graph.launch(module.kernel("count"), x, length, grid=[extra] * 4)

@@ -153,10 +153,15 @@ def test_other_threads_run_meanwhile_and_ctrl_c_stops_the_run(device):
     assert caught.value.__notes__[0].endswith(f"on pass {x.item()}")
 
 
-def test_ctrl_c_stops_a_simulated_kernel_that_never_ends():
+@pytest.mark.parametrize("in_a_fork", [False, True])
+def test_ctrl_c_stops_a_simulated_kernel_that_never_ends(in_a_fork):
     program = """if True:
-        import graphlaunch as gl, signal, threading
+        import graphlaunch as gl, os, signal, sys, threading
         device = gl.Device("cpu")
+        gl.Graph(device).compile().run()
+        if sys.argv[1] == "True" and os.fork():
+            sys.exit(os.wait()[1])
+        signal.alarm(90)
         graph, spin = gl.Graph(device), device.load(cuda="__global__ void spin(volatile int* x) { while (!*x); }")
         graph.launch(spin.kernel("spin"), device.zeros(1, "int32"), grid=1, block=1)
         executable = graph.compile()
@@ -171,8 +176,31 @@ def test_ctrl_c_stops_a_simulated_kernel_that_never_ends():
             stopped.set()
             print("stopped")
     """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=100)
+    done = subprocess.run([sys.executable, "-c", program, str(in_a_fork)], capture_output=True, text=True, timeout=100)
     assert done.stdout == "stopped\n", done.stderr
+
+
+@pytest.mark.parametrize("kind", ["callback", "host", "read_back", "progress"])
+def test_python_exits_while_a_daemon_thread_runs_host_code(device, kind):
+    program = """if True:
+        import graphlaunch as gl, sys, threading, time
+        device, kind, started = gl.Device(sys.argv[1]), sys.argv[2], threading.Event()
+        def pause(*_):
+            started.set()
+            time.sleep(0.001)
+        x, graph = device.zeros(4), gl.Graph(device)
+        with graph.repeat(10**9) as step:
+            graph.fill(step % 7, x)
+            if kind == "read_back":
+                graph.read_back(x, pause)
+            elif kind != "progress":
+                getattr(graph, kind)(pause)
+        run = graph.compile(batch=10).run
+        threading.Thread(target=run, args=[pause] if kind == "progress" else [], daemon=True).start()
+        started.wait()
+    """
+    done = subprocess.run([sys.executable, "-c", program, str(device), kind], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_threads_take_turns_with_one_executable(device):

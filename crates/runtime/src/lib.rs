@@ -30,7 +30,7 @@ pub use pool::{Pool, PoolCounts};
 pub use run::{Counts, LoopCounts};
 pub use stage::TrialCapture;
 pub use tasks::LoadedKernel;
-pub use trial::try_out;
+pub use trial::{forbid_replays, is_deciding_trial, try_out};
 pub use watch::{Observer, Progress};
 
 /// Locks a mutex whose data stays consistent even if a holder panicked.

@@ -8,12 +8,12 @@ use graphlaunch_model::{
     Batching, Demand, LaunchCosts, MAX_BATCH_NODES, PassShape, Timeline, choose_batching,
 };
 
-use crate::backend::{Failure, Graph, Stream, Task, Work};
+use crate::backend::{BackendError, Failure, Graph, Stream, Task, Work};
 use crate::batch::{self, Batch};
 use crate::error::{Result, RunError};
 use crate::executor::Policy;
 use crate::run::Run;
-use crate::trial::try_out;
+use crate::trial::{deciding, try_out};
 
 /// The most graphs that one stage keeps.
 const MAX_BATCHES: usize = 8;
@@ -65,6 +65,8 @@ pub(crate) struct StageRunner {
     kernels: u64,
     /// Whether it has conditional nodes, which cannot be launched plainly.
     needs_graph: bool,
+    /// Whether a capture's code must be called on every pass. The stage then has no shape, and so no graphs.
+    forbids_replays: bool,
     /// Worked out when a graph is first considered.
     shape: Option<PassShape>,
     blanks: Vec<Task>,
@@ -84,6 +86,7 @@ impl StageRunner {
             id,
             kernels: ops().filter(is_counted).count() as u64,
             needs_graph: ops().any(|op| matches!(op, Op::Conditional(_))),
+            forbids_replays: false,
             shape: None,
             blanks: Vec::new(),
             batches: Vec::new(),
@@ -91,6 +94,10 @@ impl StageRunner {
             batching: Batching::default(),
             settled_choice: false,
         }
+    }
+
+    pub fn forbids_replays(&self) -> bool {
+        self.forbids_replays
     }
 
     pub fn batching(&self) -> &Batching {
@@ -147,13 +154,28 @@ impl StageRunner {
     }
 
     /// Works out the shape of a pass, with each capture counted as the nodes that it holds.
-    pub fn measure(&mut self, run: &Run<'_, '_>) -> Result<()> {
+    pub fn measure(&mut self, run: &mut Run<'_, '_>) -> Result<()> {
         let stage = self.stage(run.compiled);
-        let Some(mut shape) = self.shape.is_none().then(|| run.compiled.shape(stage)).flatten() else {
+        let is_due = self.shape.is_none() && !self.forbids_replays;
+        let Some(mut shape) = is_due.then(|| run.compiled.shape(stage)).flatten() else { return Ok(()) };
+        let (captures, allows_replays) = deciding(|| match run.policy {
+            Policy::Lockstep(_) => Ok(Vec::new()),
+            _ => self.inspect(run),
+        });
+        // What cannot be captured does not matter to plain launches.
+        if !allows_replays
+            && let Some(step) = stage.steps.iter().find(|step| matches!(step.op, Op::Capture(..)))
+        {
+            let cause = "captured code changes its own variables, and so must be called on every pass";
+            if self.needs_graph {
+                let message = format!("{}: {cause}, but a choice beside it needs a graph", step.site);
+                return Err(BackendError::new(Failure::Foreign, message).into());
+            }
+            run.add_note(format!("the steps around {} are launched plainly: {cause}", step.site));
+            self.forbids_replays = true;
             return Ok(());
-        };
-        let captures =
-            if matches!(run.policy, Policy::Lockstep(_)) { Vec::new() } else { self.inspect(run)? };
+        }
+        let captures = captures?;
         let more: u64 =
             captures.iter().map(|(_, inspected)| inspected.graph.all_work().len() as u64 - 1).sum();
         (shape.nodes, shape.depth, shape.relaxed) =
@@ -291,7 +313,7 @@ impl StageRunner {
     /// Builds graphs of these sizes. Their first replays upload them: on Hopper, two uploads in a row left
     /// every later node 0.2 µs slower.
     pub fn build(&mut self, run: &mut Run<'_, '_>, sizes: &[u64]) -> Result<()> {
-        if self.stage(run.compiled).steps.is_empty() {
+        if self.stage(run.compiled).steps.is_empty() || self.forbids_replays {
             return Ok(());
         }
         sizes.iter().try_for_each(|size| self.batch(run, *size).map(drop))

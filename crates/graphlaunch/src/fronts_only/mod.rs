@@ -11,6 +11,7 @@ pub use graphlaunch_captured::{PeriodCheck, PeriodicLoop};
 pub use graphlaunch_cuda::frameworks;
 pub use graphlaunch_ir::Site;
 pub use graphlaunch_nvrtc::search_python_packages;
+pub use graphlaunch_runtime::{forbid_replays, is_deciding_trial};
 
 pub use self::methods::{
     ArchiveExt, CacheExt, ExecutableExt, GraphExt, OptionsExt, ViewExt, is_archive, new_index,

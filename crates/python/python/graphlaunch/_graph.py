@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ from ._values import Number, Value, value_of
 
 Memories = Memory | Iterable[Memory]
 Numbers = Value | Iterable[Number]
+Size = Shape | Value | Sequence[int | Value]
 
 _VERDICTS: dict[str, Verdict] = {"Same": "same", "NotDeterministic": "not_deterministic", "Frozen": "frozen"}
 _MOST_CASES = 1024
@@ -61,8 +62,8 @@ class Graph:
         kernel: Kernel,
         /,
         *arguments: object,
-        threads: Shape | None = None,
-        grid: Shape | None = None,
+        threads: Size | None = None,
+        grid: Size | None = None,
         block: Shape | None = None,
         shared: int = 0,
         cooperative: bool = False,
@@ -74,6 +75,9 @@ class Graph:
         ``ctypes.Structure`` or a NumPy record is one byte for byte; `None` is a null pointer. `block` is by default
         256, 16 x 16 or 8 x 8 x 4 threads, and `shared` its bytes of dynamic shared memory.
 
+        `threads` and `grid` may use loop indices and parameters, and must then be at least 1 on every pass. Such a
+        graph cannot be saved.
+
         The kernel must stay inside its arguments. Only the simulator checks that.
         """
         size = grid if threads is None else threads
@@ -82,7 +86,7 @@ class Graph:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"expected a kernel from `Module.kernel`, not {type(kernel).__name__}")
         shape = {
-            "size": _axes(size),
+            "size": _varying_axes(size),
             "size_is_threads": grid is None,
             "block": None if block is None else _axes(block),
             "shared": count_of(shared, "the shared memory"),
@@ -285,8 +289,9 @@ class Graph:
 
         Meanwhile that is the current stream of PyTorch and CuPy, and they allocate from pools that the graph keeps.
         `function` may be called more or fewer times than the step runs. So it must only queue work, which depends on
-        nothing that changes but what its scope gives it; `check` finds code that breaks this rule, and a number that
-        its first call advances gives a warning. The arrays that it reaches then are kept alive.
+        nothing that changes but what its scope gives it; `check` finds code that breaks this rule. One that is seen
+        to change its variables, as in ``t += 1``, is called on every pass instead, with a `FallbackWarning`. The arrays
+        that it reaches are kept alive.
 
         The work must touch only what it declares. If it declares no memory, or is `unknown`, it may touch any, and
         is ordered against every other step.
@@ -400,6 +405,17 @@ def _axes(size: Shape) -> list[int]:
     if not 1 <= len(axes) <= 3:
         raise InputError(f"a launch has one to three axes, not {len(axes)}")
     return axes
+
+
+def _varying_axes(size: Any) -> list[_native.Value]:
+    axes = size if isinstance(size, (tuple, list)) else [size]
+    if not any(isinstance(axis, Value) for axis in axes):
+        return [value_of(axis)._native for axis in _axes(size)]
+    if any(isinstance(axis, Value) and axis._is_real for axis in axes):
+        raise TypeError("a launch's extent must be an integer; divide with `//`")
+    # This checks the rank, and the axes that are fixed.
+    _axes([1 if isinstance(axis, Value) else axis for axis in axes])
+    return [value_of(axis)._native for axis in axes]
 
 
 def _several(given: Any) -> Iterable[Any]:

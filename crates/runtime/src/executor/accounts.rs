@@ -101,7 +101,11 @@ impl Executor {
 
     /// Each stage with the batching that it last used.
     pub fn batchings(&self) -> impl Iterator<Item = (&Stage, &Batching)> {
-        self.compiled.schedule.stages.values().zip(self.runners.values().map(StageRunner::batching))
+        let stages = self.compiled.schedule.stages.values().zip(self.runners.values());
+        // A stage that cannot have graphs has a note of its own.
+        stages
+            .filter(|(_, runner)| !runner.forbids_replays())
+            .map(|(stage, runner)| (stage, runner.batching()))
     }
 
     /// The driver's handles of each graph, where there is a driver.
