@@ -65,9 +65,9 @@ def traced() -> None:
             raise Failure(f"{job} differs from eager code, or was not replayed as it should be: {ours}")
         times = [ways[way]["us"] if way in ways else "" for way in ("eager", "hand", "compile", "graphlaunch")]
         gains = [time and time / ours["us"] for time in times[:2]]
-        rows.append([job, *times, *gains, ours["first_seconds"], ours.get("host_us", "")])
+        rows.append([job, *times, *gains, ours["recording_seconds"], ours.get("host_us", "")])
     header = ["Job", "Eager", "By hand", "torch.compile", "graphlaunch", "Over eager", "Over by hand"]
-    table("Traced jobs, microseconds a call", [*header, "First 100 calls, s", "Host's time"], rows)
+    table("Traced jobs, microseconds a call", [*header, "Recording, s", "Host's time"], rows)
 
 
 def python() -> None:

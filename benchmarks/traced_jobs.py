@@ -6,9 +6,11 @@ A job takes a way, and gives a function that does `count` calls and returns the 
 
 import json
 import math
+import statistics
 import sys
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,10 @@ import graphlaunch as gl
 
 Run = Callable[[int], Any]
 WAYS = ("eager", "graphlaunch", "hand", "compile")
+#: The first calls, which include the recording and give the results to compare.
+FEW = 100
+#: A difference of a few percent shows only in many short runs.
+ROUNDS = {"unfit": 25, "training": 7, "linear": 7}
 #: Each job, its calls in a timed run, and its ways.
 JOBS: dict[str, tuple[Callable[[str], Run], int, tuple[str, ...]]] = {}
 
@@ -97,7 +103,7 @@ def stepping(way: str, step: Callable[..., Any], *state: Any) -> Run:
     return run
 
 
-@job(1000)
+@job(500)
 def training(way: str) -> Run:
     layers = [torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 256), torch.nn.ReLU()]
     model = torch.nn.Sequential(*layers, torch.nn.Linear(256, 10)).cuda()
@@ -159,7 +165,7 @@ def linear(way: str) -> Run:
     return serving(way, torch.nn.Linear(64, 64).cuda(), [torch.randn(1, 64, device="cuda") for _ in range(4)])
 
 
-@job(1000, WAYS[:2])
+@job(100, WAYS[:2])
 def unfit(way: str) -> Run:
     """It reads a result back, so it cannot be graphed."""
     model = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(16)]).cuda()
@@ -361,43 +367,55 @@ def contents(result: Any) -> object:
     )
 
 
-def measure(name: str, way: str) -> tuple[dict[str, Any], object]:
-    make, count, _ = JOBS[name]
+def timed(run: Run, count: int) -> tuple[float, float, Any]:
+    """The seconds until all has run and until it was queued, and the result."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    result = run(count)
+    queued = time.perf_counter()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start, queued - start, result
+
+
+def prepare(name: str, way: str) -> Run:
     torch.manual_seed(0)
-    run, times = make(way), []
+    run = JOBS[name][0](way)
+    if way == "compile":
+        run(min(JOBS[name][1], FEW))
+    return run
 
-    def timed(count: int) -> tuple[float, float, Any]:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        result = run(count)
-        queued = time.perf_counter()
-        torch.cuda.synchronize()
-        return time.perf_counter() - start, queued - start, result
 
+def measure(name: str, runs: dict[str, Run]) -> dict[str, dict[str, Any]]:
+    """The ways take turns, since a host's speed drifts."""
+    count, results = JOBS[name][1], dict[str, dict[str, Any]]()
+    few, seen = min(count, FEW), {}
+    times, bursts = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", gl.FallbackWarning)
-        first, _, result = timed(few := min(count, 100))
-        seen = contents(result)
-        # Eager code and `torch.compile` are steady by now, and slow enough to need no long run.
-        length = count if way in ("graphlaunch", "hand") or name in ("generate", "decode", "unfit") else few
-        times = [
-            timed(length)[0] / length for _ in range(1 if length > 200 and way == "eager" and name != "unfit" else 3)
-        ]
-        bursts = [timed(20)[1] / 20 for _ in range(15 if name in ("resnet", "linear") else 0)]
-    figures = {"us": 1e6 * sorted(times)[len(times) // 2], "first_seconds": first, "first_calls": few}
-    figures |= {"host_us": 1e6 * sorted(bursts)[len(bursts) // 2]} if bursts else {}
-    return figures | {"fallbacks": [str(one.message) for one in caught if one.category is gl.FallbackWarning]}, seen
+        for way, run in runs.items():
+            torch.manual_seed(0)
+            first, _, result = timed(run, few)
+            seen[way] = contents(result)
+            results[way] = {"first_seconds": first, "first_calls": few, "is_eager": seen[way] == seen.get("eager")}
+        for turn in range(ROUNDS.get(name, 3)):
+            for way, run in runs.items():
+                # Eager code is steady by now, and slow enough to need no long run.
+                length = few if way == "eager" and name not in ("generate", "decode") else count
+                if length <= FEW or way != "eager" or turn == 0:
+                    times[way].append(timed(run, length)[0] / length)
+                bursts[way] += [timed(run, 20)[1] / 20 for _ in range(5 if name in ("resnet", "linear") else 0)]
+    for way, figures in results.items():
+        figures["us"] = 1e6 * statistics.median(times[way])
+        figures |= {"host_us": 1e6 * statistics.median(bursts[way])} if bursts[way] else {}
+    if ours := results.get("graphlaunch"):
+        ours["fallbacks"] = [str(one.message) for one in caught if one.category is gl.FallbackWarning]
+        ours["recording_seconds"] = ours["first_seconds"] - 1e-6 * few * ours["us"]
+    return results
 
 
 def main() -> None:
     name, *chosen = sys.argv[1:]
-    results, expected = {}, None
-    for way in [way for way in JOBS[name][2] if not chosen or way in chosen]:
-        results[way], seen = measure(name, way)
-        expected = seen if way == "eager" else expected
-        results[way]["is_eager"] = seen == expected
-        print(name, way, results[way], file=sys.stderr, flush=True)
-    print(json.dumps(results))
+    print(json.dumps(measure(name, {way: prepare(name, way) for way in JOBS[name][2] if not chosen or way in chosen})))
 
 
 if __name__ == "__main__":

@@ -1,41 +1,87 @@
-//! Checks, before each replay, that what a traced call reached in Python is as it was.
-//!
-//! The guards are flat tuples that `_tracing/reach.py` makes, so the cycle collector sees all that they hold.
+//! Checks, before each replay, that a call's arguments and what it reached in Python are as they were.
 
 use std::ptr::null_mut;
 
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, ffi};
 
-/// Whether every guard holds. One that cannot be evaluated does not.
-///
-/// - `entries`: a dictionary, the position that a key had in it, the key, and its value or `absent`; and so on.
-/// - `sizes`: a container and its length.
-/// - `sequences`: a list, and a tuple of its items.
-/// - `probes`: a function, its arguments, and what it gave. Tuples that it gives are compared item by item.
-#[pyfunction]
-pub(crate) fn guards_hold(
-    entries: &Bound<'_, PyTuple>,
-    sizes: &Bound<'_, PyTuple>,
-    sequences: &Bound<'_, PyTuple>,
-    probes: &Bound<'_, PyTuple>,
-    absent: &Bound<'_, PyAny>,
-) -> bool {
-    let check = || -> PyResult<bool> {
-        Ok(all(entries, |[dictionary, position, key, value]| {
-            has_entry(&*dictionary.cast::<PyDict>()?, position.extract()?, &key, &value, absent)
-        })? && all(sizes, |[container, size]| Ok(container.len()? == size.extract::<usize>()?))?
-            && all(sequences, |[list, items]| {
-                let (list, items) = (list.cast::<PyList>()?, items.cast::<PyTuple>()?);
-                let mut pairs = list.iter().zip(items.iter_borrowed());
-                Ok(list.len() == items.len() && pairs.all(|(now, was)| is_same(&now, &was)))
-            })?
-            && all(probes, |[function, arguments, was]| {
-                Ok(is_same_answer(&function.call1(&*arguments.cast::<PyTuple>()?)?, &was))
-            })?)
-    };
-    check().unwrap_or(false)
+type Object = Py<PyAny>;
+
+/// A dictionary, the position that a key had in it, the key, and its value or the marker of absence.
+type Entry = (Py<PyDict>, ffi::Py_ssize_t, Object, Object);
+
+/// What `_tracing/reach.py` has found, in a form that is quick to check.
+#[pyclass(frozen, module = "graphlaunch._native")]
+pub(crate) struct Guards {
+    /// A function, its arguments, and what it gave. Tuples that it gives are compared item by item.
+    probes: Vec<(Object, Py<PyTuple>, Object)>,
+    entries: Vec<Entry>,
+    /// A container and its length.
+    sizes: Vec<(Object, usize)>,
+    /// A list and its items.
+    sequences: Vec<(Py<PyList>, Vec<Object>)>,
+    absent: Option<Object>,
+}
+
+#[pymethods]
+impl Guards {
+    #[new]
+    #[pyo3(signature = (probes, entries = Vec::new(), sizes = Vec::new(), sequences = Vec::new(), absent = None))]
+    fn new(
+        probes: Vec<(Object, Py<PyTuple>, Object)>,
+        entries: Vec<Entry>,
+        sizes: Vec<(Object, usize)>,
+        sequences: Vec<(Py<PyList>, Vec<Object>)>,
+        absent: Option<Object>,
+    ) -> Self {
+        Self { probes, entries, sizes, sequences, absent }
+    }
+
+    /// Whether every guard holds. One that cannot be evaluated does not.
+    fn hold(&self, py: Python<'_>) -> bool {
+        self.entries.iter().all(|entry| self.has_entry(py, entry))
+            && self
+                .sizes
+                .iter()
+                .all(|(container, size)| container.bind(py).len().is_ok_and(|now| now == *size))
+            && self.sequences.iter().all(|(list, items)| {
+                let list = list.bind(py);
+                list.len() == items.len()
+                    && list.iter().zip(items).all(|(now, was)| is_same(&now, was.bind(py)))
+            })
+            && self.probes.iter().all(|(function, arguments, was)| {
+                function.bind(py).call1(arguments).is_ok_and(|now| is_same_answer(&now, was.bind(py)))
+            })
+    }
+
+    /// Nothing here changes, so a cycle through it also has a part that the collector can clear.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let probes = self.probes.iter().flat_map(|(function, given, was)| [function, given.as_any(), was]);
+        let entries = self.entries.iter().flat_map(|(holder, _, key, value)| [holder.as_any(), key, value]);
+        let sizes = self.sizes.iter().map(|(container, _)| container);
+        let sequences = self.sequences.iter().flat_map(|(list, items)| items.iter().chain([list.as_any()]));
+        probes
+            .chain(entries)
+            .chain(sizes)
+            .chain(sequences)
+            .chain(&self.absent)
+            .try_for_each(|one| visit.call(one))
+    }
+}
+
+impl Guards {
+    fn has_entry(&self, py: Python<'_>, (dictionary, position, key, value): &Entry) -> bool {
+        // Looking where the key was is several times quicker than hashing it.
+        let (mut position, mut found_key, mut found_value) = (*position, null_mut(), null_mut());
+        // SAFETY: this is a dictionary, the function checks the position, and the pointers that it gives are only compared.
+        unsafe { ffi::PyDict_Next(dictionary.as_ptr(), &mut position, &mut found_key, &mut found_value) };
+        (found_key, found_value) == (key.as_ptr(), value.as_ptr())
+            || dictionary.bind(py).get_item(key).is_ok_and(|now| match now {
+                Some(now) => is_same(&now, value.bind(py)),
+                None => self.absent.as_ref().is_some_and(|absent| absent.is(value)),
+            })
+    }
 }
 
 /// The leaves of `tree`, unless it differs from `pattern`.
@@ -75,37 +121,6 @@ fn gather(pattern: &Bound<'_, PyAny>, tree: &Bound<'_, PyAny>, leaves: &Bound<'_
         }
     }
     Ok(true)
-}
-
-/// Whether `holds` is true of each `N` items in turn.
-fn all<'a, 'py, const N: usize>(
-    flat: &'a Bound<'py, PyTuple>,
-    mut holds: impl FnMut([Borrowed<'a, 'py, PyAny>; N]) -> PyResult<bool>,
-) -> PyResult<bool> {
-    let mut items = flat.iter_borrowed();
-    for _ in 0..flat.len() / N {
-        if !holds(std::array::from_fn(|_| items.next().expect("the tuple has that many items")))? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-fn has_entry(
-    dictionary: &Bound<'_, PyDict>,
-    mut position: ffi::Py_ssize_t,
-    key: &Bound<'_, PyAny>,
-    value: &Bound<'_, PyAny>,
-    absent: &Bound<'_, PyAny>,
-) -> PyResult<bool> {
-    // Looking where the key was is several times quicker than hashing it.
-    let (mut found_key, mut found_value) = (null_mut(), null_mut());
-    // SAFETY: this is a dictionary, the function checks the position, and the pointers that it gives are only compared.
-    unsafe { ffi::PyDict_Next(dictionary.as_ptr(), &mut position, &mut found_key, &mut found_value) };
-    if (found_key, found_value) == (key.as_ptr(), value.as_ptr()) {
-        return Ok(true);
-    }
-    Ok(is_same(dictionary.get_item(key)?.as_ref().unwrap_or(absent), value))
 }
 
 /// The very same object, or a number or a text with the same bits.

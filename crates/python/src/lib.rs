@@ -51,7 +51,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(export::replay_for_proof, module)?)?;
     graphlaunch::fronts_only::replay_through(export::replayer);
     frameworks::add_to(module)?;
-    module.add_function(wrap_pyfunction!(guards::guards_hold, module)?)?;
+    module.add_class::<guards::Guards>()?;
     module.add_function(wrap_pyfunction!(guards::leaves_matching, module)?)?;
     module.add_class::<code::Kernel>()?;
     module.add_class::<code::Module>()?;

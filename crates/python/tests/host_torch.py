@@ -1,7 +1,7 @@
 """Real PyTorch on the host, captured by `pretend.Session`. All but the capture and the replay is the product's code."""
 
 import contextlib
-import sys
+
 
 import torch
 from pretend import MACHINE
@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from graphlaunch._frameworks.pytorch import PyTorch
+from graphlaunch._tracing import call
 
 aten = torch.ops.aten
 
@@ -34,12 +35,8 @@ class Deferring(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
         # A GPU's capture runs no Python, so the tracer must not see this.
-        profile = sys.getprofile()
-        sys.setprofile(None)
-        try:
+        with call._watched.paused() if call._watched else contextlib.nullcontext():
             return self.defer(operator, arguments, keywords or {})
-        finally:
-            sys.setprofile(profile)
 
     def defer(self, operator, arguments, keywords):
         tensors = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, torch.Tensor)]

@@ -20,6 +20,8 @@ class Machine:
         #: The open capture's nodes, each with the function that does its work, and its session.
         self.capture = self.session = None
         self.launches = 0
+        #: For each captured call, whether its stream was to be a blocking one.
+        self.blocking = []
 
     def queue(self, work, name="", arguments=()):
         work() if self.capture is None else self.capture.append(((name, "", arguments), work))
@@ -121,13 +123,16 @@ class New:
 
 
 class Session:
-    def __init__(self, ordinal, serves_threads):
+    def __init__(self, ordinal):
         self.ordinal, self.frameworks, self.pool = ordinal, _frameworks.active(), []
 
     def enter(self):
         pass
 
     leave = settle = enter
+
+    def choose_stream(self, *, is_blocking):
+        MACHINE.blocking.append(is_blocking)
 
     def is_inside_capture(self):
         return MACHINE.capture is not None

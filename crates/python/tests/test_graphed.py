@@ -2,11 +2,14 @@
 
 import collections
 import copy
+import ctypes
 import dataclasses
 import functools
 import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import pretend
 import pytest
 from same import bits, replays
 
@@ -233,6 +236,92 @@ def test_threads_share_one_function(place):
     assert wrong == [False] * 200 and replays(fast) > 180
 
 
+@pytest.mark.filterwarnings("ignore::graphlaunch.FallbackWarning")
+@pytest.mark.parametrize("kind", ["none", "ctypes", "operator"])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_an_extension_is_captured_only_where_its_legacy_launches_would_fail(host_torch, kind, is_shared):
+    library = torch.library.Library("extension_of_a_test", "FRAGMENT")
+    library.define("negated(Tensor x) -> Tensor")
+    library.impl("negated", torch.neg, "CPU")
+    native = {"none": abs, "ctypes": ctypes.CDLL(None).abs, "operator": abs}[kind]
+    negated = torch.ops.extension_of_a_test.negated if kind == "operator" else torch.neg
+    fast, x = gl.graphed(lambda x: negated(x) * native(-2)), torch.ones(2)
+    if is_shared:
+        fast(x)
+    pretend.MACHINE.blocking.clear()
+    with ThreadPoolExecutor(1) as worker:
+        assert worker.submit(lambda: [fast(x).tolist() for _ in range(12)]).result() == [[-2, -2]] * 12
+    library._destroy()
+    if is_shared and kind != "none":
+        assert not pretend.MACHINE.blocking and "may launch on the legacy stream" in gl.why(fast)
+    else:
+        assert set(pretend.MACHINE.blocking) == {kind != "none"} and replays(fast) > 4
+
+
+@pytest.mark.parametrize("is_main", [True, False])
+def test_a_launch_on_the_legacy_stream_is_never_dropped(torch, is_main):
+    fill = ctypes.CDLL("libcuda.so.1").cuMemsetD32_v2
+
+    def step(x):
+        y = x + 1
+        assert fill(ctypes.c_uint64(y.data_ptr()), 0, ctypes.c_size_t(1)) == 0
+        return y
+
+    def serve():
+        return [fast(torch.full((2,), float(number), device="cuda")).tolist() for number in range(12)]
+
+    fast = gl.graphed(step)
+    with pytest.warns(gl.FallbackWarning), ThreadPoolExecutor(1) as worker:
+        assert (serve() if is_main else worker.submit(serve).result()) == [[0, number + 1] for number in range(12)]
+
+
+SHORTCUT_CHANGES = {
+    "shape": lambda x: (x[:3], 2),
+    "strides": lambda x: (x.t().contiguous().t(), 2),
+    "type": lambda x: (x.double(), 2),
+    "alignment": lambda x: (torch.cat([x.flatten()[:1], x.flatten()])[1:].view_as(x), 2),
+    "lazy negation": lambda x: (x._neg_view(), 2),
+    "constant": lambda x: (x + 0, 3),
+    "constant's type": lambda x: (x.long(), 2.0),
+    "container": lambda x: ([x + 0], 2),
+}
+
+
+@pytest.mark.parametrize("name", SHORTCUT_CHANGES)
+def test_a_call_that_only_resembles_the_last_is_not_taken_for_it(place, name):
+    def function(x, factor):
+        x = x[0] + 1 if isinstance(x, list) else x
+        return (x * factor).sum(1)
+
+    fast, x = gl.graphed(function), 9 * rand(place, 4, 33)
+    for _ in range(40):
+        fast(x + 0, 2)
+    before, arguments = replays(fast), SHORTCUT_CHANGES[name](x)
+    assert fast._replayer._shortcuts
+    assert bits(fast(*arguments)) == bits(function(*arguments)) and replays(fast) == before
+
+
+def test_what_an_import_runs_is_not_taken_for_part_of_the_call(place, tmp_path, monkeypatch):
+    source = "def start(): pass\nstart()"
+    (tmp_path / f"late_{place}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    pending, x = [], rand(place, 2)
+    fast = gl.graphed(lambda x: ([__import__(name) for name in pending], x + 1)[1])
+    for number in range(20):
+        pending += [f"late_{place}"] * (number == 1)
+        assert torch.equal(fast(x), x + 1)
+        assert all(code.co_name != "start" for code, _ in fast._replayer._codes.values())
+    assert replays(fast) > 10
+
+
+def test_a_long_run_of_refusals_does_not_keep_another_shape_from_its_graph(place):
+    fast = gl.graphed(lambda x: x * (x.sum().item() if len(x) == 2 else 3))
+    with pytest.warns(gl.FallbackWarning, match="reads a result back"):
+        for length, expected in [(2, 2)] * 200 + [(3, 3)] * 40:
+            assert fast(torch.ones(length, device=place)).tolist() == [expected] * length
+    assert replays(fast) > 15
+
+
 def test_it_gives_up_when_every_shape_is_new(place):
     fast = gl.graphed(lambda x: x + 1)
     with pytest.warns(gl.FallbackWarning, match="`argument 1` is new in every call"):
@@ -455,6 +544,29 @@ def test_training_under_torch_distributed(torch, tmp_path):
 
     try:
         agrees("cuda", case, 20)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_distributed_data_parallel_runs_plainly_and_names_its_remedy(place, tmp_path):
+    torch.distributed.init_process_group("nccl" if place == "cuda" else "gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
+
+    def case(wrap):
+        model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 2)).to(place)
+        parallel = nn.parallel.DistributedDataParallel(model)
+        optimizer = optimizer_for(place, model, "Adam")
+
+        @wrap
+        def train(x):
+            optimizer.zero_grad()
+            parallel(x).square().mean().backward()
+            optimizer.step()
+
+        return train, lambda _: [train(rand(place, 3, 4)), model[0].weight.detach() + 0]
+
+    try:
+        with pytest.warns(gl.FallbackWarning, match="`all_reduce` the gradients"):
+            agrees(place, case, 0)
     finally:
         torch.distributed.destroy_process_group()
 

@@ -26,6 +26,7 @@ mod loops;
 mod pitfalls;
 mod random;
 mod random_programs;
+mod replays;
 mod rounding;
 mod saved_captures;
 mod simulator_matches_gpu;

@@ -44,13 +44,19 @@ def begin_capture(stream: int) -> None: ...
 def end_capture(stream: int) -> int | None: ...
 def destroy_graph(graph: int | None) -> None: ...
 def leaves_matching(pattern: object, tree: object) -> list[Any] | None: ...
-def guards_hold(
-    entries: tuple[object, ...],
-    sizes: tuple[object, ...],
-    sequences: tuple[object, ...],
-    probes: tuple[object, ...],
-    absent: object,
-) -> bool: ...
+
+@final
+class Guards:
+    def __new__(
+        cls,
+        probes: list[Any],
+        entries: list[Any] = ...,
+        sizes: list[Any] = ...,
+        sequences: list[Any] = ...,
+        absent: object = None,
+    ) -> Guards: ...
+    def hold(self) -> bool: ...
+
 @final
 class Primary:
     def __new__(cls, ordinal: int) -> Primary: ...

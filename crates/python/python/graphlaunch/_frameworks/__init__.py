@@ -74,6 +74,10 @@ def is_intercepted() -> bool:
     return False
 
 
+def records_gradients() -> bool:
+    return any(framework.records_gradients() for framework in imported())
+
+
 def is_capturing() -> bool:
     return any(framework.is_capturing() for framework in active())
 

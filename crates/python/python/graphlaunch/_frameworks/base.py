@@ -167,6 +167,9 @@ class Framework(abc.ABC):
 
         return are_alike
 
+    def records_gradients(self) -> bool:
+        return False
+
     def is_differentiable(self, array: Any) -> bool:
         return False
 

@@ -120,6 +120,9 @@ class PyTorch(Framework):
         check = _guards_of(arrays).check
         return check if len(arrays) == 1 else lambda *others: len({*map(id, others)}) == len(others) and check(*others)
 
+    def records_gradients(self) -> bool:
+        return bool(torch.is_grad_enabled())
+
     def is_differentiable(self, array: Any) -> bool:
         return bool(array.requires_grad and (array.grad_fn is not None or torch.is_grad_enabled()))
 

@@ -99,6 +99,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         tensors = _tensors_in((*arguments, *keywords.values()))
         changed = _tensors_in([arguments[at] if at < len(arguments) else keywords.get(n) for at, n in schema.written])
         self._inspect(operator, schema, arguments, keywords, tensors, changed)
+        if not schema.is_known:
+            call.extension = schema.name
         given = (
             self._described(_without_seeds(schema, arguments)),
             tuple([(name, self._described(one)) for name, one in keywords.items()]),
@@ -125,9 +127,11 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         """`bases` is given for a result, and has the storages that it may be a view of."""
         if type(value) in (list, tuple):
             return tuple([self._described(part, bases) for part in value])
-        if isinstance(value, torch.Generator):
-            return value._cdata
+        if type(value) in trees.ATOMS:
+            return trees.comparable(value)
         if not isinstance(value, torch.Tensor):
+            if isinstance(value, torch.Generator):
+                return value._cdata
             return (
                 str(type(value))
                 if isinstance(value, (torch.ScriptObject, torch.UntypedStorage))
@@ -177,7 +181,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             if not is_on_gpu and not self._framework.is_resident_device(device or torch.device("cpu")):
                 call.obstruct(*_HOST_RANDOM)
         for value in (*arguments, *keywords.values()):
-            if isinstance(value, torch.Generator) and all(value._cdata != one._cdata for one in call.generators):
+            if torch.Generator in type(value).__mro__ and all(value._cdata != one._cdata for one in call.generators):
                 call.generators.append(value)
         if "_fft_" in schema.name and here and here[0].is_cuda:
             plans = _plans_of(here[0].get_device())

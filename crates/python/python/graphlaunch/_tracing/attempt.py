@@ -62,7 +62,7 @@ class Attempt:
         starts = Effects(watched, self.snapshot).allow(regions, given.leaves) if _alike(watched, regions) else None
         if starts is None:
             cause = "it may change an argument that overlaps another array that it uses"
-            self._call_plainly(Obstacle(cause, "Pass a copy"))
+            self.call_plainly(Obstacle(cause, "Pass a copy"))
             return None
         twins = [region.allocate_twin() for region in regions]
         session.enter()
@@ -82,7 +82,7 @@ class Attempt:
             self.snapshot.replace_items(numbers.plain)
             for slot, value in zip(self._slots, given.values, strict=True):
                 slot.set(value)
-            self._call_plainly(self._describe(failure))
+            self.call_plainly(self._describe(failure))
             return None
         self._finish(call, watched, tree, stand_ins, starts, result)
         if failure is not None:
@@ -136,7 +136,7 @@ class Attempt:
                 recording.link(given.leaves, given.numbers)
             self.recording = recording
 
-    def _call_plainly(self, obstacle: Obstacle) -> None:
+    def call_plainly(self, obstacle: Obstacle) -> None:
         self.obstacles.append(obstacle)
         self.result = self._function(*self.given.arguments, **self.given.keywords)
 

@@ -13,6 +13,7 @@ from .. import _frameworks
 from .._frameworks import Array
 from . import obstacles, trees
 from .numbers import Number, plain
+from .observer import observing
 from .obstacles import Obstacle, here
 from .reach import Codes
 from .regions import Region
@@ -31,7 +32,12 @@ _BY_BUILTIN = {
     "Generator.set_offset": _SEEDS,
 }
 _RUNS_A_GRAPH = ("it runs a graph of its own", "Run that in a `@gl.eager` function, or record the loop with `Graph`")
+_USES_DDP = (
+    "`DistributedDataParallel` keeps events and autograd nodes of its own, which a capture would spoil",
+    "Call the module inside it, and `all_reduce` the gradients after `backward`",
+)
 _BY_FUNCTION = {
+    ("torch.nn.parallel.distributed", "_pre_forward"): _USES_DDP,
     ("torch.cuda.streams", "synchronize"): obstacles.WAITS,
     ("torch.cuda", "set_stream"): obstacles.SWITCHES_STREAM,
     ("torch.cuda.graphs", "replay"): _RUNS_A_GRAPH,
@@ -96,6 +102,10 @@ class Call:
         #: The random generators that operators were given, and whether the call drew from any on the GPU.
         self.generators: list[Any] = []
         self.draws = False
+        #: An extension's function that it called, and that may launch on any stream.
+        self.extension: str | None = None
+        #: Whether it imported a module, and so ran much code that no later call will.
+        self.has_imported = False
         #: Whether a backward pass ran, and freed autograd's record.
         self.has_differentiated = False
         #: Whether an array was indexed by another's one element, which a capture can do without reading it back.
@@ -121,29 +131,36 @@ class Call:
 
                 stack.enter_context(numba.watching(self))
             if self._finds_code:
-                stack.enter_context(_profiling(self._profile))
-            _watched = self
+                stack.enter_context(observing(self._note_python, self._note_native))
+            _watched, modules = self, len(sys.modules)
             try:
                 return function(*arguments, **keywords)
             finally:
-                _watched = None
+                _watched, self.has_imported = None, len(sys.modules) > modules
 
-    def _profile(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self._codes is None:
-            return
-        if event == "call":
-            code, scope = frame.f_code, frame.f_globals
-            if id(code) not in self._our_codes and (id(code), id(scope)) not in self._codes:
-                module = str(scope.get("__name__"))
-                if (obstacle := _BY_FUNCTION.get((module, code.co_name))) and not self.is_paused:
+    def _note_python(self, frame: FrameType) -> bool:
+        code, scope = frame.f_code, frame.f_globals
+        if id(code) in self._our_codes:
+            return False
+        if self._codes is not None and (id(code), id(scope)) not in self._codes:
+            module = str(scope.get("__name__"))
+            if obstacle := _BY_FUNCTION.get((module, code.co_name)):
+                if not self.is_paused:
                     self.obstruct(*obstacle)
-                elif module.startswith(("graphlaunch.", "namedtuple_")):
-                    self._our_codes.add(id(code))
-                else:
-                    self._codes[id(code), id(scope)] = code, scope
-        elif event == "c_call" and not self.is_paused:
-            if obstacle := _BY_BUILTIN.get(getattr(argument, "__qualname__", "")):
-                self.obstruct(*obstacle)
+            elif module.startswith(("graphlaunch.", "namedtuple_")):
+                self._our_codes.add(id(code))
+            else:
+                self._codes[id(code), id(scope)] = code, scope
+        return True
+
+    def _note_native(self, function: Any) -> bool:
+        obstacle = _BY_BUILTIN.get(function.__qualname__)
+        is_extension = obstacles.is_extension(getattr(function, "__module__", None))
+        if obstacle and not self.is_paused:
+            self.obstruct(*obstacle)
+        if is_extension and not self.is_paused:
+            self.extension = function.__name__
+        return bool(obstacle) or is_extension
 
     @contextlib.contextmanager
     def paused(self, codes: Codes | None = None) -> Iterator[None]:
@@ -248,16 +265,3 @@ def unfit_result(leaves: list[Any]) -> str | None:
         if leaf is not None and not (framework and framework.is_movable(leaf)):
             return f"returns a `{type(leaf).__name__}`, which the rest of the call could branch on"
     return None
-
-
-@contextlib.contextmanager
-def _profiling(function: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
-    previous: Any = sys.getprofile()
-    sys.setprofile(function)
-    try:
-        yield
-    finally:
-        # Before Python 3.12, `cProfile` holds this place with an object that only it can put back.
-        sys.setprofile(previous if callable(previous) else None)
-        if hasattr(previous, "enable"):
-            previous.enable()

@@ -146,7 +146,8 @@ class CapturedCall(Call):
 
     def finish_trace(self, own: Ranges) -> None:
         for name, shape, arguments in self._unaccounted:
-            words = [None if own.overlap(word) else word for one in arguments for word in _defined_words(name, one)]
+            defined = [word for one in arguments for word in _defined_words(name, one)]
+            words = [None if word >= own.lowest and own.overlap(word) else word for word in defined]
             self.trace.launches.append(Launch(name, shape, tuple(words)))
         self.trace.arithmetic = self.tape.summary()
 
@@ -197,10 +198,10 @@ class CapturedCall(Call):
 
 def _defined_words(symbol: str, argument: bytes) -> list[int]:
     """An argument in words of 8 bytes, without those that its launcher may have left as it found them."""
-    words = [int.from_bytes(argument[start : start + 8], "little") for start in range(0, len(argument), 8)]
     # A C++ struct has padding, and CUB's empty functors have a byte each.
     if symbol.startswith("_Z") and (len(argument) > 8 or (len(argument) == 1 and "cub" in symbol)):
         return []
+    words = memoryview(argument + bytes(-len(argument) % 8)).cast("Q").tolist()
     # CuPy's indexer is a size, a shape, and room for the kernel's own index.
     rank = len(words) // 2
     is_indexer = rank and len(words) % 2 and words[0] == math.prod(words[1 : 1 + rank])

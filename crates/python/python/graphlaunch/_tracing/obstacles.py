@@ -61,6 +61,14 @@ def is_users(module: object, file: str) -> bool:
     return not is_infrastructure(module, file) and not _is_installed(file)
 
 
+@functools.lru_cache(maxsize=4096)
+def is_extension(module: str | None) -> bool:
+    """Whether a module of native code is neither a framework's nor the standard library's."""
+    # Triton makes a module for each launcher.
+    known = module is None or module == "__triton_launcher" or package_of(module) in FRAMEWORKS
+    return not known and package_of(module) not in sys.stdlib_module_names
+
+
 def is_users_module(name: object) -> bool:
     file = getattr(sys.modules.get(str(name)), "__dict__", {}).get("__file__")
     return is_users(name, file or "") and name not in sys.builtin_module_names

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import contextvars
+import ctypes
 import dis
 import functools
 import gc
@@ -29,7 +30,7 @@ import numpy as np
 
 from .. import _frameworks, _native
 from .._frameworks import Array
-from .obstacles import Site, is_infrastructure, is_users, is_users_module, package_of
+from .obstacles import Site, is_extension, is_infrastructure, is_users, is_users_module, package_of
 from .slots import ABSENT, ClassAttribute, Element, Entry, Field, Memory, Slot
 from .trees import ATOMS, is_written_in_python, slots_of
 
@@ -57,7 +58,7 @@ class Snapshot:
     """`moving` has the places that are left out, since they are passed to each replay like arguments."""
 
     def __init__(self, roots: dict[str, object], codes: Codes, moving: Collection[object] = ()) -> None:
-        self.codes, self._moving = codes, moving
+        self.codes, self._moving, self._roots = codes, moving, _identities(roots)
         self._frameworks = _frameworks.imported()
         self._functions = dict(codes)
         # A hook that autograd's thread runs is found only by the walk, and brings names of its own.
@@ -70,12 +71,17 @@ class Snapshot:
 
     def holds(self) -> bool:
         """Whether all is as it was."""
-        if _native.guards_hold(*self._guards):
+        if self._guards.hold():
             return True
         if self.changes():
             return False
         self._gather_guards()
         return True
+
+    def can_stand_for(self, roots: dict[str, object], codes: Codes, moving: Collection[object]) -> bool:
+        """Whether a new walk would find no more than this one did."""
+        is_wide_enough = (self._roots, self._moving) == (_identities(roots), moving) and codes.keys() <= self.codes.keys()
+        return is_wide_enough and self._frameworks == _frameworks.imported() and self._guards.hold()
 
     def changes(self) -> list[Change]:
         changes = [Change(slot.path, slot, old) for slot, old in self._slots if not slot.holds(old)]
@@ -84,7 +90,7 @@ class Snapshot:
             added = [key for key in namespace.keys() - keys if names is None or key in names]
             changes += [Change(f"{prefix}{key}") for key in added if (id(namespace), key) not in self._moving]
         for path, *probe in self._probes:
-            if not _native.guards_hold((), (), (), tuple(probe), ABSENT):
+            if not _native.Guards([tuple(probe)]).hold():
                 changes.append(Change(path))
         return changes
 
@@ -126,7 +132,7 @@ class Snapshot:
 
     def _gather_guards(self) -> None:
         entries: list[object] = []
-        probes = [part for _, *probe in self._probes for part in probe]
+        probes = [probe[1:] for probe in self._probes]
         positions: dict[int, dict[Any, int]] = {}
         for slot, old in self._slots:
             old = old if isinstance(slot, Memory) or not slot.holds(old) else slot.get()
@@ -134,17 +140,17 @@ class Snapshot:
                 holder = slot.holder if isinstance(slot, Entry) else _attributes_of_class(slot.holder)
                 if id(holder) not in positions:
                     positions[id(holder)] = {key: position for position, key in enumerate(dict.keys(holder))}
-                entries += holder, positions[id(holder)].get(slot.key, 0), slot.key, old
+                entries.append((holder, positions[id(holder)].get(slot.key, 0), slot.key, old))
             elif isinstance(slot, Memory):
-                probes += slot.holder.data_ptr, (), old.data_ptr()
+                probes.append((slot.holder.data_ptr, (), old.data_ptr()))
             elif isinstance(slot, Field):
-                probes += (slot.get, (), old) if old is ABSENT else (getattr, (slot.holder, slot.key), old)
+                probes.append((slot.get, (), old) if old is ABSENT else (getattr, (slot.holder, slot.key), old))
             elif id(slot.holder) not in self._lists:
-                probes += operator.getitem, (slot.holder, slot.key), old
-        sizes = [part for _, container, size in self._sizes for part in (container, size)]
-        sizes += [part for _, namespace, _, _ in self._namespaces for part in (namespace, len(namespace))]
-        sequences = [part for own in self._lists.values() for part in (own, tuple(own))]
-        self._guards = tuple(entries), tuple(sizes), tuple(sequences), tuple(probes), ABSENT
+                probes.append((operator.getitem, (slot.holder, slot.key), old))
+        sizes = [(container, size) for _, container, size in self._sizes]
+        sizes += [(namespace, len(namespace)) for _, namespace, _, _ in self._namespaces]
+        sequences = [(own, tuple(own)) for own in self._lists.values()]
+        self._guards = _native.Guards(probes, entries, sizes, sequences, ABSENT)
 
     def _walk(self, roots: dict[str, object]) -> None:
         #: The arrays on a GPU, by their paths.
@@ -153,6 +159,8 @@ class Snapshot:
         self.objects: dict[int, object] = {}
         #: The paths of the moving places that the walk came to.
         self.met: list[str] = []
+        #: The path of a native function whose calls cannot be observed.
+        self.extension: str | None = None
         self._slots: list[tuple[Slot, Any]] = []
         self._places: set[object] = set()
         self._sizes: list[tuple[str, Any, int]] = []
@@ -225,6 +233,8 @@ class Snapshot:
             self._visit_class(thing)
         elif kind is types.FunctionType:
             self._visit_function(path, thing)
+        elif _is_opaque_function(thing):
+            self.extension = path
         elif hasattr(kind, "_followed_attributes"):
             for name in kind._followed_attributes:
                 self._add(Entry(f"{path}.{name}", vars(thing), name))
@@ -365,6 +375,18 @@ class Snapshot:
             self._probe(path, lambda: tuple(part for part in gc.get_referents(thing) if type(part) in ATOMS))
         # Globals are followed by name, and only for code that runs.
         self._waiting.extend((path, part) for part in parts if type(part) is not dict or "__name__" not in part)
+
+
+def _is_opaque_function(thing: Any) -> bool:
+    """Whether it is a function of ctypes, cffi or Cython, whose calls Python does not report."""
+    kind = type(thing)
+    if kind.__name__ == "cython_function_or_method":
+        return is_extension(thing.__module__)
+    return issubclass(kind, vars(ctypes)["_CFuncPtr"]) or (kind.__module__ == "_cffi_backend" and callable(thing))
+
+
+def _identities(roots: dict[str, object]) -> dict[str, int]:
+    return {path: id(root) for path, root in roots.items() if type(root) not in ATOMS}
 
 
 def _attributes_of_class(kind: type) -> dict[str, Any]:

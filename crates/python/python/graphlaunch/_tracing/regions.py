@@ -84,6 +84,7 @@ class Ranges:
             elif start < end:
                 self._starts.append(start)
                 self._ends.append(end)
+        self.lowest = min(self._starts, default=0)
 
     def overlap(self, start: int, size: int = 1) -> bool:
         after = bisect.bisect_right(self._ends, start)

@@ -30,6 +30,8 @@ from .slots import ABSENT, Memory
 _MOST_KINDS, _MOST_WITH_OBJECTS, _MOST_VARIANTS = 256, 8, 4
 #: Each shortcut that a call passes by costs about a microsecond.
 _MOST_SHORTCUTS = 12
+#: Finding a call's key takes some tens of microseconds. So while all calls are refused, fewer and fewer are examined.
+_REFUSALS_FOR_A_SKIP, _MOST_UNEXAMINED = 2, 15
 #: The pool and the copies of inputs. Beyond this, all recordings are dropped.
 _MOST_BYTES = 8 << 30
 #: On the way to a recording, the real calls that may meet an obstacle, and the real calls in all.
@@ -83,6 +85,9 @@ class Replayer:
     ) -> None:
         self._function, self._roots, self._on_refusal, self._patience = function, roots, on_refusal, patience
         self._serves_threads = serves_threads
+        #: The thread that made the latest call, and whether another has made one.
+        self._caller: int | None = None
+        self._is_shared = False
         self.inputs = Inputs()
         self._kinds: collections.OrderedDict[object, _Kind] = collections.OrderedDict()
         self._session: Session | None = None
@@ -94,6 +99,8 @@ class Replayer:
         #: Whether it runs a backward pass. Even its first calls must then be watched, to drop autograd's record.
         self._differentiates = False
         self._strangers = self._wasted = 0
+        #: The refusals in a row, and the calls that are now made plainly without a look at their arguments.
+        self._refused = self._unexamined = 0
         self._changed_before: set[object] = set()
         #: What real calls have met since the latest recording.
         self.obstacles: list[Obstacle] = []
@@ -106,11 +113,15 @@ class Replayer:
         return [recording for kind in self._kinds.values() for recording in kind.recordings]
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], run: Run | None = None) -> Any:
-        if not (self._has_given_up or real.is_inside_call()):
+        if self._unexamined > 0:
+            self._unexamined -= 1
+        elif not (self._has_given_up or real.is_inside_call()):
             with self._lock:
                 if not self._is_busy:
                     self._is_busy = True
                     try:
+                        if self._caller != threading.get_ident():
+                            self._caller, self._is_shared = threading.get_ident(), self._caller is not None
                         for shortcut in self._shortcuts:
                             if (result := shortcut.replay(arguments, keywords)) is not ABSENT:
                                 self._count(shortcut.recording, 1)
@@ -125,7 +136,7 @@ class Replayer:
 
     def _decide(self, arguments: tuple[Any, ...], keywords: dict[str, Any], run: Run | None) -> Any:
         """Gives `ABSENT` if the call is still to be made, plainly."""
-        shortcuts, self._shortcuts = self._shortcuts, []
+        shortcuts, refused, self._shortcuts, self._refused = self._shortcuts, self._refused, [], 0
         given = self.inputs.of(arguments, keywords)
         kind = self._kinds.get(given.key)
         if kind is None:
@@ -150,6 +161,8 @@ class Replayer:
             self._count(recording, 1)
             return result
         if kind.refusal is not None or self._wasted > _MOST_WASTED:
+            self._refused = 0 if self.recordings else refused + 1
+            self._unexamined = min(self._refused // _REFUSALS_FOR_A_SKIP, _MOST_UNEXAMINED)
             return ABSENT
         return self._learn(kind, given)
 
@@ -201,6 +214,8 @@ class Replayer:
             self._give_up([*self.obstacles, *self._describe_stranger(previous, given)])
         elif (not self.has_begun or self._differentiates) and not _frameworks.is_capturing():
             self.has_begun = True
+            if not self._differentiates and not _frameworks.records_gradients():
+                return ABSENT
             with real.turn:
                 attempt = Attempt(self._function, self.inputs, given, Snapshot({}, {}))
                 self._differentiates = attempt.watch(finds_code=False).has_differentiated
@@ -273,7 +288,13 @@ class Replayer:
         passed = {*given.arrays, *given.numbers}
         named = enumerate(zip(self.inputs.paths(given), given.leaves, strict=True))
         roots = self._roots | {path: leaf for place, (path, leaf) in named if place not in passed}
-        return Snapshot(roots, self._codes, set(self.inputs.moving))
+        wanted = roots, self._codes, set(self.inputs.moving)
+        # Calls with other shapes mostly reach the same things.
+        for kind in list(reversed(self._kinds.values()))[:_MOST_SHORTCUTS]:
+            latest = kind.watched[1] if kind.watched else kind.recordings[0].snapshot if kind.recordings else None
+            if latest and latest.can_stand_for(*wanted):
+                return latest
+        return Snapshot(*wanted)
 
     def _learn(self, kind: _Kind, given: Given) -> Any:
         if _frameworks.is_capturing():
@@ -330,8 +351,10 @@ class Replayer:
     def _watch(self, kind: _Kind, given: Given) -> Attempt:
         attempt = Attempt(self._function, self.inputs, given, self.snapshot(given))
         call = attempt.watch(finds_code=True)
-        self._codes = call.codes
         self._follow_changes(attempt)
+        if call.has_imported:
+            return attempt
+        self._codes = call.codes
         call.ordinals |= {region.members[0].array.ordinal for region in call.inputs}
         call.ordinals = call.ordinals or {array.ordinal for array in attempt.snapshot.arrays.values()}
         if len(call.ordinals) > 1:
@@ -355,22 +378,35 @@ class Replayer:
     def _session_on(self, ordinal: int) -> Session:
         session = self._session
         if session is None or session.ordinal != ordinal or session.frameworks != _frameworks.active():
-            session = self._session = Session(ordinal, self._serves_threads)
+            session = self._session = Session(ordinal)
         return session
+
+    def _may_block(self, watched: real.Call, snapshot: Snapshot) -> bool:
+        """Capturing a blocking stream keeps a launch on the legacy stream from escaping, but fails other threads'."""
+        if not self._serves_threads:
+            return True
+        is_needed = bool(watched.extension or snapshot.extension)
+        return not self._is_shared and (is_needed or threading.current_thread() is threading.main_thread())
 
     def _capture(self, kind: _Kind, given: Given) -> Attempt:
         assert kind.watched is not None
         watched, snapshot = kind.watched
         attempt = Attempt(self._function, self.inputs, given, snapshot)
+        if (extension := watched.extension or snapshot.extension) and not self._may_block(watched, snapshot):
+            cause = f"`{extension}` may launch on the legacy stream, which cannot be watched while threads share it"
+            attempt.call_plainly(Obstacle(cause, "Call it a few times with each shape before other threads do"))
+            return attempt
         try:
-            call = attempt.capture(self._session_on(*watched.ordinals), watched, finds_code=True)
+            session = self._session_on(*watched.ordinals)
+            session.choose_stream(is_blocking=self._may_block(watched, snapshot))
+            call = attempt.capture(session, watched, finds_code=True)
         finally:
             if attempt.has_leaked:
                 self._forget_recordings()
         self._follow_changes(attempt)
         recording, candidate, kind.candidate = attempt.recording, kind.candidate, None
         if call is None or recording is None or ran_unguarded_code(call, snapshot):
-            self._codes = self._codes | (call.codes if call else {})
+            self._codes = self._codes | (call.codes if call and not call.has_imported else {})
             kind.watched = None if call else kind.watched
         elif recording.tape.unfollowed:
             self._pin(given, recording)
@@ -416,6 +452,7 @@ class Replayer:
         with real.turn:
             try:
                 if recording.needs_capture:
+                    recording.session.choose_stream(is_blocking=self._may_block(recording.watched, recording.snapshot))
                     call = attempt.capture(recording.session, recording.watched, finds_code=False)
                 else:
                     call = attempt.watch(finds_code=False)

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import functools
 import sys
-import threading
+
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -71,18 +71,14 @@ class _OwnGraph:
 class Session:
     """Graphs that share one pool of temporaries, and so run one at a time."""
 
-    def __init__(self, ordinal: int, serves_threads: bool) -> None:
+    def __init__(self, ordinal: int) -> None:
         self.ordinal, self._device, self._gpu = ordinal, Device(f"cuda:{ordinal}"), _primary(ordinal)
         self.frameworks = _frameworks.active()
         self._probes = [framework.stream_probe(ordinal) for framework in self.frameworks]
         torch = sys.modules.get("torch")
         self._torch: Any = torch if torch and torch.cuda.is_initialized() else None
-        # Capturing a blocking stream makes work for the legacy stream fail rather than escape. That holds for every
-        # thread's work, so it would break a function that several threads call.
-        is_blocking = not serves_threads or threading.current_thread() is threading.main_thread()
-        self._spare = _spare_streams[ordinal, is_blocking]
-        self.capture_stream = self._spare.pop() if self._spare else _native.new_stream(ordinal, is_blocking)
-        self._stream = foreign_stream(self._device, self.capture_stream)
+        #: The streams that it has captured on, by whether they are blocking.
+        self._streams: dict[bool, int] = {}
         #: The stream that work is queued on, and the frameworks' others.
         self._queue, self._beside = self._current_streams()
         self._has_moved = False
@@ -98,7 +94,16 @@ class Session:
             with contextlib.suppress(Error):
                 self.settle()
                 self._first = None
-                self._spare.append(self.capture_stream)
+                for is_blocking, stream in self._streams.items():
+                    _spare_streams[self.ordinal, is_blocking].append(stream)
+
+    def choose_stream(self, *, is_blocking: bool) -> None:
+        """Comes before a capture. On a blocking stream, any thread's work for the legacy stream fails meanwhile."""
+        if is_blocking not in self._streams:
+            spare = _spare_streams[self.ordinal, is_blocking]
+            self._streams[is_blocking] = spare.pop() if spare else _native.new_stream(self.ordinal, is_blocking)
+        self.capture_stream = self._streams[is_blocking]
+        self._stream = foreign_stream(self._device, self.capture_stream)
 
     def settle(self) -> None:
         """Comes before memory is freed, which frameworks order only with the stream that it was allocated for."""

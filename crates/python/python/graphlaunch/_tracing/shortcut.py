@@ -30,14 +30,15 @@ class Shortcut:
         leaves = (None if place in passed else (leaf,) for place, leaf in enumerate(given.leaves))
         self._pattern = _pattern(given.structure, leaves)
         self._numbers, self._number_types = given.numbers, [type(given.leaves[place]) for place in given.numbers]
-        self._arrays = [(own.position, own.offset) for own in members]
+        self._positions = [own.position for own in members]
         if members:
             framework, arrays = members[0].framework, [given.leaves[own.position] for own in members]
             self._are_alike, self._address = framework.likeness_test(arrays), framework.address
-            self._alignments = [self._address(array) % ALIGNMENT for array in arrays]
+        # Where an input lies does not matter if it is only replaced, as a gradient is.
+        used = range(len(members)) if recording.effects.written else recording.effects.read
+        self._used = [(number, members[number].offset, self._address(arrays[number]) % ALIGNMENT) for number in used]
         probes = [probe for framework in _frameworks.imported() for probe in framework.state_probes()]
-        answers = [part for probe in (*probes, _native.is_forced_plain) for part in (probe, (), probe())]
-        self._state = (), (), (), tuple(answers), ABSENT
+        self._state = _native.Guards([(probe, (), probe()) for probe in (*probes, _native.is_forced_plain)])
 
     def replay(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Gives `ABSENT`, having done nothing, unless the call is one that the recording stands for."""
@@ -45,15 +46,15 @@ class Shortcut:
         leaves = _native.leaves_matching(self._pattern, (values, arguments, keywords))
         if leaves is None:
             return ABSENT
-        recording, starts = self.recording, []
-        if self._arrays:
-            arrays = [leaves[position] for position, _ in self._arrays]
+        recording, starts = self.recording, [0] * len(self._positions)
+        if starts:
+            arrays = [leaves[position] for position in self._positions]
             if not self._are_alike(*arrays):
                 return ABSENT
-            for array, (_, offset), alignment in zip(arrays, self._arrays, self._alignments, strict=False):
-                if (address := self._address(array)) % ALIGNMENT != alignment:
+            for number, offset, alignment in self._used:
+                if (address := self._address(arrays[number])) % ALIGNMENT != alignment:
                     return ABSENT
-                starts.append(address - offset)
+                starts[number] = address - offset
         step: tuple[list[Any], bytes] | None = [], b""
         if self._numbers:
             numbers = [leaves[place] for place in self._numbers]
@@ -62,7 +63,7 @@ class Shortcut:
         if (
             step is None
             or recording.unaudited >= recording.audit_interval
-            or not _native.guards_hold(*self._state)
+            or not self._state.hold()
             or not recording.holds()
             or not recording.effects.are_apart(recording.inputs, starts)
             or recording.session.is_inside_capture()
