@@ -10,7 +10,7 @@ from typing import Any
 from .. import _frameworks
 from .._errors import FallbackWarning
 from .._scopes import CaptureScope
-from .call import _profiling
+from .observer import observing
 from .reach import Change, Codes, Snapshot
 from .slots import Field
 
@@ -68,11 +68,12 @@ class Protected:
         before = Snapshot(self._roots, {})
         codes: Codes = {}
 
-        def note(frame: FrameType, event: str, _: Any) -> None:
-            if event == "call" and not str(frame.f_globals.get("__name__")).startswith("graphlaunch."):
+        def note(frame: FrameType) -> bool:
+            if not str(frame.f_globals.get("__name__")).startswith("graphlaunch."):
                 codes[id(frame.f_code), id(frame.f_globals)] = frame.f_code, frame.f_globals
+            return True
 
-        with _profiling(note):
+        with observing(note):
             self._function(scope)
         # The code that ran also leads to the caches of libraries.
         self._reached = Snapshot(self._roots, codes)

@@ -22,7 +22,7 @@ _NATIVE = (types.BuiltinFunctionType, types.MethodDescriptorType)
 _FREE_TOOLS = (4, 3)
 
 
-def observing(on_python: OnPython, on_native: OnNative) -> contextlib.AbstractContextManager[None]:
+def observing(on_python: OnPython, on_native: OnNative | None = None) -> contextlib.AbstractContextManager[None]:
     monitoring = getattr(sys, "monitoring", None)
     for tool in _FREE_TOOLS if monitoring else ():
         if monitoring and monitoring.get_tool(tool) is None:
@@ -31,7 +31,7 @@ def observing(on_python: OnPython, on_native: OnNative) -> contextlib.AbstractCo
 
 
 @contextlib.contextmanager
-def _monitoring(monitoring: Any, tool: int, on_python: OnPython, on_native: OnNative) -> Iterator[None]:
+def _monitoring(monitoring: Any, tool: int, on_python: OnPython, on_native: OnNative | None) -> Iterator[None]:
     """Most of what runs is the tracer and the framework. From Python 3.12, their events can be switched off."""
     thread, events = threading.get_ident(), monitoring.events
 
@@ -39,14 +39,14 @@ def _monitoring(monitoring: Any, tool: int, on_python: OnPython, on_native: OnNa
         return None if threading.get_ident() != thread or on_python(sys._getframe(1)) else monitoring.DISABLE
 
     def called(code: types.CodeType, offset: int, function: object, argument: object) -> object:
-        if threading.get_ident() != thread or (type(function) in _NATIVE and on_native(function)):
+        if threading.get_ident() != thread or (type(function) in _NATIVE and on_native and on_native(function)):
             return None
         # A line of a framework calls the same function each time.
         is_settled = is_infrastructure(sys._getframe(1).f_globals.get("__name__"), code.co_filename)
         return monitoring.DISABLE if is_settled else None
 
     monitoring.use_tool_id(tool, "graphlaunch")
-    callbacks = {events.PY_START: started, events.PY_RESUME: started, events.CALL: called}
+    callbacks = {events.PY_START: started, events.PY_RESUME: started} | ({events.CALL: called} if on_native else {})
     try:
         for event, callback in callbacks.items():
             monitoring.register_callback(tool, event, callback)
@@ -60,11 +60,11 @@ def _monitoring(monitoring: Any, tool: int, on_python: OnPython, on_native: OnNa
 
 
 @contextlib.contextmanager
-def _profiling(on_python: OnPython, on_native: OnNative) -> Iterator[None]:
+def _profiling(on_python: OnPython, on_native: OnNative | None) -> Iterator[None]:
     def profile(frame: types.FrameType, event: str, argument: Any) -> None:
         if event == "call":
             on_python(frame)
-        elif event == "c_call":
+        elif event == "c_call" and on_native:
             on_native(argument)
 
     previous: Any = sys.getprofile()
