@@ -7,7 +7,10 @@ fn main() {
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let compiler = cc::Build::new().opt_level(2).debug(false).pic(true).warnings(true).get_compiler();
     for (output, arguments) in [
-        ("libtracer.so", &["-shared", "-fvisibility=hidden", "native/inject.c", "native/records.c"][..]),
+        (
+            "libtracer.so",
+            &["-shared", "-fvisibility=hidden", "native/inject.c", "native/nvtx.c", "native/records.c"][..],
+        ),
         ("calibrate", &["native/calibrate.c"]),
     ] {
         let mut command = compiler.to_command();

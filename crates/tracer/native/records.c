@@ -67,7 +67,7 @@ static void put_text(const char* text, size_t length) {
     for (size_t i = 0; i < length; i++) {
         if (used == sizeof pending) drain();
         const unsigned char c = text[i];
-        pending[used++] = c < ' ' || c > '~' || c == '"' || c == '\\' ? '?' : c;
+        pending[used++] = c < ' ' || c == 0x7f || c == '"' || c == '\\' ? '?' : c;
     }
 }
 
@@ -175,6 +175,14 @@ void spool_record(const void* record) {
         case CONTEXT: put_stream(((const Context*)record)->null_stream, NULL_STREAM_FLAG); break;
         case STREAM: put_stream(((const Stream*)record)->stream, ((const Stream*)record)->flag & 0xffff); break;
     }
+    pthread_mutex_unlock(&lock);
+}
+
+void spool_range(const char* name, uint32_t thread, uint64_t start, uint64_t end) {
+    // A forked child has no spool of its own, and may have inherited the lock.
+    if (process != getpid()) return;
+    pthread_mutex_lock(&lock);
+    if (begin_event(name, strlen(name), "user_annotation", thread, start, end)) put("}}\n");
     pthread_mutex_unlock(&lock);
 }
 

@@ -79,6 +79,8 @@ bool spool_open(const char* folder, uint64_t epoch);
 __attribute__((format(printf, 1, 2))) void spool_line(const char* format, ...);
 // Queues a record's line until `spool_flush`.
 void spool_record(const void* record);
+// The same for an NVTX range. One that ends before the process has started CUDA is left out.
+void spool_range(const char* name, uint32_t thread, uint64_t start, uint64_t end);
 void spool_flush(void);
 
 // CUPTI's name for an API call, or NULL.

@@ -20,6 +20,7 @@ use crate::native::Native;
 use crate::spool::Spools;
 
 const INJECTION: &str = "CUDA_INJECTION64_PATH";
+const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
 
 /// Why a program was not traced.
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +66,9 @@ impl Tracer {
         }
         let native = Native::unpack(self.cache.as_deref())?;
         let folder = self.prepare(&mut command)?;
+        if std::env::var_os(NVTX_INJECTION).is_none_or(|path| path.is_empty()) {
+            command.env(NVTX_INJECTION, native.library());
+        }
         let status = child::run(command.env(INJECTION, native.library())).map_err(|source| Error::Start {
             program: command.get_program().display().to_string(),
             source,

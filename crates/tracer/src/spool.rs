@@ -119,6 +119,7 @@ impl Spools {
                 "unfinished": self.unfinished,
                 "signal": status.signal(),
                 "problems": problems,
+                "python": self.facts.get("program").is_some_and(|path| is_python(path)),
                 "calibration": self.calibration.as_ref().and_then(|result| result.as_ref().ok()),
             },
             "cuda_driver_version": self.version("driver"),
@@ -142,6 +143,9 @@ impl Spools {
                 else {
                     return Ok(());
                 };
+                if !rest.contains(KERNEL) {
+                    return write!(out, "{}{line}", std::mem::replace(&mut separator, ",\n"));
+                }
                 if !names.contains_key(symbol) {
                     names.insert(
                         symbol.into(),
@@ -154,6 +158,10 @@ impl Spools {
         out.write_all(b"\n]}\n")?;
         out.flush()
     }
+}
+
+fn is_python(program: &str) -> bool {
+    program.rsplit('/').next().is_some_and(|name| name.starts_with("python"))
 }
 
 fn parse(text: &str) -> Value {

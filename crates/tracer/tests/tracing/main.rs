@@ -61,6 +61,16 @@ fn records_become_events_and_the_exit_status_is_kept() {
 }
 
 #[test]
+fn nvtx_ranges_are_kept_from_the_start_of_cuda() {
+    let (status, trace) = trace("$0 ranges && $0 ranges start ranges");
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert!(status.success() && events.iter().all(|event| event["cat"] == "user_annotation"));
+    let names: Vec<_> = events.iter().map(|event| &event["name"]).collect();
+    assert_eq!(names, ["Schritt ?fünf?", "registered", "wide"]);
+    assert_eq!(trace["graphlaunch"]["processes"], 1);
+}
+
+#[test]
 fn child_processes_are_traced_and_a_fork_repeats_nothing() {
     let (_, trace) = trace("$0 start launch fork; $0 start launch launch");
     assert_eq!((kernels(&trace).len(), &trace["graphlaunch"]["processes"]), (3, &json!(2)));
