@@ -1,7 +1,8 @@
 # Needs Rust, C and C++ compilers, and Python 3.10 with pip and venv. NVRTC and nvcc are fetched if this machine has none.
 # With RODINIA_DIR set to Rodinia's data folder, `make test` also checks against its reference outputs.
+# With TRACES_DIR set to the folder that docs/explain.md describes, it also explains other people's traces.
 
-.PHONY: demo test test-rust test-c test-driver test-python test-pytorch test-interfaces record-interfaces lint header nvrtc
+.PHONY: demo test test-rust test-c test-driver test-python test-pytorch test-browser test-interfaces record-interfaces lint header nvrtc
 
 BUILT := $(or $(CARGO_TARGET_DIR),target)/debug
 VENV := target/python-tests
@@ -10,13 +11,16 @@ TORCH := $(CURDIR)/target/pytorch
 demo: nvrtc
 	cargo run --release --quiet -p graphlaunch-cli -- run examples/hotspot/plan.toml --set n=128 --set steps=1000 --report
 
-test: test-rust test-c test-driver test-python test-interfaces
+test: test-rust test-c test-driver test-python test-browser test-interfaces
 
 test-rust: nvrtc
 	cargo test --workspace
 	tools=$$(scripts/fetch-nvcc) && PATH="$$tools:$$PATH" cargo test --workspace --tests -- --ignored with_nvcc with_ptxas
 ifdef RODINIA_DIR
 	RODINIA_DIR="$(abspath $(RODINIA_DIR))" cargo test --workspace --test api -- --ignored rodinia --skip gpu
+endif
+ifdef TRACES_DIR
+	TRACES_DIR="$(abspath $(TRACES_DIR))" cargo test --workspace --test explain -- --ignored others::
 endif
 
 test-c: nvrtc
@@ -52,6 +56,17 @@ test-pytorch: test-python
 	$(TORCH)/bin/pip install --quiet --force-reinstall --no-deps target/wheel/graphlaunch-*.whl
 	OMP_NUM_THREADS=1 $(TORCH)/bin/python -m pytest -q -m "not gpu" -k "not pretend" \
 		$(addprefix crates/python/tests/test_,graphed.py loops.py repeat.py stale_replays.py)
+
+# The page of `explain --html`, in the Chromium on PATH.
+test-browser:
+ifeq ($(shell command -v chromium),)
+	@echo "skipped the page's tests: chromium is not on PATH"
+else
+	cargo build --workspace --lib --bins --quiet
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet pytest playwright
+	GRAPHLAUNCH=$(BUILT)/graphlaunch $(VENV)/bin/python -m pytest -q -p no:cacheprovider crates/explain/tests/browser
+endif
 
 # At a release, record-interfaces makes the present interfaces those that test-interfaces holds to.
 test-interfaces record-interfaces: nvrtc

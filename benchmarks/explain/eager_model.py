@@ -13,7 +13,7 @@ def main() -> None:
     batch = torch.ones(8, 256, device="cuda")
 
     def infer() -> None:
-        with torch.no_grad():
+        with torch.no_grad(), torch.cuda.nvtx.range("inference"):
             for _ in range(30):
                 model(batch)
         torch.cuda.synchronize()

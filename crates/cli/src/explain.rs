@@ -1,17 +1,17 @@
 //! `graphlaunch explain`: traces a program or reads a trace, and reports on it.
 
-use std::ffi::OsString;
-use std::fs::File;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Seek};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 
 use clap::Args;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use graphlaunch::ErrorKind;
-use graphlaunch_explain::{Report, Trace};
+use graphlaunch_explain::{ReadError, Report, Trace};
+use graphlaunch_nvrtc::Scratch;
 use graphlaunch_tracer::{Error, Recording, Tracer};
 
 use crate::failure::{Failure, Result};
@@ -22,7 +22,7 @@ use crate::{Status, console, interrupt};
     override_usage = "graphlaunch explain [--json] [--html FILE] [--trace FILE] (TRACE | -- COMMAND...)"
 )]
 pub struct ExplainArguments {
-    /// A trace from --trace or from PyTorch's profiler, plain or gzipped
+    /// A trace from --trace, PyTorch's profiler or Nsight Systems (.sqlite or .nsys-rep), plain or gzipped
     #[arg(value_name = "TRACE", required_unless_present = "command", conflicts_with_all = ["command", "trace"])]
     input: Option<PathBuf>,
     /// Also write the findings and a timeline as one page
@@ -73,8 +73,45 @@ fn check_outputs(arguments: &ExplainArguments) -> Result<()> {
 }
 
 fn read(path: &Path) -> Result<Trace> {
-    let trace = File::open(path).map_err(Into::into).and_then(Trace::read);
+    let trace = match Trace::open(path) {
+        Err(ReadError::NsightReport) => return export_and_read(path),
+        other => other,
+    };
     trace.map_err(|error| Failure::input(format!("cannot read {}: {error}", path.display())))
+}
+
+/// Has Nsight Systems turn its report into SQLite.
+fn export_and_read(report: &Path) -> Result<Trace> {
+    let refusal = |why: String| {
+        let (name, export) =
+            (quoted(report.as_os_str()), quoted(report.with_extension("sqlite").as_os_str()));
+        Failure::input(format!(
+            "cannot read {}: {}, and {why}. Run `nsys export --type sqlite --output {export} {name}` where Nsight \
+             Systems is installed, and give that file",
+            report.display(),
+            ReadError::NsightReport,
+        ))
+    };
+    let folder = Scratch::new().map_err(|error| refusal(format!("TMPDIR cannot be used ({error})")))?;
+    let export = folder.path().join("export.sqlite");
+    let mut nsys = Command::new("nsys");
+    nsys.args(["export", "--type", "sqlite", "--output"]).arg(&export).arg(Path::new(".").join(report));
+    match nsys.stdin(Stdio::null()).output() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(refusal("`nsys` is not on PATH".into())),
+        Err(error) => Err(refusal(format!("`nsys` cannot be run ({error})"))),
+        Ok(done) if !done.status.success() => {
+            Err(refusal(format!("`nsys` failed ({})", String::from_utf8_lossy(&done.stderr).trim())))
+        }
+        Ok(_) => Trace::open(&export)
+            .map_err(|error| refusal(format!("what `nsys` wrote cannot be read ({error})"))),
+    }
+}
+
+/// `word` as it must be typed in a shell.
+fn quoted(word: &OsStr) -> String {
+    let word = word.to_string_lossy();
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 fn record(words: &[OsString], save_to: Option<&Path>) -> Result<(Trace, ExitStatus)> {
@@ -104,8 +141,13 @@ fn record(words: &[OsString], save_to: Option<&Path>) -> Result<(Trace, ExitStat
         file.rewind().map(|()| file)
     });
     let trace = written.map_err(Into::into).and_then(Trace::read);
-    let trace = trace
+    let mut trace = trace
         .map_err(|error| Failure::new(ErrorKind::Other, format!("cannot assemble the trace: {error}")))?;
+    let command = words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
+    // A report wraps its lines, and marks commands with backticks.
+    if command.len() <= 60 && !command.contains(['`', '\n']) {
+        trace.set_command(command);
+    }
     Ok((trace, recording.status))
 }
 

@@ -1,9 +1,12 @@
 //! What a reader must know about the trace itself, and which questions it cannot answer.
 
+use std::collections::BTreeMap;
+
 use crate::causes::Idle;
+use crate::span::Cover;
 use crate::timeline::Timeline;
-use crate::trace::{Recorder, Trace};
-use crate::units::{count, percent, time};
+use crate::trace::{Kind, Profiler, Recorder, Role, Shape, Trace};
+use crate::units::{bytes, count, percent, time};
 
 /// Idle time that no cause explains is mentioned from this share of the steady state.
 const WORTH_A_NOTE: f64 = 0.2;
@@ -19,21 +22,67 @@ pub fn notes(trace: &Trace, main: Option<(&Timeline<'_>, &Idle)>) -> Vec<String>
             count(trace.unreadable, "event")
         ));
     }
+    if trace.is_rocm() {
+        notes.push("This trace is from an AMD GPU. graphlaunch itself runs only on NVIDIA's.".into());
+    }
+    if trace.has_whole_graphs {
+        notes.push("Each replay of a graph counts as one kernel. To see inside, run nsys with --cuda-graph-trace=node.".into());
+    }
     let Some((timeline, idle)) = main else {
-        notes.extend(why_empty(trace).map(String::from));
+        notes.extend(why_empty(trace));
         return notes;
     };
     for (lost, reason) in [
         (idle.host_work, "the host did work of its own, outside CUDA. A graph does not shorten that"),
         (idle.loading, "kernels were loaded for their first use. That is paid once"),
-        (idle.stalled, "work was queued. Another process may have been using it"),
+        (
+            idle.stalled,
+            "work was queued. Another process may have been using it, or the trace may lack some work",
+        ),
     ] {
         let share = lost / timeline.steady_span.length();
         if share >= WORTH_A_NOTE {
             notes.push(format!("The GPU was idle for {} ({}) while {reason}.", time(lost), percent(share)));
         }
     }
+    notes.extend(of_copies(timeline));
+    let share = idle.slow_launches / timeline.steady_span.length();
+    if let Some(call) = idle.slowest_launch.map(|call| &trace.calls[call]).filter(|_| share >= WORTH_A_NOTE) {
+        notes.push(format!(
+            "The GPU was idle for {} ({}) during single slow launches, of which one {} took {}. Such a call is usually \
+             loading or compiling code, which is paid once.",
+            time(idle.slow_launches),
+            percent(share),
+            trace.name(call.name),
+            time(call.span.length()),
+        ));
+    }
     notes
+}
+
+/// Says so if the GPU mostly copies, which is no fault in itself.
+fn of_copies(timeline: &Timeline<'_>) -> Option<String> {
+    let (mut spans, mut moved, mut by_name) = (Vec::new(), 0.0, BTreeMap::new());
+    for (_, work) in timeline.steady_works() {
+        if let Kind::Copy { bytes, .. } = work.kind {
+            spans.push(work.span);
+            moved += bytes as f64;
+            *by_name.entry(work.name).or_insert(0.0) += work.span.length();
+        }
+    }
+    let (name, _) = by_name.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let copying: Cover = spans.iter().copied().collect();
+    let alone: f64 = copying.spans.iter().map(|span| span.length() - timeline.kernels.within(*span)).sum();
+    let share = alone / timeline.steady_span.length();
+    (share >= 0.5).then(|| {
+        format!(
+            "The GPU only copied for {} ({}), mostly in `{}`. Its copies move {}, and a graph does not shorten them.",
+            time(alone),
+            percent(share),
+            timeline.trace.name(name),
+            bytes(moved)
+        )
+    })
 }
 
 fn of_recording(recorder: &Recorder) -> Vec<String> {
@@ -63,18 +112,31 @@ fn of_recording(recorder: &Recorder) -> Vec<String> {
     notes
 }
 
-fn why_empty(trace: &Trace) -> Option<&'static str> {
+fn why_empty(trace: &Trace) -> Option<String> {
+    let launches =
+        trace.calls.iter().filter(|call| matches!(call.role, Role::KernelLaunch | Role::GraphLaunch)).count();
+    let calls = count(trace.calls.len(), "CUDA call");
     Some(match &trace.recorder {
         Some(recorder) if !recorder.problems.is_empty() => return None,
         Some(recorder) if recorder.processes == 0 => {
             "The program never used CUDA, so there is nothing to explain. If it should have, check that it finds \
              a GPU, and that it passes its environment on to the process that does."
+                .into()
         }
-        _ if trace.truncated => "That part holds no GPU work.",
-        Some(_) => "The program started CUDA, but ran no kernel and made no copy.",
+        _ if trace.truncated => "That part holds no GPU work.".into(),
+        _ if launches > 0 => {
+            let reason = if trace.has_counters {
+                "The profiler read hardware counters, and so timed no kernel. Record it again without them"
+            } else {
+                "The launches failed, or the profiler could not time the GPU"
+            };
+            format!("The trace has {calls}, with {} among them, but none of the GPU's work. {reason}.", count(launches, "launch"))
+        }
+        Some(_) => "The program started CUDA, but ran no kernel and made no copy.".into(),
+        None if !trace.calls.is_empty() => format!("The trace has {calls}, but no kernel ran and nothing was copied."),
         None => {
-            "The trace holds no GPU work: the program never used CUDA, or was profiled without \
-             ProfilerActivity.CUDA."
+            let setting = if trace.profiler == Profiler::Nsight { "--trace=cuda" } else { "ProfilerActivity.CUDA" };
+            format!("The trace holds no GPU work: the program never used CUDA, or was profiled without {setting}.")
         }
     })
 }
@@ -83,6 +145,15 @@ pub fn unanswered(timeline: &Timeline<'_>) -> Vec<String> {
     let trace = timeline.trace;
     let kernels = || timeline.works.iter().filter(|work| work.is_kernel());
     let foreign = trace.recorder.is_none();
+    let device = &timeline.device;
+    let why_no_waves = match device.num_sms {
+        0 => "it does not describe the device".into(),
+        _ if timeline.is_rocm => "only NVIDIA's GPUs are modelled".into(),
+        _ if timeline.occupancy(Shape { threads: 1, ..Shape::default() }).is_none() => {
+            format!("compute capability {}.{} is not modelled", device.compute_major, device.compute_minor)
+        }
+        _ => "a launch's shape is unknown".to_owned(),
+    };
     [
         (true, "whether two kernels are independent"),
         (
@@ -91,7 +162,7 @@ pub fn unanswered(timeline: &Timeline<'_>) -> Vec<String> {
         ),
         (
             kernels().any(|work| timeline.waves(work).is_none()),
-            "whether a kernel fills the GPU: a launch shape or the device is unknown",
+            &format!("whether a kernel fills the GPU: {why_no_waves}"),
         ),
         (trace.streams.is_empty(), "whether streams wait for the default stream: it lacks their flags"),
         (foreign && trace.loads.is_empty(), "whether lazy loading held a kernel up: it records no loading"),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::causes::{self, Finding, Idle};
+use crate::gaps::{self, IdleGap};
 use crate::notes::{notes, unanswered};
 use crate::predict::{Prediction, predict};
 use crate::span::Span;
@@ -25,7 +26,11 @@ pub struct Report<'a> {
     pub(crate) steady_seconds: f64,
     pub(crate) findings: Vec<Finding>,
     pub(crate) prediction: Option<Prediction>,
-    pub(crate) kernels: Vec<KernelTotal<'a>>,
+    /// Why there is no prediction.
+    pub(crate) no_prediction: Option<&'static str>,
+    pub(crate) idle_gaps: Vec<IdleGap<'a>>,
+    pub(crate) kernel_totals: Vec<KernelTotal<'a>>,
+    pub(crate) kernels: Vec<KernelShape<'a>>,
     pub(crate) notes: Vec<String>,
     pub(crate) unanswered: Vec<String>,
     #[serde(skip)]
@@ -46,9 +51,20 @@ pub struct Steady {
     pub busy: f64,
 }
 
-/// The launches of one kernel with one shape.
+/// The launches of one kernel, whatever their shapes.
 #[derive(Debug, Serialize)]
 pub struct KernelTotal<'a> {
+    pub name: &'a str,
+    pub launches: usize,
+    pub seconds: f64,
+}
+
+/// The launches of one kernel with one shape.
+#[derive(Debug, Serialize)]
+pub struct KernelShape<'a> {
+    /// When the longest of them ran.
+    #[serde(skip)]
+    pub longest: Span,
     pub name: &'a str,
     pub launches: usize,
     pub seconds: f64,
@@ -74,6 +90,7 @@ impl<'a> Report<'a> {
         let device = line.map(|line| &line.device).or(trace.devices.first());
         let release = |version: u32| format!("{}.{}", version / 1000, version % 1000 / 10);
         let steady = line.map(steady).unwrap_or_default();
+        let (prediction, kernels) = (line.map(predict), line.map(kernel_shapes).unwrap_or_default());
         Self {
             device: device.map(|device| readable(&device.name)).filter(|name| !name.is_empty()),
             driver_version: trace.driver_version.map(release),
@@ -81,8 +98,11 @@ impl<'a> Report<'a> {
             startup_seconds: seconds(line.map_or(0.0, |line| line.start_up().length())),
             steady_seconds: seconds(steady.span.length()),
             findings,
-            prediction: line.and_then(predict),
-            kernels: line.map(kernel_totals).unwrap_or_default(),
+            no_prediction: prediction.as_ref().and_then(|prediction| prediction.as_ref().err().copied()),
+            prediction: prediction.and_then(Result::ok),
+            idle_gaps: line.map(gaps::longest).unwrap_or_default(),
+            kernel_totals: kernel_totals(&kernels),
+            kernels,
             notes: notes(trace, main),
             unanswered: line.map(unanswered).unwrap_or_default(),
             steady,
@@ -98,16 +118,34 @@ fn steady(timeline: &Timeline<'_>) -> Steady {
 }
 
 /// Most time first.
-fn kernel_totals<'a>(timeline: &Timeline<'a>) -> Vec<KernelTotal<'a>> {
+fn kernel_totals<'a>(shapes: &[KernelShape<'a>]) -> Vec<KernelTotal<'a>> {
+    let mut totals = BTreeMap::new();
+    for shape in shapes {
+        let total =
+            totals.entry(shape.name).or_insert(KernelTotal { name: shape.name, launches: 0, seconds: 0.0 });
+        (total.launches, total.seconds) =
+            (total.launches + shape.launches, seconds((total.seconds + shape.seconds) * 1e6));
+    }
+    let mut totals: Vec<_> = totals.into_values().collect();
+    totals.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    totals
+}
+
+/// Most time first.
+fn kernel_shapes<'a>(timeline: &Timeline<'a>) -> Vec<KernelShape<'a>> {
     let mut totals = BTreeMap::new();
     for work in timeline.works {
         let Some(shape) = work.shape() else { continue };
-        let (_, launches, time) = totals.entry((work.name, shape)).or_insert((work, 0, 0.0));
+        let (longest, launches, time) = totals.entry((work.name, shape)).or_insert((work, 0, 0.0));
+        if work.span.length() > longest.span.length() {
+            *longest = work;
+        }
         (*launches, *time) = (*launches + 1, *time + work.span.length());
     }
     let totals = totals.into_iter().map(|((name, shape), (work, launches, time))| {
         let occupancy = timeline.occupancy(shape);
-        KernelTotal {
+        KernelShape {
+            longest: work.span,
             name: timeline.trace.name(name),
             launches,
             seconds: seconds(time),

@@ -16,7 +16,16 @@ impl Span {
     }
 
     pub fn overlap(self, other: Self) -> f64 {
-        Self::new(self.start.max(other.start), self.end.min(other.end)).length()
+        self.inside(other).length()
+    }
+
+    pub fn inside(self, other: Self) -> Self {
+        Self::new(self.start.max(other.start), self.end.min(other.end))
+    }
+
+    /// Its last `length` microseconds, or all of it.
+    pub fn tail(self, length: f64) -> Self {
+        Self::new((self.end - length).max(self.start), self.end)
     }
 }
 
@@ -57,6 +66,19 @@ impl Cover {
     /// How much of `span` is covered.
     pub fn within(&self, span: Span) -> f64 {
         (self.until(span.end) - self.until(span.start)).max(0.0)
+    }
+
+    /// The parts of `span` that are not covered.
+    pub fn outside(&self, span: Span) -> Vec<Span> {
+        let (mut parts, mut start) = (Vec::new(), span.start);
+        let first = self.spans.partition_point(|covered| covered.end <= span.start);
+        for covered in self.spans[first..].iter().take_while(|covered| covered.start < span.end) {
+            parts.push(Span::new(start, covered.start));
+            start = covered.end;
+        }
+        parts.push(Span::new(start, span.end));
+        parts.retain(|part| part.length() > 0.0);
+        parts
     }
 
     fn until(&self, time: f64) -> f64 {

@@ -6,13 +6,14 @@ use std::ops::Range;
 use graphlaunch_model::{Occupancy, occupancy};
 
 use crate::span::{Cover, Span};
-use crate::trace::{Calibration, Call, Device, Shape, Trace, Work};
+use crate::trace::{Calibration, Call, Device, Kind, Role, Route, Shape, Trace, Work};
 use graphlaunch_names::short;
 
 pub struct Timeline<'a> {
     pub trace: &'a Trace,
     pub process: u32,
     pub device: Device,
+    pub is_rocm: bool,
     pub costs: Calibration,
     /// In order of start, and never empty.
     pub works: &'a [Work],
@@ -50,6 +51,7 @@ impl<'a> Timeline<'a> {
             trace,
             process,
             device: device.unwrap_or(Device { id, ..Device::default() }),
+            is_rocm: trace.is_rocm(),
             costs: trace.calibration().unwrap_or(Calibration::TYPICAL),
             works,
             offset,
@@ -83,7 +85,7 @@ impl<'a> Timeline<'a> {
 
     /// From the process's first CUDA call to the steady state.
     pub fn start_up(&self) -> Span {
-        let calls = self.trace.calls.iter().filter(|call| call.process == self.process);
+        let calls = self.calls().iter();
         Span::new(
             calls.map(|call| call.span.start).fold(self.works[0].span.start, f64::min),
             self.steady_span.start,
@@ -124,10 +126,36 @@ impl<'a> Timeline<'a> {
         first..own + 1
     }
 
+    /// This process's calls, in order of thread and start.
+    pub fn calls(&self) -> &'a [Call] {
+        let calls = &self.trace.calls;
+        &calls[self.first_call()..calls.partition_point(|call| call.process <= self.process)]
+    }
+
+    /// Where [`Self::calls`] begin among the trace's.
+    pub fn first_call(&self) -> usize {
+        self.trace.calls.partition_point(|call| call.process < self.process)
+    }
+
+    /// Whether the host, in `span`, takes nothing from the GPU that its waits could be for. `accelerate --skip-waits`
+    /// can then put them off.
+    pub fn waits_are_needless(&self, span: Span) -> bool {
+        const SHARING: [&str; 6] = ["MallocHost", "AllocHost", "HostAlloc", "HostRegister", "Managed", "Ipc"];
+        let shares: Vec<bool> =
+            self.trace.names.iter().map(|name| SHARING.iter().any(|part| name.contains(part))).collect();
+        let inside = || self.calls().iter().filter(|call| call.span.overlap(span) > 0.0);
+        let waits = inside().filter(|call| call.role == Role::Synchronize).count();
+        let is_transfer =
+            |work: &&Work| matches!(work.kind, Kind::Copy { route: Route::Upload | Route::Download, .. });
+        let transfers =
+            self.works.iter().filter(|work| work.span.overlap(span) > 0.0).filter(is_transfer).count();
+        waits > 10 * transfers && !self.calls().iter().any(|call| shares[call.name as usize])
+    }
+
     pub fn occupancy(&self, shape: Shape) -> Option<Occupancy> {
         let architecture = 10 * u32::from(self.device.compute_major) + u32::from(self.device.compute_minor);
         occupancy(architecture, shape.threads, shape.registers, shape.shared)
-            .filter(|_| self.device.num_sms > 0)
+            .filter(|_| self.device.num_sms > 0 && !self.is_rocm)
     }
 
     /// How many times a kernel fills the GPU.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
+use crate::ranges::Ranges;
 use crate::span::Span;
 
 /// What a program did on its GPUs, and the CUDA calls that it made.
@@ -15,6 +16,7 @@ pub struct Trace {
     pub(crate) works: Vec<Work>,
     /// In order of process, thread and start.
     pub(crate) calls: Vec<Call>,
+    pub(crate) ranges: Ranges,
     /// With its process, each time that a kernel or its module was loaded on first use.
     pub(crate) loads: Vec<(u32, Span)>,
     /// With its process, each time that the profiler held the program up.
@@ -26,10 +28,29 @@ pub struct Trace {
     pub(crate) runtime_version: Option<u32>,
     /// What graphlaunch's tracer adds. Other traces have none.
     pub(crate) recorder: Option<Recorder>,
+    pub(crate) profiler: Profiler,
+    /// Whether the program is known to be in Python.
+    pub(crate) is_python: bool,
+    /// The command that was traced, as a shell would take it. No file holds it.
+    pub(crate) command: Option<String>,
+    /// Whether the profiler read hardware counters, which it does instead of timing the GPU's work.
+    pub(crate) has_counters: bool,
+    /// Whether a replay of a graph is one work, and its nodes are missing.
+    pub(crate) has_whole_graphs: bool,
     /// Whether the file ends early.
     pub(crate) truncated: bool,
     /// The CUDA events that had no usable time.
     pub(crate) unreadable: usize,
+}
+
+/// Who recorded a trace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Profiler {
+    Graphlaunch,
+    /// Or anything else that writes its kind of JSON.
+    #[default]
+    PyTorch,
+    Nsight,
 }
 
 /// A kernel, a copy or a fill.
@@ -57,7 +78,7 @@ pub enum Kind {
 }
 
 /// A kernel's launch. What the trace does not tell is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Shape {
     pub blocks: u64,
     pub threads: u32,
@@ -110,12 +131,13 @@ pub enum Role {
     GraphLaunch,
     /// Makes a stream wait for an event.
     WaitEvent,
+    KernelLaunch,
     Other,
 }
 
 impl Role {
     pub fn of(name: &str) -> Self {
-        let name = name.strip_prefix("cuda").or(name.strip_prefix("cu")).unwrap_or(name);
+        let name = ["cuda", "cu", "hip"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         match name {
             _ if name.contains("Synchronize") => Self::Synchronize,
@@ -127,6 +149,7 @@ impl Role {
             _ if starts(&["GraphInstantiate"]) => Self::Instantiate,
             _ if starts(&["GraphLaunch"]) => Self::GraphLaunch,
             _ if starts(&["StreamWaitEvent"]) => Self::WaitEvent,
+            _ if name.contains("Launch") && name.contains("Kernel") => Self::KernelLaunch,
             _ => Self::Other,
         }
     }
@@ -159,6 +182,7 @@ pub struct Recorder {
     pub unfinished: usize,
     pub signal: Option<i32>,
     pub problems: Vec<String>,
+    pub python: bool,
     pub calibration: Option<Calibration>,
 }
 
@@ -204,6 +228,16 @@ impl Calibration {
 }
 
 impl Trace {
+    /// Says which command was traced, so that remedies can repeat it.
+    pub fn set_command(&mut self, command: String) {
+        self.command = Some(command);
+    }
+
+    /// Whether it is from an AMD GPU, whose calls PyTorch files under CUDA's categories.
+    pub(crate) fn is_rocm(&self) -> bool {
+        self.calls.first().is_some_and(|call| self.name(call.name).starts_with("hip"))
+    }
+
     pub(crate) fn name(&self, index: u32) -> &str {
         &self.names[index as usize]
     }
@@ -225,6 +259,7 @@ impl Trace {
         self.calls.sort_by(|a, b| {
             (a.process, a.thread).cmp(&(b.process, b.thread)).then(a.span.start.total_cmp(&b.span.start))
         });
+        self.ranges.link();
         // Backwards, so that a runtime call wins over the driver call inside it.
         let by_correlation: HashMap<_, _> = (self.calls.iter().enumerate().rev())
             .filter_map(|(index, call)| Some(((call.process, call.correlation?), index)))

@@ -60,7 +60,7 @@ impl Occupancy {
 /// The occupancy of a kernel on compute capability `architecture` (90 for 9.0).
 ///
 /// `shared_bytes` is a block's static and dynamic shared memory together. There is none if the
-/// architecture is not one of 7.5 to 12.x, or if not even one block fits.
+/// architecture is not one of 7.0 to 12.x, or if not even one block fits.
 pub fn occupancy(
     architecture: u32,
     threads_per_block: u32,
@@ -68,6 +68,7 @@ pub fn occupancy(
     shared_bytes: u32,
 ) -> Option<Occupancy> {
     let (max_warps, max_blocks, shared_kib) = match architecture {
+        70 | 72 => (64, 32, 96),
         75 => (32, 16, 64),
         80 => (64, 32, 164),
         86 | 88 => (48, 16, 100),
@@ -134,7 +135,7 @@ mod tests {
     #[test]
     fn what_cannot_run_has_no_occupancy() {
         for (architecture, threads, registers, shared) in [
-            (70, 256, 32, 0),
+            (61, 256, 32, 0),
             (90, 0, 32, 0),
             (90, 1025, 32, 0),
             (90, 1024, 65, 0),

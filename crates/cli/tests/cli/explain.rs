@@ -29,6 +29,22 @@ fn output_and_status_pass_through() {
 }
 
 #[test]
+fn a_report_of_nsight_is_exported_or_the_command_is_given() {
+    let folder = Folder::new("");
+    folder.write("my run.nsys-rep", "NVIDIA Tegra Profiler Report 2024");
+    folder.write("t.json.gz", TRACE);
+    let explain = |script: &str| {
+        Outcome::of(&mut folder.in_shell(&format!("{script} PATH=. $0 explain 'my run.nsys-rep'")))
+    };
+    explain("")
+        .ends(2, &["not on PATH", "`nsys export --type sqlite --output 'my run.sqlite' 'my run.nsys-rep'`"]);
+    folder.write("nsys", "#!/bin/sh\ntest -f \"$6\" && /bin/cp t.json.gz \"$5\"");
+    assert!(explain("chmod +x nsys;").ends(0, &[]).stdout.contains("1. copy-engine"));
+    folder.write("nsys", "#!/bin/sh\necho too new >&2; exit 1");
+    explain("").ends(2, &["`nsys` failed (too new)"]);
+}
+
+#[test]
 fn mistakes_are_refused_before_anything_runs() {
     let folder = Folder::new("");
     folder.write("t.json.gz", TRACE);

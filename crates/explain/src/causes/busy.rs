@@ -63,7 +63,7 @@ pub fn same_stream(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> {
             timeline.device.num_sms,
             time(loss.time),
         ),
-        remedy: "If they are independent, give each a stream or a branch of a graph. If not, give each more blocks.",
+        remedy: "By hand, give independent kernels a stream each, and the others more blocks.",
     };
     Some(loss.finding(timeline, words))
 }

@@ -123,7 +123,7 @@ fn finding(timeline: &Timeline<'_>, idle: &Idle, turns: &[Turn], blame: Blame) -
         _ => (
             "host-sync",
             "The host waits for the GPU before it launches more.",
-            "Queue all the work first and wait once. Order streams with events, and read results back less often.",
+            "By hand, queue more work before each wait, and order streams with events.",
         ),
     };
     let certainty = if overlap > shown { Certainty::Likely } else { Certainty::Proven };

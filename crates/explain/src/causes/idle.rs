@@ -43,7 +43,11 @@ pub struct Idle {
     pub stalled: f64,
     /// Idle while a kernel was loaded for its first use.
     pub loading: f64,
-    /// The steady state without those three and the tracer's overhead. Losses are measured against it.
+    /// Idle during launches that each took far longer than launches do.
+    pub slow_launches: f64,
+    /// The call that was the slowest of those.
+    pub slowest_launch: Option<usize>,
+    /// The steady state without those four and the tracer's overhead. Losses are measured against it.
     pub active: f64,
 }
 
@@ -105,7 +109,15 @@ impl Idle {
         let outside = (span.length() - in_calls).min(length);
         let own_work = if outside > LONGEST_LAUNCH { outside } else { 0.0 };
         self.host_work += own_work;
-        gap.lost = (length - own_work - tracing).max(least.min(length));
+        let mut slow = calls[own].span.overlap(span).min(length - own_work);
+        if gap.blame == Blame::Launch && slow > LONGEST_LAUNCH {
+            self.slow_launches += slow;
+            let is_slowest = |other: usize| calls[other].span.length() >= calls[own].span.length();
+            self.slowest_launch = self.slowest_launch.filter(|&other| is_slowest(other)).or(Some(own));
+        } else {
+            slow = 0.0;
+        }
+        gap.lost = (length - own_work - slow - tracing).max(least.min(length));
         self.gaps.push(gap);
         gap.lost
     }
@@ -113,7 +125,7 @@ impl Idle {
     pub fn loss(&self, keep: impl Fn(&Gap) -> bool) -> Loss {
         let mut loss = Loss::default();
         for gap in self.gaps.iter().filter(|gap| keep(gap)) {
-            loss.add(gap.lost, gap.span);
+            loss.add(gap.lost, gap.span.tail(gap.lost));
             loss.marks.calls.push(gap.call);
         }
         loss

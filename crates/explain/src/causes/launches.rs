@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::idle::Blame;
-use super::{Certainty, Finding, Idle, Words};
+use super::{Certainty, Finding, Idle, Loss, Words};
 use crate::span::Span;
 use crate::timeline::Timeline;
 use crate::units::{count, percent, time};
@@ -11,7 +11,7 @@ use crate::units::{count, percent, time};
 /// Every stream has small gaps, so `launch-bound` has a higher threshold than the other findings.
 const LAUNCH_BOUND: f64 = 0.15;
 /// A few launches are no loop.
-const FEWEST: usize = 8;
+const FEWEST: usize = 15;
 /// A graph that runs for this many times the cost of a replay hides that cost.
 const LARGE_GRAPH: f64 = 12.0;
 
@@ -36,7 +36,7 @@ pub fn launch_bound(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> {
             count(loss.count(), "gap"),
             time(loss.time / loss.count() as f64),
         ),
-        remedy: "Record the loop once as a CUDA graph, several passes to a graph, and replay it; or fuse kernels.",
+        remedy: "By hand, record several passes of the loop as one CUDA graph, or fuse kernels.",
     };
     Some(loss.finding(timeline, words))
 }
@@ -66,13 +66,22 @@ pub fn graph_too_small(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> 
             time(running / replays.len() as f64),
             time(loss.time / loss.count() as f64),
         ),
-        remedy: "Put several passes of the loop into the graph: 50 to 100 nodes are usually enough.",
+        remedy: "By hand, put several passes of the loop into the graph: 50 to 100 nodes are usually enough.",
     };
     Some(loss.finding(timeline, words))
 }
 
 pub fn graph_rebuilt(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> {
-    let loss = idle.loss(|gap| gap.blame == Blame::Rebuild);
+    // A graph's first launch is slow with or without the tracer, and on a fast host the whole gap lies in that launch,
+    // where it passes for overhead. Yet without the instantiation the launch would have come that much sooner.
+    let is_certain = idle.loss(|gap| gap.blame == Blame::Rebuild).matters(idle);
+    let mut loss = Loss::default();
+    for gap in idle.gaps.iter().filter(|gap| gap.blame == Blame::Rebuild) {
+        let instantiation = timeline.trace.calls[gap.call].span.length();
+        let lost = if is_certain { gap.lost } else { gap.lost.max(instantiation.min(gap.span.length())) };
+        loss.add(lost, gap.span.tail(lost));
+        loss.marks.calls.push(gap.call);
+    }
     if loss.count() < 3 || !loss.matters(idle) {
         return None;
     }
@@ -80,7 +89,7 @@ pub fn graph_rebuilt(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> {
         loss.marks.calls.iter().map(|&call| timeline.trace.calls[call].span.length()).sum();
     let words = Words {
         cause: "graph-rebuilt",
-        certainty: Certainty::Proven,
+        certainty: if is_certain { Certainty::Proven } else { Certainty::Likely },
         summary: "Graphs are built again and again while the GPU waits.".into(),
         evidence: format!(
             "{} after start-up take {} each, and leave the GPU idle for {} each, recording included.",
@@ -88,7 +97,7 @@ pub fn graph_rebuilt(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> {
             time(instantiating / loss.count() as f64),
             time(loss.time / loss.count() as f64),
         ),
-        remedy: "Instantiate once and replay. If arguments change, use cudaGraphExecUpdate or a node's setter, \
+        remedy: "By hand, instantiate once and replay. If arguments change, use cudaGraphExecUpdate or a node's setter, \
                  or keep them in device memory.",
     };
     Some(loss.finding(timeline, words))

@@ -4,12 +4,17 @@ mod busy;
 mod host;
 mod idle;
 mod launches;
+mod loading;
 mod waits;
 
+use std::collections::BTreeMap;
+
+use graphlaunch_names::short;
 use serde::Serialize;
 
 pub use self::idle::{Blame, Idle, LONGEST_LAUNCH, blame};
-use crate::span::Span;
+use crate::remedies;
+use crate::span::{Cover, Span};
 use crate::timeline::Timeline;
 use crate::units::seconds;
 
@@ -26,7 +31,7 @@ pub struct Finding {
     pub device: u32,
     pub summary: String,
     pub evidence: String,
-    pub remedy: &'static str,
+    pub remedy: String,
     #[serde(skip)]
     pub marks: Marks,
 }
@@ -48,6 +53,12 @@ pub struct Marks {
     pub works: Vec<usize>,
     /// Indices into the trace's calls.
     pub calls: Vec<usize>,
+}
+
+impl Marks {
+    pub fn shaded(&self) -> Cover {
+        self.spans.iter().copied().collect()
+    }
 }
 
 /// The time lost to one cause so far.
@@ -76,7 +87,9 @@ impl Loss {
     }
 
     fn finding(self, timeline: &Timeline<'_>, words: Words) -> Finding {
-        let Words { cause, certainty, summary, evidence, remedy } = words;
+        let Words { cause, certainty, summary, mut evidence, remedy } = words;
+        evidence += &place_of(timeline, &self.marks.calls).unwrap_or_default();
+        let remedy = remedies::with_graphlaunch(timeline, cause, remedy);
         let (process, device) = (timeline.process, timeline.device.id);
         let lost_seconds = seconds(self.time);
         Finding {
@@ -99,13 +112,39 @@ struct Words {
     certainty: Certainty,
     summary: String,
     evidence: String,
+    /// What can be done in CUDA itself.
     remedy: &'static str,
+}
+
+/// The sentence that gives the user's name for where most of `calls` were made, if there is one.
+fn place_of(timeline: &Timeline<'_>, calls: &[usize]) -> Option<String> {
+    let trace = timeline.trace;
+    // For annotations and for operators: how many of the calls have this as the innermost or the outermost one.
+    let mut tallies = [BTreeMap::new(), BTreeMap::new()];
+    for call in calls.iter().map(|&call| &trace.calls[call]) {
+        let around = || trace.ranges.around(call.process, call.thread, call.span.start);
+        let chosen =
+            [around().find(|range| !range.is_operator), around().filter(|range| range.is_operator).last()];
+        for (tally, range) in tallies.iter_mut().zip(chosen) {
+            range.inspect(|range| *tally.entry(range.name).or_insert(0) += 1);
+        }
+    }
+    let commonest = tallies.iter().filter_map(|tally| tally.iter().max_by_key(|(_, times)| **times));
+    let names: Vec<_> = commonest
+        .filter(|(_, times)| 2 * **times > calls.len())
+        .map(|(name, _)| format!("`{}`", short(trace.name(*name))))
+        .collect();
+    let subject = if calls.len() == 1 { "The call is" } else { "Most of the calls are" };
+    (!names.is_empty()).then(|| format!(" {subject} inside {}.", names.join(" and ")))
 }
 
 /// The findings of a timeline, in no order.
 pub fn find(timeline: &Timeline<'_>, idle: &Idle) -> Vec<Finding> {
     let mut findings = host::find(timeline, idle);
     findings.extend(waits::find(timeline, idle));
+    if findings.iter().all(|finding| finding.cause != "lazy-loading") {
+        findings.extend(loading::stalled_threads(timeline, idle));
+    }
     findings.extend(launches::launch_bound(timeline, idle));
     findings.extend(launches::graph_too_small(timeline, idle));
     findings.extend(launches::graph_rebuilt(timeline, idle));

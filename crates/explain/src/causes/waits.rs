@@ -1,7 +1,7 @@
 //! Work that was launched, and first in its stream, and still did not start:
 //! `lazy-loading`, `default-stream`, `gpu-full` and `copy-engine`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Certainty, Finding, Idle, Loss, Words};
 use crate::span::{Cover, Span};
@@ -30,7 +30,7 @@ struct Orders<'a> {
 
 impl<'a> Orders<'a> {
     fn of(timeline: &'a Timeline<'a>) -> Self {
-        let calls = timeline.trace.calls.iter().filter(|call| call.process == timeline.process);
+        let calls = timeline.calls().iter();
         let mut event_waits: Vec<_> =
             calls.filter(|call| call.role == Role::WaitEvent).map(|call| call.span.start).collect();
         event_waits.sort_by(f64::total_cmp);
@@ -109,7 +109,9 @@ pub fn find(timeline: &Timeline<'_>, idle: &Idle) -> Vec<Finding> {
             copies.extend(ended().find(same_engine).filter(just_ended).filter(unasked).map(wait));
         } else if work.is_kernel() {
             if let Some(filler) = started().find(|&other| is_full(&works[other])) {
-                full.extend(Some(filler).filter(unasked).map(wait));
+                // Only while it ran can it have been in the way.
+                let span = span.inside(works[filler].span);
+                full.extend(Some(filler).filter(unasked).map(|behind| Wait { at, behind, span }));
             } else if loaded
                 && started().all(|other| {
                     !works[other].is_kernel() || works[other].span.end <= span.end || is_released_too(other)
@@ -177,7 +179,7 @@ fn lazy_loading(timeline: &Timeline<'_>, waits: &[Wait]) -> Option<(Loss, Words)
             timeline.name(late)
         ),
         evidence,
-        remedy: "Launch each kernel and template instance once beforehand, or set CUDA_MODULE_LOADING=EAGER.",
+        remedy: super::loading::REMEDY,
     };
     let mut loss = marked(timeline, waits, waits.iter().map(lost).sum::<f64>().min(waiting(waits).total()));
     loss.marks.calls.extend(waits.iter().filter_map(|wait| timeline.works[wait.at].call));
@@ -205,15 +207,19 @@ fn default_stream(timeline: &Timeline<'_>, waits: &[Wait]) -> Option<(Loss, Word
             count(others, "blocking stream"),
             time(lost),
         ),
-        remedy: "Give that work a stream of its own, create streams with cudaStreamNonBlocking, or compile with \
+        remedy: "By hand, give that work a stream of its own, create streams with cudaStreamNonBlocking, or compile with \
                  --default-stream per-thread.",
     };
     Some((marked(timeline, waits, lost), words))
 }
 
 fn gpu_full(timeline: &Timeline<'_>, waits: &[Wait]) -> Option<(Loss, Words)> {
-    // The first, since a kernel that began in another's last wave seems longer than it is.
-    let first = waits.first()?;
+    let mut by_kernel = BTreeMap::new();
+    for wait in waits {
+        // The first, since a kernel that began in another's last wave seems longer than it is.
+        by_kernel.entry(timeline.works[wait.behind].name).or_insert((wait, 0.0)).1 += wait.span.length();
+    }
+    let (first, _) = *by_kernel.values().max_by(|a, b| a.1.total_cmp(&b.1))?;
     let filler = &timeline.works[first.behind];
     let (shape, waves) = (filler.shape()?, timeline.waves(filler)?);
     let occupancy = timeline.occupancy(shape)?;
@@ -231,6 +237,12 @@ fn gpu_full(timeline: &Timeline<'_>, waits: &[Wait]) -> Option<(Loss, Words)> {
         count(waits.len(), "kernel"),
         time(lost),
     );
+    if by_kernel.len() > 1 {
+        evidence += &format!(
+            " That includes the waits for {} that also fill it.",
+            count(by_kernel.len() - 1, "more kernel")
+        );
+    }
     if overlap > 0.0 {
         let wave = filler.span.length() / waves.ceil();
         let place = if overlap < 1.5 * wave { "only the last wave" } else { "only the last waves" };
@@ -243,7 +255,7 @@ fn gpu_full(timeline: &Timeline<'_>, waits: &[Wait]) -> Option<(Loss, Words)> {
         certainty: if overlap > 0.0 { Certainty::Proven } else { Certainty::Likely },
         summary: format!("{} fills the GPU, so other streams' kernels have no room.", timeline.name(filler)),
         evidence,
-        remedy: "The GPU is not idle, so neither streams nor graphs will help. Make the kernel faster. For a \
+        remedy: "Make the kernel faster. For a \
                  kernel that must not wait, use a stream of higher priority, or smaller grids.",
     };
     Some((marked(timeline, waits, lost), words))
@@ -256,7 +268,9 @@ fn copy_engine(timeline: &Timeline<'_>, mut waits: Vec<Wait>) -> Option<(Loss, W
         last_kernel.get(&timeline.works[wait.at].stream).is_some_and(|&kernel| kernel > wait.at)
     });
     let Kind::Copy { route, .. } = timeline.works[waits.first()?.at].kind else { return None };
-    let lost = waiting(&waits).spans.iter().map(|span| span.length() - timeline.kernels.within(*span)).sum();
+    let unhidden: Vec<_> =
+        waiting(&waits).spans.iter().flat_map(|span| timeline.kernels.outside(*span)).collect();
+    let lost = unhidden.iter().map(|span| span.length()).sum();
     let (mut copies, mut moved, mut copying) = (0, 0.0, 0.0);
     for (_, work) in timeline.steady_works() {
         if let Kind::Copy { route: own, bytes, .. } = work.kind
@@ -280,8 +294,10 @@ fn copy_engine(timeline: &Timeline<'_>, mut waits: Vec<Wait>) -> Option<(Loss, W
             time(timeline.kernels.within(timeline.steady_span)),
             time(lost),
         ),
-        remedy: "More streams or graphs cannot widen the link. Copy less, keep data on the GPU, or do more work \
+        remedy: "Copy less, keep data on the GPU, or do more work \
                  for each byte.",
     };
-    Some((marked(timeline, &waits, lost), words))
+    let mut loss = marked(timeline, &waits, lost);
+    loss.marks.spans = unhidden;
+    Some((loss, words))
 }

@@ -1,18 +1,13 @@
 //! From Chrome trace events to a [`Trace`]. Profilers and their versions differ, so fields are read loosely.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::span::Span;
-use crate::trace::{Call, Kind, Role, Route, Shape, StreamKind, Trace, Work};
-use graphlaunch_names::readable;
-
-/// A bound in microseconds that no real timestamp reaches. Sums of times below it stay finite.
-const FOR_EVER: f64 = 1e17;
+use super::builder::Builder;
+use crate::trace::{Kind, Profiler, Route, Shape, StreamKind, Trace, Work};
 
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a trace event, which is an object")]
@@ -50,15 +45,8 @@ struct Arguments<'a> {
     stream_kind: Text<'a>,
 }
 
-#[derive(Default)]
-pub struct Events {
-    pub trace: Trace,
-    /// Each raw name's index, and what a call of that name does.
-    known: HashMap<Vec<u8>, (u32, Role)>,
-}
-
-impl Events {
-    pub fn add(&mut self, event: &Event<'_>) {
+impl Builder {
+    pub fn event(&mut self, event: &Event<'_>) {
         let none = Arguments::default();
         let arguments = event.args.as_ref().unwrap_or(&none);
         let process = event.pid.whole();
@@ -81,17 +69,14 @@ impl Events {
             b"gpu_memcpy" | b"Memcpy" => Some(copy(&String::from_utf8_lossy(&event.name.0), arguments)),
             b"gpu_memset" | b"Memset" => Some(Kind::Fill),
             b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"overhead" => None,
+            b"user_annotation" | b"cpu_op" | b"Operator" => None,
+            b"cuda_profiler_range" => return self.trace.has_counters = true,
             _ => return,
         };
-        let span = match (event.ts.0, event.dur.0) {
-            (Some(ts), Some(dur)) if ts.abs() < FOR_EVER && (0.0..FOR_EVER).contains(&dur) => {
-                Span::new(ts, ts + dur)
-            }
-            _ => return self.trace.unreadable += 1,
-        };
+        let Some(span) = self.span(event.ts.0, event.dur.0) else { return };
         let correlation = arguments.correlation.0.map(|id| id as u64);
-        let (name, role) = self.name(&event.name.0);
         if let Some(kind) = kind {
+            let (name, _) = self.function(&event.name.0);
             self.trace.works.push(Work {
                 span,
                 name,
@@ -104,46 +89,27 @@ impl Events {
                 graph: arguments.graph.whole(),
                 kind,
             });
-        } else if &*event.cat.0 != b"overhead" {
-            self.trace.calls.push(Call {
-                span,
-                name,
-                process,
-                thread: event.tid.whole(),
-                correlation,
-                role,
-                work: None,
-            });
-        } else {
-            match &*event.name.0 {
-                b"Lazy Function Loading" | b"Runtime Triggered Module Loading" => {
-                    self.trace.loads.push((process, span))
-                }
-                b"Activity Buffer Request" | b"Instrumentation" | b"Resource" => {
-                    self.trace.profiler_stalls.push((process, span));
-                }
-                _ => {}
-            }
+            return;
+        }
+        let (name, thread) = (&event.name.0, (process, event.tid.whole()));
+        match &*event.cat.0 {
+            b"overhead" => self.overhead(name, span, process),
+            b"user_annotation" => self.range(name, span, thread, false),
+            b"cpu_op" | b"Operator" => self.range(name, span, thread, true),
+            _ => self.call(name, span, thread, correlation),
         }
     }
 
-    fn name(&mut self, raw: &[u8]) -> (u32, Role) {
-        self.known.get(raw).copied().unwrap_or_else(|| {
-            let name = readable(&String::from_utf8_lossy(raw));
-            let entry = (self.trace.names.len() as u32, Role::of(&name));
-            self.trace.names.push(name);
-            self.known.insert(raw.into(), entry);
-            entry
-        })
-    }
-
-    pub fn finish(self) -> Trace {
+    pub fn finish_events(self) -> Trace {
         let mut trace = self.trace;
-        // PyTorch traces one process, and puts other things in `pid`.
-        if trace.recorder.is_none() {
+        if let Some(recorder) = &trace.recorder {
+            (trace.profiler, trace.is_python) = (Profiler::Graphlaunch, recorder.python);
+        } else {
+            // PyTorch traces one process, and puts other things in `pid`.
             let only = trace.calls.first().map_or(0, |call| call.process);
             trace.works.iter_mut().for_each(|work| work.process = only);
             trace.calls.iter_mut().for_each(|call| call.process = only);
+            trace.ranges.all.iter_mut().for_each(|range| range.process = only);
             trace.loads.iter_mut().chain(&mut trace.profiler_stalls).for_each(|(process, _)| *process = only);
         }
         trace.link();

@@ -1,9 +1,12 @@
 //! The report for people: the sentences that the terminal and the page share.
 
 mod html;
+mod lanes;
 mod text;
 
 use crate::causes::{Certainty, Finding};
+use crate::predict::{Accelerated, Gain};
+use crate::remedies::accelerate;
 use crate::report::Report;
 use crate::units::{count, percent, time};
 use graphlaunch_names::short;
@@ -68,31 +71,52 @@ impl Report<'_> {
     fn forecast(&self) -> Vec<(&'static str, String)> {
         const NAMED: usize = 3;
         // While streams wait for each other, the cost of launches does not matter.
-        let launches_matter = self.findings.is_empty()
-            || self.findings.iter().any(|finding| matches!(finding.cause, "launch-bound" | "gpu-bound"));
-        let Some(prediction) = self.prediction.as_ref().filter(|_| launches_matter) else {
+        let matters = |finding: &Finding| {
+            matches!(
+                finding.cause,
+                "launch-bound" | "gpu-bound" | "host-sync" | "implicit-sync" | "pageable-copy"
+            )
+        };
+        if !(self.findings.is_empty() || self.findings.iter().any(matters)) {
             return Vec::new();
+        }
+        let Some(prediction) = &self.prediction else {
+            return self
+                .no_prediction
+                .iter()
+                .map(|why| ("Loop", format!("There is no prediction: {why}.")))
+                .collect();
         };
         let names: Vec<_> = prediction.sequence.iter().take(NAMED).map(|name| short(name)).collect();
         let more = if prediction.sequence.len() > NAMED { ", …" } else { "" };
         let kernels = count(prediction.sequence.len(), "kernel");
-        let mut gain = format!(
-            "{:.2}x as fast ({:.2} to {:.2}) with {} to a graph: a pass from {} to {}, after {} to build it",
-            prediction.speedup,
-            prediction.speedup_low,
-            prediction.speedup_high,
+        let mut batched = format!(
+            "{} with {} to a graph: a pass from {} to {}, after {} to build it",
+            in_words(prediction.gain),
             count(prediction.batch as usize, "pass"),
             time(prediction.plain),
             time(prediction.batched),
             time(prediction.creation),
         );
         if prediction.synchronizes {
-            gain += ". The host waits in every pass, so a graph can hold only one";
+            batched += ". A graph must end wherever the host waits, and the waits stay";
         }
-        vec![
+        if prediction.own_work >= 0.1 {
+            batched +=
+                &format!(". {} of a pass is the host's own work, which stays", percent(prediction.own_work));
+        }
+        let mut lines = vec![
             ("Loop", format!("{} passes of {kernels}: {}{more}", prediction.passes, names.join(", "))),
-            ("Batched", gain),
-        ]
+            ("Batched", batched),
+        ];
+        if !self.trace.is_rocm() {
+            let Accelerated { gain, skip_waits } = prediction.accelerated;
+            lines.push((
+                "Unchanged",
+                format!("{} under {}", in_words(gain), accelerate(self.trace, skip_waits)),
+            ));
+        }
+        lines
     }
 
     /// Labelled lines about the trace's limits.
@@ -103,4 +127,8 @@ impl Report<'_> {
         }
         lines
     }
+}
+
+fn in_words(gain: Gain) -> String {
+    format!("{:.2}x as fast ({:.2} to {:.2})", gain.speedup, gain.speedup_low, gain.speedup_high)
 }

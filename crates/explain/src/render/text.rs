@@ -1,7 +1,10 @@
 //! The report in a terminal.
 
+use graphlaunch_names::short;
+
 use super::NO_FINDING;
 use crate::report::Report;
+use crate::units::{count, time};
 
 const WIDTH: usize = 100;
 const LABEL: usize = 10;
@@ -35,9 +38,33 @@ impl Report<'_> {
         } else if self.findings.is_empty() && self.timelines > 0 {
             brief = format!("{NO_FINDING}\n");
         }
-        sections.extend([brief, labelled(self.forecast()), labelled(self.caveats())]);
+        sections.extend([
+            brief,
+            labelled(self.forecast()),
+            labelled(self.highlights()),
+            labelled(self.caveats()),
+        ]);
         sections.retain(|section| !section.is_empty());
         sections.join("\n")
+    }
+
+    /// Labelled lines for the longest gaps and the kernels with most time.
+    fn highlights(&self) -> Vec<(&'static str, String)> {
+        let label = |text, index| if index == 0 { text } else { "" };
+        let gaps = self.idle_gaps.iter().take(IN_FULL).enumerate().map(|(index, gap)| {
+            (
+                label("Idle", index),
+                format!("{} at {}: {}", time(gap.seconds * 1e6), time(gap.start_seconds * 1e6), gap.host),
+            )
+        });
+        let kernels = self.kernel_totals.iter().take(IN_FULL).enumerate().map(|(index, kernel)| {
+            let launches = count(kernel.launches, "launch");
+            (
+                label("Kernels", index),
+                format!("{} in {launches} of {}", time(kernel.seconds * 1e6), short(kernel.name)),
+            )
+        });
+        gaps.chain(kernels).collect()
     }
 }
 

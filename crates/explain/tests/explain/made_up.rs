@@ -9,16 +9,18 @@ use crate::{assert_says, causes, explain};
 struct Program {
     events: Vec<Value>,
     process: u32,
+    thread: u32,
     kernel: &'static str,
 }
 
 impl Program {
     fn new() -> Self {
-        Self { events: Vec::new(), process: 1, kernel: "k" }
+        Self { events: Vec::new(), process: 1, thread: 1, kernel: "k" }
     }
 
     fn event(&mut self, category: &str, name: &str, (start, length): (u32, u32), arguments: Value) {
-        self.events.push(json!({"ph": "X", "cat": category, "name": name, "pid": self.process, "tid": 1,
+        self.events
+            .push(json!({"ph": "X", "cat": category, "name": name, "pid": self.process, "tid": self.thread,
                                 "ts": start, "dur": length, "args": arguments}));
     }
 
@@ -29,7 +31,16 @@ impl Program {
     }
 
     fn launch(&mut self, at: u32, stream: u32, blocks: u32, span: (u32, u32)) {
-        let id = self.call("cudaLaunchKernel", (at, 4));
+        self.launch_in((at, 4), stream, blocks, span);
+    }
+
+    fn read_back(&mut self, call: (u32, u32), at: u32) {
+        let arguments = json!({"correlation": self.call("cudaMemcpy", call), "stream": 0, "bytes": 4});
+        self.event("gpu_memcpy", "Memcpy DtoH (Device -> Pageable)", (at, 2), arguments);
+    }
+
+    fn launch_in(&mut self, call: (u32, u32), stream: u32, blocks: u32, span: (u32, u32)) {
+        let id = self.call("cudaLaunchKernel", call);
         let arguments =
             json!({"correlation": id, "stream": stream, "grid": [blocks, 1, 1], "block": [256, 1, 1]});
         self.event("kernel", self.kernel, span, arguments);
@@ -101,7 +112,7 @@ fn the_hosts_own_work_is_not_blamed_on_launches() {
     let report = program.report();
     assert!(causes(&report).is_empty());
     assert_says(&report["notes"], "the host did work of its own");
-    assert_eq!(report["prediction"], Value::Null);
+    assert_eq!(report["prediction"]["speedup"], 1.0);
 }
 
 #[test]
@@ -115,6 +126,130 @@ fn reading_a_value_back_in_every_pass_is_a_host_sync_and_keeps_the_batch_at_one(
     }
     let report = program.report();
     assert_eq!((causes(&report), &report["prediction"]["batch"]), (vec!["host-sync"], &json!(1)));
+}
+
+#[test]
+fn a_read_back_in_every_pass_stays_in_the_predicted_time() {
+    let mut program = Program::new();
+    for start in (0..50).map(|pass| 30 * pass) {
+        (0..2).for_each(|i| program.launch(start + 5 * i, 0, 4, (start + 5 * i + 7, 1)));
+        program.read_back((start + 10, 19), start + 20);
+    }
+    let prediction = &program.report()["prediction"];
+    assert!((0.9..1.1).contains(&prediction["speedup"].as_f64().unwrap()), "{prediction}");
+    assert_eq!(prediction["accelerated"]["skip_waits"], false);
+}
+
+#[test]
+fn waits_can_be_skipped_unless_the_host_shares_memory_with_the_gpu() {
+    let mut program = Program::new();
+    for start in (0..50).map(|pass| 10 + 14 * pass) {
+        program.launch(start, 0, 4, (start + 7, 1));
+        program.call("cudaDeviceSynchronize", (start + 5, 8));
+    }
+    let report = program.report();
+    assert_says(&report["findings"][0]["remedy"], "`graphlaunch accelerate --skip-waits -- COMMAND`");
+    assert!(report["prediction"]["accelerated"]["speedup_low"].as_f64().unwrap() > 2.5, "{report:#}");
+    program.call("cudaMallocManaged", (0, 5));
+    assert!(!program.report().to_string().contains("--skip-waits"));
+    assert_eq!(program.report()["prediction"]["accelerated"]["skip_waits"], false);
+}
+
+#[test]
+fn the_hosts_own_work_in_a_long_pass_bounds_the_prediction() {
+    let mut program = Program::new();
+    for start in (0..10).map(|pass| 12_000 * pass) {
+        for i in 0..200 {
+            program.kernel = if i == 0 { "first" } else { "k" };
+            program.launch(start + 10 * i, 0, 4, (start + 10 * i + 7, 1));
+        }
+    }
+    let speedup = program.report()["prediction"]["speedup_high"].as_f64().unwrap();
+    assert!((1.1..1.25).contains(&speedup), "{speedup}");
+}
+
+#[test]
+fn a_loop_without_a_prediction_gets_the_reason() {
+    let mut program = Program::new();
+    for start in (0..50).map(|pass| 50 * pass) {
+        program.launch(start, 0, 4, (start + 7, 1));
+        program.call("cudaFree", (start + 5, 40));
+    }
+    assert_says(&program.report()["no_prediction"], "allocates or frees");
+}
+
+#[test]
+fn a_graph_rebuilt_behind_the_last_one_is_found_though_the_gap_lies_in_its_launch() {
+    let mut program = Program::new();
+    for start in (0..20).map(|pass| 290 * pass) {
+        program.call("cudaGraphInstantiate", (start + 60, 75));
+        let id = program.call("cudaGraphLaunch", (start + 140, 150));
+        program.event("kernel", "k", (start + 290, 140), json!({"correlation": id, "stream": 0}));
+    }
+    assert_eq!(causes(&program.report()), ["graph-rebuilt"]);
+}
+
+#[test]
+fn one_slow_launch_does_not_make_a_program_launch_bound() {
+    let mut program = Program::new();
+    (0..40).for_each(|i| program.launch(110 * i, 0, 4096, (110 * i + 8, 102)));
+    program.launch_in((4400, 6500), 0, 4096, (10_905, 100));
+    let report = program.report();
+    assert!(!causes(&report).contains(&"launch-bound"));
+    assert_says(&report["notes"], "one cudaLaunchKernel took 6.50 ms");
+}
+
+#[test]
+fn a_kernel_is_blamed_for_a_wait_only_while_it_runs() {
+    let mut program = Program::new();
+    program.launch(0, 0, 4096, (40_000, 20));
+    program.launch(10, 1, 4, (40_025, 10));
+    program.launch(0, 2, 4, (5, 10));
+    let finding = &program.report()["findings"][0];
+    assert_eq!([&finding["cause"], &finding["lost_seconds"]], [&json!("gpu-full"), &json!(20e-6)]);
+}
+
+#[test]
+fn a_load_that_stalls_another_thread_is_lazy_loading() {
+    let mut program = Program::new();
+    program.launch(0, 0, 4, (10, 30_000));
+    program.kernel = "late";
+    program.launch_in((5000, 25_100), 2, 4, (30_105, 10));
+    program.event("overhead", "Lazy Function Loading", (5010, 25_050), json!({}));
+    (program.thread, program.kernel) = (2, "k");
+    (1..17).for_each(|i| program.launch(310 * i, 1, 4, (310 * i + 7, 300)));
+    program.launch_in((5300, 24_810), 1, 4, (30_115, 300));
+    let report = program.report();
+    assert_eq!(causes(&report), ["lazy-loading"]);
+    assert_says(&report["findings"][0], "`late` was loaded on first use, which stopped other threads");
+}
+
+#[test]
+fn gaps_and_findings_have_the_users_names() {
+    let mut program = Program::new();
+    program.event("user_annotation", "solve", (0, 2000), json!({}));
+    program.event("user_annotation", "write a frame", (305, 390), json!({}));
+    (0..30).chain(70..100).for_each(|i| program.launch(10 * i, 0, 4, (10 * i + 7, 1)));
+    let report = program.report();
+    assert_eq!(report["idle_gaps"][0]["ranges"], json!(["solve", "write a frame"]));
+    assert_eq!(report["idle_gaps"][0]["seconds"], 409e-6);
+    assert_says(&report["findings"][0]["evidence"], "inside `solve`");
+}
+
+#[test]
+fn a_v100_is_known_and_an_older_gpu_is_named() {
+    let mut program = Program::new();
+    program.launch(0, 0, 4096, (10, 100));
+    let on = |major: &str| {
+        let text = String::from_utf8(program.file()).unwrap();
+        explain(
+            text.replace("Major\":8", &format!("Major\":{major}"))
+                .replace("Minor\":6", "Minor\":0")
+                .as_bytes(),
+        )
+    };
+    assert_eq!(on("7")["kernels"][0]["blocks_per_multiprocessor"], 8);
+    assert_says(&on("6")["unanswered"], "compute capability 6.0 is not modelled");
 }
 
 #[test]

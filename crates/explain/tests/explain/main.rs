@@ -2,6 +2,8 @@
 
 mod files;
 mod made_up;
+mod nsight;
+mod others;
 mod recorded;
 
 use graphlaunch_explain::{Report, Trace};

@@ -36,6 +36,21 @@ fn a_lazy_load_is_found_when_a_later_launch_of_the_kernel_starts_first() {
     assert_eq!(causes(&report("lazy-loading-overtaken")), ["lazy-loading"]);
 }
 
+/// This trace is from an H200, whose host nearly builds each graph while the last one runs.
+#[test]
+fn a_rebuilt_graph_is_found_on_a_fast_host() {
+    assert_eq!(causes(&report("graph-rebuilt-fast-host")), ["graph-rebuilt"]);
+}
+
+#[test]
+fn every_remedy_says_what_graphlaunch_can_do() {
+    for cause in CAUSES.split(' ') {
+        assert_says(&report(cause)["findings"][0]["remedy"], "graphlaunch");
+    }
+    assert_says(&report("launch-bound")["findings"][0]["remedy"], "`graphlaunch accelerate -- COMMAND`");
+    assert_says(&report("pytorch-profiler")["findings"][0]["remedy"], "`graphlaunch.graphed`");
+}
+
 #[test]
 fn findings_give_their_evidence() {
     for (cause, words) in [
@@ -120,7 +135,7 @@ fn mishaps_are_said_plainly() {
 fn the_text_fits_a_screen() {
     for name in CAUSES.split(' ').chain(["pytorch-profiler"]) {
         let text = Report::new(&Trace::read(&fixture(&format!("{name}.json.gz"))[..]).unwrap()).text();
-        assert!(text.lines().count() <= 24 && text.lines().all(|line| line.chars().count() <= 100), "{text}");
+        assert!(text.lines().count() <= 32 && text.lines().all(|line| line.chars().count() <= 100), "{text}");
     }
 }
 
@@ -134,14 +149,20 @@ fn the_json_keys_are_the_documented_ones() {
     let report = report("launch-bound");
     assert_eq!(
         keys(&report),
-        "device driver_version findings kernels notes prediction runtime_version startup_seconds steady_seconds \
-         unanswered"
+        "device driver_version findings idle_gaps kernel_totals kernels no_prediction notes prediction runtime_version \
+         startup_seconds steady_seconds unanswered"
     );
     assert_eq!(
         keys(&report["findings"][0]),
         "cause certainty device evidence lost_seconds process remedy summary"
     );
-    assert_eq!(keys(&report["prediction"]), "batch passes sequence speedup speedup_high speedup_low");
+    assert_eq!(
+        keys(&report["prediction"]),
+        "accelerated batch passes sequence speedup speedup_high speedup_low"
+    );
+    assert_eq!(keys(&report["prediction"]["accelerated"]), "skip_waits speedup speedup_high speedup_low");
+    assert_eq!(keys(&report["kernel_totals"][0]), "launches name seconds");
+    assert_eq!(keys(&self::report("graph-rebuilt")["idle_gaps"][0]), "host ranges seconds start_seconds");
     assert_eq!(
         keys(&report["kernels"][0]),
         "blocks blocks_per_multiprocessor launches limiter name registers seconds shared_bytes threads waves"
