@@ -37,6 +37,7 @@ test-driver: nvrtc
 # One test at a time, since some watch the whole device's memory, and a fault lasts until the process ends.
 test-as-driver-%:
 	scripts/with-test-driver $* crates/test-driver/tests/run
+	scripts/with-test-driver $* python3 crates/accelerate/tests/compare.py $(BUILT)/graphlaunch
 	RODINIA_DIR="$(abspath $(RODINIA_DIR))" cargo test --workspace --test api \
 		--config "target.'cfg(unix)'.runner = ['$(CURDIR)/scripts/with-test-driver', '$*']" \
 		-- --ignored --test-threads 1 _gpu ::gpu --skip real_gpu $(if $(RODINIA_DIR),,--skip rodinia)

@@ -21,6 +21,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run any CUDA program unchanged, with its launches batched into graphs
+    Accelerate(crate::accelerate::AccelerateArguments),
     /// Run a plan or an archive
     Run(RunArguments),
     /// Time a plan or an archive in each mode, or over batch sizes

@@ -1,5 +1,6 @@
 //! The `graphlaunch` command. It is a library only so that the Python package can hold it: no part is public API.
 
+mod accelerate;
 mod arguments;
 mod bench;
 mod check;
@@ -20,7 +21,7 @@ mod subject;
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result};
@@ -33,11 +34,21 @@ static LAUNCHER: OnceLock<(OsString, Vec<OsString>)> = OnceLock::new();
 #[doc(hidden)]
 pub fn main(words: &[OsString], launcher: Option<(OsString, Vec<OsString>)>) -> u8 {
     launcher.map(|launcher| LAUNCHER.set(launcher));
-    let outcome = match Arguments::try_parse_from(words) {
+    let outcome = match parse(words) {
         Ok(arguments) => dispatch(&arguments),
         Err(error) => refuse(&error, words),
     };
     outcome.unwrap_or_else(|failure| failure.report()) as u8
+}
+
+/// `accelerate` has a `--json` of its own, which names a file, since standard output is the program's.
+fn has_own_json(words: &[OsString]) -> bool {
+    words.iter().skip(1).find(|word| *word != "--json").is_some_and(|word| word == "accelerate")
+}
+
+fn parse(words: &[OsString]) -> std::result::Result<Arguments, clap::Error> {
+    let command = Arguments::command().mut_arg("json", |json| json.global(!has_own_json(words)));
+    Arguments::from_arg_matches(&command.try_get_matches_from(words)?)
 }
 
 /// A command that starts the tool again.
@@ -59,12 +70,13 @@ enum Status {
 }
 
 fn dispatch(arguments: &Arguments) -> Result<Status> {
-    console::open(arguments.json);
-    // A traced program decides for itself what Ctrl-C means, so `explain` listens only once it has ended.
-    if !matches!(arguments.command, Command::Explain(_)) {
+    console::open(arguments.json && !matches!(arguments.command, Command::Accelerate(_)));
+    // A program that we run decides for itself what Ctrl-C means, so `explain` listens only once it has ended.
+    if !matches!(arguments.command, Command::Accelerate(_) | Command::Explain(_)) {
         interrupt::listen();
     }
     match &arguments.command {
+        Command::Accelerate(accelerate) => accelerate::accelerate(accelerate),
         Command::Run(run) => job::with(&run.job, run.mute, |job| run::run(job, run.report)),
         Command::Bench(bench) => job::with(&bench.job, true, |job| bench::bench(job, bench)),
         Command::Check(job) => job::with(job, true, check::check),
@@ -77,7 +89,7 @@ fn dispatch(arguments: &Arguments) -> Result<Status> {
 
 /// Shows help, the version, or what is wrong with the command line.
 fn refuse(error: &clap::Error, words: &[OsString]) -> Result<Status> {
-    if error.use_stderr() && words.iter().any(|word| word == "--json") {
+    if error.use_stderr() && !has_own_json(words) && words.iter().any(|word| word == "--json") {
         console::open(true);
         return Err(Failure::input(error.to_string().trim_start_matches("error: ").trim_end()));
     }

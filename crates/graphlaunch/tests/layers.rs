@@ -40,6 +40,9 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
     ("subprocess", &[RUNNING, &["archive"]]),
     ("explain", &[RUNNING, &["tracer"]]),
     ("tracer", &[&["explain"]]),
+    ("batcher", &[RUNNING, &["ir"]]),
+    ("stand-in", &[&["cuda", "graphlaunch", "runtime", "sim"]]),
+    ("accelerate", &[RUNNING]),
     ("graphlaunch", &[&["cli"]]),
 ];
 

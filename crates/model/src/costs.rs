@@ -9,7 +9,8 @@
 const CREATE_OPERAND: f64 = 0.85;
 
 /// The measured overheads of one device and its host.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct LaunchCosts {
     /// Host time to launch one kernel.
     pub plain_launch: f64,

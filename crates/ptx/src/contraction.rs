@@ -33,11 +33,7 @@ pub(crate) fn unsettled_sum<'a>(
     let is_stripped = |instruction: &Instruction| stripped.contains(&instruction.span.start);
     let instructions = || functions.iter().flat_map(|function| function.instructions());
     let products = possible_products(functions);
-    let is_open_sum = |instruction: &Instruction| {
-        matches!(instruction.opcode.as_str(), "add" | "sub")
-            && may_be_contracted(instruction)
-            && sources(instruction).iter().any(|name| products.contains(name))
-    };
+    let is_open_sum = |instruction: &Instruction| is_open_sum(instruction, &products);
     let first = instructions().find(|instruction| is_open_sum(instruction))?;
 
     let mut in_callees = functions[1..].iter().flat_map(|function| function.instructions());
@@ -69,6 +65,19 @@ pub(crate) fn unsettled_sum<'a>(
         }
     }
     None
+}
+
+/// Whether `functions` have no open sum and no approximate instruction, so that any assembler gives the same results.
+pub(crate) fn fixes_every_rounding(functions: &[&Function]) -> bool {
+    let products = possible_products(functions);
+    let mut instructions = functions.iter().flat_map(|function| function.instructions());
+    !instructions.any(|one| is_open_sum(one, &products) || one.has("approx") || one.has("full"))
+}
+
+fn is_open_sum(instruction: &Instruction, products: &HashSet<&str>) -> bool {
+    matches!(instruction.opcode.as_str(), "add" | "sub")
+        && may_be_contracted(instruction)
+        && sources(instruction).iter().any(|name| products.contains(name))
 }
 
 fn is_float(instruction: &Instruction) -> bool {

@@ -9,12 +9,17 @@ mod code;
 mod contraction;
 mod effects;
 mod loads;
+mod lone;
 mod parse;
 mod reach;
 mod twins;
 
 pub use ast::*;
 pub use effects::{Effects, ParamWord, Use, effects};
+pub use lone::{LoneTwin, lone_twin};
 pub use parse::ParseError;
 pub use reach::{LaunchFacts, reach};
 pub use twins::{Relaxed, Twin, add_guarded_twins, add_waiting_twins};
+
+/// Where this crate's source lies, for the build script that compiles the stand-in for the driver.
+pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");

@@ -47,3 +47,6 @@ pub mod cupti {
 
     const _: () = assert!(size_of::<CUpti_CallbackData>() == 72 && size_of::<CUpti_ResourceData>() == 24);
 }
+
+/// Where this crate's source lies, for the build script that compiles the stand-in for the driver.
+pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");

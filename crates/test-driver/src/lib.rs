@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `interface` | the C boundary: typed arguments, handles, and the one lock |
 //! | `context`, `errors` | the device, contexts, and the texts of errors |
+//! | `lookup` | `cuGetProcAddress`, and the launch for per-thread default streams that it can give |
 //! | `memory` | allocations, mappings, copies and fills |
 //! | `code` | modules, libraries, cubins, launches, and CUPTI's callbacks |
 //! | `stream`, `capture` | streams and events, and the rules of capture |
@@ -21,6 +22,7 @@ mod code;
 mod context;
 mod errors;
 mod graph;
+mod lookup;
 mod memory;
 mod queue;
 mod run;

@@ -7,10 +7,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::{io, mem, ptr};
 
-const PASSED_ON: [c_int; 4] = [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP];
+const PASSED_ON: [c_int; 6] =
+    [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2];
 
 static CHILD: AtomicI32 = AtomicI32::new(0);
 
+/// Runs `command` to its end. Meanwhile the signals that would end this process go to it.
 pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
     // A process has one set of handlers.
     static TURN: Mutex<()> = Mutex::new(());

@@ -16,6 +16,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use graphlaunch_nvrtc::Scratch;
 
+pub use crate::child::run as run_to_end;
 use crate::native::Native;
 use crate::spool::Spools;
 

@@ -1,5 +1,6 @@
 //! Tests of plans and of the command line, through the binary, on the simulator.
 
+mod accelerate;
 mod algorithms;
 mod archives;
 mod bad_plans;

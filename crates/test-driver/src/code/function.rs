@@ -41,6 +41,12 @@ impl Function {
         self.settings.borrow()[&attribute]
     }
 
+    fn describe_parameter(&self, index: usize, offset: &Out<usize>, size: &Out<usize>) -> Result {
+        let param = self.kernel.info.params.get(index).ok_or(CUDA_ERROR_INVALID_VALUE)?;
+        size.set_if_wanted(param.len());
+        offset.set(param.start)
+    }
+
     pub fn required_cluster(&self) -> Option<[u32; 3]> {
         Some(CLUSTER_AXES.map(|axis| self.setting(axis) as u32)).filter(|cluster| *cluster != [0; 3])
     }
@@ -104,6 +110,20 @@ entry_points!(
         name.set(driver.functions.get(function)?.name.as_ptr())
     }
 
+    fn cuKernelGetName(driver: &mut Driver, name: Out<*const c_char>, kernel: KernelId) -> Result {
+        name.set(driver.kernels.get(kernel)?.1.as_ptr())
+    }
+
+    fn cuKernelGetParamInfo(
+        driver: &mut Driver,
+        kernel: KernelId,
+        index: usize,
+        offset: Out<usize>,
+        size: Out<usize>,
+    ) -> Result {
+        driver.function_of_kernel(kernel)?.describe_parameter(index, &offset, &size)
+    }
+
     fn cuFuncGetModule(driver: &mut Driver, module: Out<ModuleId>, function: FunctionId) -> Result {
         module.set(driver.functions.get(function)?.module)
     }
@@ -115,10 +135,7 @@ entry_points!(
         offset: Out<usize>,
         size: Out<usize>,
     ) -> Result {
-        let param =
-            driver.functions.get(function)?.kernel.info.params.get(index).ok_or(CUDA_ERROR_INVALID_VALUE)?;
-        size.set_if_wanted(param.len());
-        offset.set(param.start)
+        driver.functions.get(function)?.describe_parameter(index, &offset, &size)
     }
 
     fn cuFuncGetAttribute(

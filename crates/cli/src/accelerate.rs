@@ -1,0 +1,83 @@
+//! `graphlaunch accelerate`: runs a program with the stand-in for the driver.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+
+use clap::Args;
+use graphlaunch::ErrorKind;
+use graphlaunch_accelerate::{Options, Prepared, Report};
+
+use crate::failure::{Failure, Result};
+use crate::{Status, console};
+
+#[derive(Args)]
+#[command(override_usage = "graphlaunch accelerate [--skip-waits] [--report] [--json FILE] -- COMMAND...")]
+pub struct AccelerateArguments {
+    /// Put off waits that the program could not notice. Its own timers then read wrong
+    #[arg(long)]
+    skip_waits: bool,
+    /// Afterwards, say on standard error what was batched, and what kept cutting batches short
+    #[arg(long)]
+    report: bool,
+    /// Write that report to a file, as one JSON object
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// The program to run, and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+/// It returns only if the program could not be started, or the report not written.
+pub fn accelerate(arguments: &AccelerateArguments) -> Result<Status> {
+    if let Some(path) = &arguments.json {
+        graphlaunch_arrays::check_writable(path).map_err(Failure::input)?;
+    }
+    let mut command = Command::new(&arguments.command[0]);
+    command.args(&arguments.command[1..]);
+    let options =
+        Options { skip_waits: arguments.skip_waits, report: arguments.report || arguments.json.is_some() };
+    let prepared = graphlaunch_accelerate::prepare(&mut command, options)
+        .inspect_err(|why| console::note(format!("the program runs as it is: {why}")))
+        .ok();
+
+    let not_started =
+        |error| Failure::input(format!("cannot run {}: {error}", arguments.command[0].display()));
+    if !options.report && !prepared.as_ref().is_some_and(Prepared::must_outlive_command) {
+        return Err(not_started(command.exec()));
+    }
+    let status = graphlaunch_tracer::run_to_end(&mut command).map_err(not_started)?;
+    let report = prepared.map_or_else(|| Ok(Report::default()), |prepared| prepared.report());
+    match report.and_then(|report| present(&report, arguments)) {
+        Err(error) if status.success() => {
+            return Err(Failure::new(ErrorKind::Other, format!("cannot write the report: {error}")));
+        }
+        Err(error) => console::note(format!("cannot write the report: {error}")),
+        Ok(()) => {}
+    }
+    end_as(status)
+}
+
+fn present(report: &Report, arguments: &AccelerateArguments) -> io::Result<()> {
+    if arguments.report {
+        // There is nowhere left to say that this failed.
+        let _ = io::stderr().write_all(report.text().as_bytes());
+    }
+    let Some(path) = &arguments.json else { return Ok(()) };
+    graphlaunch_arrays::write_file(path, |out| writeln!(out, "{}", serde_json::to_string(report)?))
+}
+
+/// Ends this process with the program's status, or by its signal.
+fn end_as(status: ExitStatus) -> ! {
+    if let Some(signal) = status.signal() {
+        // SAFETY: these calls have no preconditions. The limit keeps our core dump from replacing the program's.
+        unsafe {
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+    std::process::exit(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
+}

@@ -1,0 +1,160 @@
+//! The waiting twins of one lane: when they are made, and which launches use them.
+//!
+//! They shorten the GPU's gap between two kernels, so they are made only for a host that outruns the GPU. A thread
+//! compiles them. Meanwhile the host keeps just ahead of the GPU, or it would have queued the whole loop without them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+
+use graphlaunch_batcher::{FastMap, Nanoseconds};
+use graphlaunch_sys::driver::*;
+
+use super::twin::{self, Twin};
+use crate::driver::{api, beside_captures, in_context, output};
+use crate::kernels::Kernel;
+use crate::request::Shape;
+use crate::{lanes, os, process, tallies};
+
+/// The launches replayed from graphs of the same few kernels, before those get twins.
+const WORTH_TWINS: usize = 1024;
+/// The most kernels of a lane that are tried.
+const MOST_KERNELS: usize = 32;
+/// The host is held back for no longer than plain launches would have taken it.
+const PLAIN_LAUNCH: Nanoseconds = 2_500;
+
+/// A twin's module lasts as long as its context, since unloading it would mean waiting for the GPU. So there is a
+/// limit for the whole process too.
+const MOST_MODULES: usize = 256;
+static MODULES: AtomicUsize = AtomicUsize::new(0);
+
+struct Job {
+    /// Gives each kernel's handle with its twin.
+    thread: JoinHandle<Vec<(usize, Twin)>>,
+    /// Recorded in turn after the replays, to see how far behind the GPU is.
+    events: [Option<usize>; 2],
+}
+
+#[derive(Default)]
+pub struct Twins {
+    /// By the handle of each kernel that was tried.
+    tried: FastMap<usize, Option<Twin>>,
+    /// The kernels that have not been, and the launches of the graphs that hold them.
+    wanted: Vec<Arc<Kernel>>,
+    launches: usize,
+    job: Option<Job>,
+}
+
+impl Twins {
+    /// The function that a launch can run behind a relaxed edge. Attributes would have to be carried over to it.
+    pub fn of(&self, shape: &Shape, kernel: &Kernel, grid: [u32; 3]) -> Option<usize> {
+        let twin = (*self.tried.get(&shape.function)?)?;
+        let threads = |extents: [u32; 3]| extents.map(u64::from).into_iter().product::<u64>();
+        let fits = threads(shape.block) <= twin.most_block_threads
+            && threads(shape.block).saturating_mul(threads(grid)) <= twin.most_threads;
+        (fits && shape.attributes.is_none() && kernel.settings() == 0).then_some(twin.function)
+    }
+
+    /// Takes a replay on `stream`.
+    pub fn replayed(&mut self, kernels: &[Arc<Kernel>], nodes: usize, stream: usize) {
+        if let Some(job) = &mut self.job {
+            return job.keep_pace(nodes, stream);
+        }
+        let mut untried = kernels.iter().filter(|kernel| !self.tried.contains_key(&kernel.handle)).peekable();
+        if self.tried.len() + kernels.len() <= MOST_KERNELS && untried.peek().is_some() {
+            self.launches += nodes;
+            for kernel in untried {
+                if self.wanted.len() < MOST_KERNELS
+                    && !self.wanted.iter().any(|known| known.handle == kernel.handle)
+                {
+                    self.wanted.push(kernel.clone());
+                }
+            }
+        }
+    }
+
+    /// Starts or ends the compiling when it is time, and gives the kernels that have just got twins.
+    pub fn tend(&mut self, context: usize, has_fast_host: bool) -> Vec<usize> {
+        if self.job.as_ref().is_some_and(|job| job.thread.is_finished()) {
+            return self.settle();
+        }
+        // Loading a module may wait for running kernels, and on several streams one of those may be waiting for a
+        // launch that is still to come.
+        if self.launches >= WORTH_TWINS * self.wanted.len().max(1)
+            && has_fast_host
+            && !lanes::have_overlapped()
+        {
+            self.start(context);
+        }
+        Vec::new()
+    }
+
+    fn start(&mut self, context: usize) {
+        self.launches = 0;
+        let mut sources = Vec::new();
+        for kernel in std::mem::take(&mut self.wanted) {
+            self.tried.insert(kernel.handle, None);
+            let name = kernel.name.to_string_lossy().into_owned();
+            match twin::source(&kernel) {
+                Ok(_) if MODULES.fetch_add(1, Relaxed) >= MOST_MODULES => {}
+                Ok(source) => sources.push((kernel.handle, name, source)),
+                Err(why) => keeps_plain_edges(&name, &why),
+            }
+        }
+        if sources.is_empty() {
+            return;
+        }
+        let compile = move || {
+            let made = sources.into_iter().filter(|_| !process::is_stopped()).filter_map(
+                |(handle, name, (code, options))| {
+                    Some((
+                        handle,
+                        twin::make(&name, &code, options)
+                            .inspect_err(|why| keeps_plain_edges(&name, why))
+                            .ok()?,
+                    ))
+                },
+            );
+            made.collect()
+        };
+        let thread = os::spawn(move || {
+            let _inside = process::enter();
+            in_context(context, || beside_captures(compile))
+        });
+        // SAFETY: the pointer is to a local.
+        let new_event = || output(|event| unsafe { (api().cuEventCreate)(event, CU_EVENT_DISABLE_TIMING) });
+        self.job = thread
+            .map(|thread| Job { thread, events: [(); 2].map(|()| new_event().map(|event| event as usize)) });
+    }
+
+    /// Waits for the compiling, and gives the kernels that have got twins.
+    pub fn settle(&mut self) -> Vec<usize> {
+        let Some(Job { thread, events }) = self.job.take() else { return Vec::new() };
+        // SAFETY: the events are ours.
+        events.into_iter().flatten().for_each(|event| _ = unsafe { (api().cuEventDestroy_v2)(event as _) });
+        let made = thread.join().unwrap_or_default();
+        self.tried.extend(made.iter().map(|(handle, twin)| (*handle, Some(*twin))));
+        made.into_iter().map(|(handle, _)| handle).collect()
+    }
+}
+
+impl Job {
+    /// Waits until the GPU has at most two replays left to run.
+    fn keep_pace(&mut self, nodes: usize, stream: usize) {
+        self.events.swap(0, 1);
+        let Some(event) = self.events[0] else { return };
+        let end = os::now() + PLAIN_LAUNCH * nodes as u64;
+        // SAFETY: the event is ours, and the stream has just taken a replay.
+        beside_captures(|| unsafe {
+            while (api().cuEventQuery)(event as _) == CUDA_ERROR_NOT_READY && os::now() < end {
+                std::thread::yield_now();
+            }
+            (api().cuEventRecord)(event as _, stream as _);
+        });
+    }
+}
+
+fn keeps_plain_edges(kernel: &str, why: &str) {
+    tallies::note(kernel, &format!("keeps plain edges: {why}"));
+}

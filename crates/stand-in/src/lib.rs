@@ -1,0 +1,62 @@
+//! The stand-in for `libcuda.so.1`: it forwards every call to the real driver, but holds launches in queues and
+//! sends those that repeat as graphs. `graphlaunch-batcher` makes the decisions, and this crate carries them out.
+//!
+//! No program links it. `graphlaunch-accelerate` compiles it to a library, and writes a second one with the real
+//! driver's name and symbols, each of which jumps to `stubs`.
+//!
+//! # Why the program cannot tell
+//!
+//! 1. A launch is asynchronous, so only a later call can depend on its having been queued, or a host that watches
+//!    memory. Every call that is not known to be harmless first sends what it could depend on, and a timer serves
+//!    the host.
+//! 2. Each stream has a queue of its own, a *lane*. Two lanes hold work at once only if the driver would not order
+//!    their streams either.
+//! 3. A launch is held only if one of its form has succeeded, its grid is valid, and its stream is in good health
+//!    and not being captured. So errors come at their own calls.
+//! 4. A call that the program makes itself is made outside our locks, so it blocks only its own thread.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `stubs`, `entry`, `hooks` | where calls arrive: the machine code, any call, and those whose arguments matter |
+//! | `dispatch` | what is done before a call, and the way of a launch |
+//! | `lanes`, `queue`, `timer` | the table of lanes, what one holds, and the thread that empties it |
+//! | `request`, `forms`, `kernels` | a launch as given, the forms that are known to be valid, and kernels' attributes |
+//! | `sender`, `per_thread` | launching plainly and as graphs, also for a thread's default stream |
+//! | `skipping` | `--skip-waits` |
+//! | `code` | the code that the program loaded, and waiting twins of its kernels |
+//! | `process`, `tallies` | options, exit and `fork`; the counts for the report |
+//! | `driver`, `os` | the real driver, and the C library |
+
+mod code;
+mod dispatch;
+mod driver;
+mod entry;
+mod forms;
+mod hooks;
+mod kernels;
+mod lanes;
+mod os;
+mod per_thread;
+mod process;
+mod queue;
+mod request;
+mod sender;
+mod skipping;
+mod stubs;
+mod tallies;
+mod timer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The crates of the library, each with the folder of its source, and each after those that it uses.
+pub const CRATES: [(&str, &str); 5] = [
+    ("graphlaunch_sys", graphlaunch_sys::FOLDER),
+    ("graphlaunch_ptx", graphlaunch_ptx::FOLDER),
+    graphlaunch_batcher::FOLDERS[0],
+    graphlaunch_batcher::FOLDERS[1],
+    ("graphlaunch_stand_in", env!("CARGO_MANIFEST_DIR")),
+];
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
