@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SCRATCH = tempfile.TemporaryDirectory()
 Json = dict[str, Any]
 
-_builds: dict[str, Future[str]] = {}
+_builds: dict[tuple[str, str], Future[str]] = {}
 _builders = ThreadPoolExecutor()
 
 
@@ -45,18 +45,19 @@ def steady(plan: object, *options: object, **constants: object) -> dict[str, Jso
     return {mode["mode"]: mode for mode in graphlaunch("bench", plan, "--steady-only", *options, **constants)["modes"]}
 
 
-def start_building(source: str, *options: str) -> None:
+def start_building(source: str, *options: str, variant: str = "", architecture: str = "native") -> None:
     def build() -> str:
-        program = f"{SCRATCH.name}/{Path(source).stem}"
-        output_of("nvcc", "-O3", "-std=c++17", "-arch=native", *options, f"benchmarks/{source}", "-o", program)
+        program = f"{SCRATCH.name}/{Path(source).stem}{variant}"
+        compiler = ["nvcc", "-O3", "-std=c++17", f"-arch={architecture}", *options]
+        output_of(*compiler, f"benchmarks/{source}", "-o", program)
         return program
 
-    _builds[source] = _builders.submit(build)
+    _builds[source, variant] = _builders.submit(build)
 
 
-def peer(source: str) -> str:
+def peer(source: str, variant: str = "") -> str:
     """The path of a built peer. It waits for all builds, so that none disturbs a timing."""
-    return {name: build.result() for name, build in _builds.items()}[source]
+    return {name: build.result() for name, build in _builds.items()}[source, variant]
 
 
 def geometric_mean(values: Iterable[float]) -> float:

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 
+import accelerated
 import archives
 import existing
 import export
@@ -12,6 +13,10 @@ import unchanged
 from common import ROOT, Failure, graphlaunch, json_of, peer, start_building
 
 SECTIONS: dict[str, Callable[[], None]] = {
+    "accelerated": accelerated.loops,
+    "habits": accelerated.habits,
+    "stand-in": accelerated.overheads,
+    "eager": accelerated.frameworks,
     "sizes": unchanged.sizes,
     "branches": unchanged.branches,
     "batches": unchanged.batches,
@@ -37,6 +42,7 @@ def main() -> None:
     chosen = parser.parse_args().sections or list(SECTIONS)
     if unknown := set(chosen) - set(SECTIONS):
         parser.error(f"there is no section {', '.join(sorted(unknown))}")
+    accelerated.start_building_peers()
     start_building(unchanged.PEER)
     start_building(existing.PEER)
     start_building(existing.CONVERTED, *existing.C_LIBRARY)

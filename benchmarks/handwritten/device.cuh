@@ -26,8 +26,8 @@ inline void copy(void* to, const void* from, size_t bytes) {
     CHECK(cudaStreamSynchronize(the_stream()));
 }
 
-// How a kernel depends on the one before it in its stream.
-enum class Edges { plain, programmatic };
+// How a kernel depends on the one before it in its stream. `chevrons` is plain too, and launched with `<<<>>>`.
+enum class Edges { plain, programmatic, chevrons };
 
 struct Queue {
     cudaStream_t stream;
@@ -43,6 +43,10 @@ struct Queue {
         overlap.val.programmaticStreamSerializationAllowed = 1;
         const dim3 grid((threads.x + block.x - 1) / block.x, (threads.y + block.y - 1) / block.y,
                         (threads.z + block.z - 1) / block.z);
+        if (edges == Edges::chevrons) {
+            unchanged<<<grid, block, 0, stream>>>(args...);
+            return;
+        }
         const cudaLaunchConfig_t config{grid, block, 0, stream, &overlap, programmatic ? 1u : 0u};
         CHECK(cudaLaunchKernelEx(&config, programmatic ? waiting : unchanged, args...));
     }
