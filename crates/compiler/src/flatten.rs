@@ -32,6 +32,7 @@ impl Flattener {
     pub fn flatten(&mut self, program: &Program) -> Vec<Piece> {
         let mut pieces = Vec::with_capacity(program.main.len());
         self.expand(program, &program.main, false, &mut pieces);
+        self.merged_graphs = program.recorded_calls.unwrap_or(self.merged_graphs);
         pieces
     }
 

@@ -13,7 +13,7 @@ const MARGIN: usize = 2;
 const COLUMN_GAP: usize = 2;
 /// The most rails in a gutter, and the most edges that a box explains. A box still names all of them.
 const MAX_RAILS: usize = 6;
-const MAX_EXPLAINED: usize = 4;
+const MAX_EXPLAINED: usize = 8;
 
 /// A column and a row.
 pub(super) type Point = [usize; 2];

@@ -68,7 +68,10 @@ impl Drafter<'_> {
                 SheetNode { title, bodies, ..SheetNode::default() }
             }
         })
-        .chained()
+        .chained(|earlier| {
+            let has_break = items[earlier..][..2].iter().any(|item| matches!(item, Item::Break(_)));
+            Some(if has_break { "break" } else { "launched later" })
+        })
     }
 
     fn repeat(&mut self, compilation: &Compilation<'_>, verb: &str, repeat: &Loop) -> SheetNode {

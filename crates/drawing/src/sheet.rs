@@ -49,7 +49,7 @@ pub(super) struct Kernel {
 pub(super) struct SheetEdge {
     /// The earlier node's position in the sheet.
     pub from: usize,
-    /// Only the compiler's edges have one.
+    /// The order of recording needs none.
     pub reason: Option<String>,
     pub relaxed: bool,
     /// Whether it comes from the pass before, in a folded loop.
@@ -58,10 +58,10 @@ pub(super) struct SheetEdge {
 }
 
 impl Sheet {
-    /// Makes each node follow the one before it.
-    pub fn chained(mut self) -> Self {
+    /// Makes each node follow the one before it, for the reason that `why` gives from the earlier one's position.
+    pub fn chained(mut self, why: impl Fn(usize) -> Option<&'static str>) -> Self {
         for (from, node) in self.nodes.iter_mut().skip(1).enumerate() {
-            node.after.push(SheetEdge { from, ..SheetEdge::default() });
+            node.after.push(SheetEdge { from, reason: why(from).map(String::from), ..SheetEdge::default() });
         }
         self
     }

@@ -53,7 +53,7 @@ impl<'a> Drafter<'a> {
             }
             node
         };
-        self.sheet(steps, draw).chained()
+        self.sheet(steps, draw).chained(|_| None)
     }
 
     /// A step without the bodies that it runs. `waits` says that a kernel runs as its twin.
@@ -147,6 +147,7 @@ impl<'a> Drafter<'a> {
         analyze(self.sheet(dag.nodes.as_values_slice(), |this, node| {
             let edge = |edge: &graphlaunch_ir::Edge| SheetEdge {
                 from: edge.from.index(),
+                reason: Some("as captured".into()),
                 relaxed: edge.is_relaxed(),
                 ..SheetEdge::default()
             };

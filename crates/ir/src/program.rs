@@ -39,6 +39,8 @@ pub struct Program {
     pub main: Block,
     /// For each loop that tiling made, by its index, the pass of the user's loop that it has come to.
     pub tiled_passes: Vec<(Var, Expr)>,
+    /// How many nested graphs were recorded. Generating formulas writes those out, and adds some of its own.
+    pub recorded_calls: Option<usize>,
 }
 
 impl Program {

@@ -1,6 +1,6 @@
 //! `graphlaunch show`.
 
-use crate::{COUNTER, Folder};
+use crate::{COUNTER, Folder, Outcome};
 
 #[test]
 fn show_reads_no_array_and_runs_no_step() {
@@ -41,4 +41,23 @@ fn a_huge_batch_is_drawn_without_being_built() {
         r#"ulimit -d 1000000; exec "$0" show plan.toml --device cpu --set steps=2000000 --batch 2000000"#;
     let text = crate::Outcome::of(&mut folder.in_shell(script)).ends(0, &[]).stdout;
     assert!(text.contains("1 x a graph of 2000000 passes"), "{text}");
+}
+
+#[test]
+fn compiled_examples_count_their_nesting_and_name_every_edge_and_scratch_buffer() {
+    let show = |plan: &str, format: &str| {
+        let mut command = Folder::new("").bare(&format!("show --optimized --device cpu --set n=16 {format}"));
+        let plan = format!("{}/../../examples/{plan}.toml", env!("CARGO_MANIFEST_DIR"));
+        Outcome::of(command.current_dir(env!("CARGO_TARGET_TMPDIR")).arg(plan)).ends(0, &[])
+    };
+    assert!(show("nested/plan", "").stdout.contains("merged 7 nested graphs"));
+    let tiled = show("fdtd/stencil", "").stdout;
+    assert!(tiled.contains("nothing is nested") && tiled.contains("scratch2"), "{tiled}");
+    for plan in ["nested/plan", "fdtd/plan"] {
+        let drawing = show(plan, "--json").json();
+        assert!(
+            drawing["edges"].as_array().unwrap().iter().all(|edge| edge["reason"].is_string()),
+            "{drawing}"
+        );
+    }
 }

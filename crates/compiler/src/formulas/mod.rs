@@ -76,6 +76,7 @@ struct Lowering<'a> {
     /// How many steps name each temporary, with nested graphs written out.
     uses: BTreeMap<BufferId, usize>,
     has_flags: bool,
+    scratch_buffers: usize,
     kernel_ids: HashMap<String, KernelId>,
     notes: BTreeSet<(&'static str, String)>,
     done: Generated,
@@ -106,7 +107,17 @@ pub fn generate(program: Program, form: Form<'_>, device: &DeviceProfile) -> Res
     let (main, aliases) = (program.main.clone(), Aliases::new(&program));
     let done = Generated { program, kernels: Vec::new(), tiled: Vec::new(), notes: Vec::new() };
     let (uses, kernel_ids, notes) = Default::default();
-    let mut lowering = Lowering { form, device, aliases, uses, has_flags: false, kernel_ids, notes, done };
+    let mut lowering = Lowering {
+        form,
+        device,
+        aliases,
+        uses,
+        has_flags: false,
+        scratch_buffers: 0,
+        kernel_ids,
+        notes,
+        done,
+    };
     lowering.count_uses(&main);
     lowering.done.program.main = lowering.steps(&main, Depth::Top)?.into();
     lowering.done.notes = lowering.notes.into_iter().map(|(topic, text)| Note { topic, text }).collect();
@@ -129,6 +140,7 @@ impl Lowering<'_> {
 
     fn count_uses(&mut self, steps: &[Step]) {
         for step in steps {
+            *self.done.program.recorded_calls.get_or_insert(0) += usize::from(matches!(step.op, Op::Call(_)));
             self.has_flags |= matches!(step.op, Op::Switch(_) | Op::Repeat(Repeat { stop: Some(_), .. }));
             self.temporaries_of(&step.op)
                 .into_iter()
@@ -346,8 +358,9 @@ impl Lowering<'_> {
     }
 
     fn scratch(&mut self, array: &fusion::Array) -> Slice {
+        self.scratch_buffers += 1;
         let buffer = Buffer {
-            name: "scratch".into(),
+            name: format!("scratch{}", self.scratch_buffers).into(),
             ty: array.ty,
             shape: array.shape.clone(),
             storage: Storage::Temporary,
