@@ -6,7 +6,8 @@ use crate::headings::{counts_rows, may_have_numbered_header, stands_out_as_heade
 use crate::table::{self, Row, Table};
 use crate::{Layout, Problem};
 
-const REMEDY: &str = "fill it in, with `nan` for a missing value (pandas: na_rep=\"nan\"; R: na=\"nan\")";
+pub(crate) const REMEDY: &str =
+    "fill it in, with `nan` for a missing value (pandas: na_rep=\"nan\"; R: na=\"nan\")";
 
 fn empty_cell(row: &Row, column: usize) -> Problem {
     Problem::at(row.line, format!("column {} is empty; {REMEDY}", column + 1))

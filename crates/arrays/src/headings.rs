@@ -32,7 +32,7 @@ pub(crate) fn find(table: &Table) -> (usize, Option<Labels>) {
 fn labels_under(table: &Table, header: &Row, rows: &[Row]) -> Option<Labels> {
     let first = rows.first()?;
     let names = table.fields(header);
-    let is_name = |row: &Row| Some(table.fields(row)[0]).is_some_and(|it| !is_number(it) && !is_missing(it));
+    let is_name = |row: &Row| Some(table.fields(row)[0]).is_some_and(|it| !is_amount(it) && !is_missing(it));
     let are_names = || rows.iter().all(is_name);
     let look_like_labels = || are_names() || rows.len() > 1 && counts_rows(table, rows);
     let has_values = || rows.iter().any(|row| row.width() > 1);
@@ -54,7 +54,11 @@ fn labels_under(table: &Table, header: &Row, rows: &[Row]) -> Option<Labels> {
         // A header that is itself a label and numbers may be the first row, unless it numbers the columns.
         let is_header = names[1..].iter().any(|name| is_word(name)) || counts_columns(&names[1..]);
         (is_header && has_values()).then(|| header.start + 1..header.end())?
-    } else if lacks_corner && rows.iter().all(quotes_label) && has_values() && look_like_labels() {
+    } else if lacks_corner
+        && rows.iter().all(quotes_label)
+        && has_values()
+        && (look_like_labels() || first.width() == names.len() + 1)
+    {
         1..names.len() + 1
     } else {
         return None;
@@ -68,7 +72,12 @@ fn is_title(fields: &[&str]) -> bool {
     words >= fields.iter().filter(|field| is_number(field)).count().max(1) || is_word(fields[0])
 }
 
-fn is_missing(field: &str) -> bool {
+/// Whether `field` is a number, perhaps as a spreadsheet shows a percentage or money.
+fn is_amount(field: &str) -> bool {
+    is_number(field.trim_matches(['%', '$', '€', '£', '¥', ' ']))
+}
+
+pub(crate) fn is_missing(field: &str) -> bool {
     field.starts_with('#')
         || ["na", "n/a", "null", "none"].iter().any(|mark| field.eq_ignore_ascii_case(mark))
 }

@@ -62,7 +62,8 @@ impl<'a> Table<'a> {
             let content = without_comment(whole);
             let text = content.trim_matches(|c: char| is_blank(c) || c == '[' || c == ']');
             let by_tabs = has_tab_cells && content.contains('\t');
-            let separator = if by_tabs { Some('\t') } else { separator(text) };
+            let separator =
+                if by_tabs { Some('\t') } else { separator(text).or_else(|| table.comma_under_header(text)) };
             cells.clear();
             split_line(if by_tabs { content } else { text }, separator, &mut cells);
             // A spreadsheet pads every line to the width of the widest.
@@ -83,6 +84,14 @@ impl<'a> Table<'a> {
         }
         table.set_headings_apart();
         table
+    }
+
+    /// The comma, if the first row has as many cells between commas as `line`, whose only spaces are in a label.
+    fn comma_under_header(&self, line: &str) -> Option<char> {
+        let (label, values) = line.split_once(',')?;
+        let is_label = !label.split(is_blank).all(is_number) && !values.contains(is_blank);
+        let header = self.rows.first().filter(|row| is_label && row.cells == line.split(',').count());
+        header?.separator.filter(|separator| *separator == ',')
     }
 
     fn set_headings_apart(&mut self) {

@@ -114,11 +114,19 @@ fn choose<'t, 'a>(
     if rows.len() == table.rows.len() {
         gaps::check_first_row(table)?;
         if headings::stands_out_as_header(table) && table.titles.is_empty() {
+            // Real data may well start with 0, or with 0 and 1.
+            if rows[0].width() > 2 {
+                let cause = "this line looks like a header that numbers the columns, and without it the file is a row short; if it holds values, write them as 0.0, 1.0 and so on";
+                return Err(Problem::at(rows[0].line, cause));
+            }
             notes.push(format!("read line {} as values, though it may number the columns", rows[0].line));
         }
     }
     if skipped_columns == 0 {
         gaps::check_first_column(table, rows, layout)?;
+        if rows.len() > 2 && rows[0].width() > 1 && table.labels.is_none() && counts_rows(table, rows) {
+            notes.push("read the first column as values, though it may number the rows".into());
+        }
     }
     // Index-and-value lines are a format of their own, and need no remark.
     if skipped_columns > 0 && rows[0].width() > 2 {
@@ -132,6 +140,9 @@ fn with_hint(mut problem: Problem, table: &Table, layout: &Layout) -> Problem {
     let count = table::count(&table.rows);
     if let Some(gap) = gaps::explain_misfit(table, layout) {
         problem.cause += &format!("; {gap}");
+    } else if table.titles.last().is_some_and(|title| table.fields(title).iter().all(|field| is_truth(field)))
+    {
+        problem.cause += "; write true and false as 1 and 0 (pandas: astype(int))";
     } else if let Some(title) = table.titles.last().filter(|_| count < layout.count()) {
         problem.cause += &format!("; line {} ({}) was skipped as a heading", title.line, excerpt(title.text));
         if table.labels.is_some() {
@@ -142,8 +153,18 @@ fn with_hint(mut problem: Problem, table: &Table, layout: &Layout) -> Problem {
         && headings::may_have_numbered_header(table)
     {
         problem.cause += "; if the first 0 is a header, remove it or give the column a name";
+    } else if count > layout.count()
+        && !table.titles.is_empty()
+        && layout.file_shape().first() == Some(&table.rows.len())
+    {
+        problem.cause +=
+            "; if its first columns label the rows, leave them out (pandas: index=False; R: row.names=FALSE)";
     }
     problem
+}
+
+fn is_truth(field: &str) -> bool {
+    field.eq_ignore_ascii_case("true") || field.eq_ignore_ascii_case("false")
 }
 
 /// Whether the first row gives the array's size, or numbers the columns as pandas does.
@@ -242,6 +263,10 @@ fn bad_number(row: &Row, field: &str, fault: Fault, ty: ScalarType) -> Problem {
     let digits_and_marks =
         field.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || ".,'-_’".contains(c));
     let cause = match fault {
+        Fault::NotANumber if headings::is_missing(field) => format!("is not a number; {}", gaps::REMEDY),
+        Fault::NotANumber if field.ends_with('%') => {
+            "is not a number; save it as a plain one, without the sign".into()
+        }
         Fault::NotANumber if digits_and_marks => format!("is not a number; {PLAIN_NUMBERS}"),
         Fault::NotANumber => "is not a number; remove it, or start a comment with #".into(),
         Fault::NotWhole => format!("is not a whole number, as the buffer's type, {ty}, needs"),

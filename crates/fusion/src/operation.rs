@@ -195,6 +195,12 @@ impl Operation {
             }
         }
 
+        if !text.is_body()
+            && formula.text.contains(';')
+            && !["{", "//", "/*", "'"].iter().any(|mark| formula.text.contains(mark))
+        {
+            return Err("the formula has a `;` but no `return`; write one expression, or statements that `return` the value".into());
+        }
         let (before, after) = if text.is_body() { ("", ";") } else { ("    return (\n", "    );") };
         let function = Function {
             result: computed_as(output),

@@ -186,7 +186,7 @@ impl Checker<'_> {
 
         let is_event = |op: &Op| matches!(op, Op::Record(_) | Op::Wait(_));
         check.warnings.extend(self.program.all_steps().find(|step| step.op.unknown_effects().is_some() && !is_event(&step.op)).map(|step| {
-            format!("the step at {} may touch memory that the graph does not name, which is neither compared nor restored; name it with `keep_alive`", step.site)
+            format!("the step at {} may touch memory that the graph does not name, which is neither compared nor restored. A plan's buffers are all named; in a program, give such memory to `keep_alive`", step.site)
         }));
         if let Some(difference) = first_difference(&plain, &self.run(&all, &self.options)?) {
             let (prefix, difference) = self.narrow(all, difference)?;

@@ -140,7 +140,13 @@ impl Grid {
         };
         let mut blocks = [0; 3];
         for (axis, most) in Self::MAX.into_iter().enumerate() {
-            let count = axes[axis].eval_count(value_of).map_err(|cause| format!("in the grid, {cause}"))?;
+            let count = axes[axis].eval_count(value_of).map_err(|cause| match axes[axis].eval(value_of) {
+                Ok(count) => format!(
+                    "the grid has {count} blocks along {}, but must have a whole number from 1 to {most}",
+                    ["x", "y", "z"][axis]
+                ),
+                Err(_) => format!("in the grid, {cause}"),
+            })?;
             blocks[axis] =
                 u32::try_from(count).ok().filter(|count| (1..=most).contains(count)).ok_or_else(|| {
                     format!(

@@ -41,6 +41,8 @@ fn what_is_skipped_gets_a_note() {
         notes,
         ["in: skipped line 1 (`Heat`) as a heading", "in: its commas were read as decimal points"]
     );
+    let notes = parse(b"id,a\n0,1.5\n1,2.5\n2,3.5", "in", &layout(F32, &[3, 2])).unwrap().notes;
+    assert_eq!(notes[1], "in: read the first column as values, though it may number the rows");
 }
 
 #[test]
@@ -59,6 +61,11 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         ("1\n50 %", &[2], "in:2: `%`"),
         ("NA\n2", &[2], "in:1: `NA` is not a number"),
         ("0 n/a\n1 2", &[2], "in:1: `n/a` is not a number"),
+        ("x\nNA\n2", &[2], "with `nan` for a missing value"),
+        ("rate,x\n5%,1\n3%,2", &[2], "in:2: `5%` is not a number"),
+        ("0,1,2\n1.5,2.5,3.5", &[2, 3], "in:1: this line looks like a header"),
+        ("m\nTrue\nFalse", &[2], "as 1 and 0"),
+        ("y,a,b\n10,1.5,2.5\n20,4.5,5.5", &[2, 2], "index=False"),
         ("about 1\n2", &[2], "line 1 (`about 1`) was skipped"),
         ("0 7.5\n1 8.5", &[4], "2 index-and-value lines"),
         ("0 7.5\n2 8.5\n1 9.5", &[3], "counts up by one"),
@@ -88,6 +95,11 @@ fn headers_and_row_labels_are_skipped() {
         "Run 7,,\n,,\n,a,b\np,1.5,2.5\n5,3.5,4.5\n",
         "\"\";\"V1\";\"V2\"\n\"1\";1,5;2,5\n\"2\";3,5;4,5\n",
         "\"V1\" \"V2\"\n\"p\" 1.5 2.5\n\"q\" 3.5 4.5\n",
+        ",a,b\nsite 1,1.5,2.5\nsite 2,3.5,4.5\n",
+        ",0,1\n2024-01-01 00:00:00,1.5,2.5\n2024-01-01 01:00:00,3.5,4.5\n",
+        "t,a,b\n2024-01-01 00:00:00,1.5,2.5\n2024-01-01 01:00:00,3.5,4.5\n",
+        "\"V1\" \"V2\"\n\"4\" 1.5 2.5\n\"9\" 3.5 4.5\n",
+        "\"V1\" \"V2\"\n\"p\" 1,5 2,5\n\"q\" 3,5 4,5\n",
         ",0\n0,1.5\n1,2.5\n2,3.5\n3,4.5\n",
     ];
     for text in frames {

@@ -248,3 +248,18 @@ fn a_grid_may_use_loop_indices() {
     assert_eq!(folder.result("y", "--batch 2"), [4.0, 3.0, 2.0, 1.0]);
     assert_eq!(folder.result("x", ""), [5.0, 5.0, 3.0, 3.0]);
 }
+
+#[test]
+fn what_cannot_follow_an_index_says_so() {
+    let folder = |shape: &str| {
+        with_steps(&format!("{{ repeat = 3, as = 'k', do = [{{ launch = 'greet', {shape} }}] }}"))
+    };
+    folder("grid = 1, block = '8 >> k'").call("run").ends(2, &["a loop's index cannot stand here"]);
+    folder("grid = 'pow(3, 1 - k)', block = 1").call("run").ends(2, &["a whole number from 1 to 2147483647"]);
+}
+
+#[test]
+fn a_fill_may_be_true_or_false() {
+    let plan = "buffers.x = { type = 'u8', shape = [3], fill = true }\ngraphs.main = [{ fill = false, to = 'x[1]' }]";
+    assert_eq!(Folder::new(plan).result("x", ""), [1.0, 0.0, 1.0]);
+}

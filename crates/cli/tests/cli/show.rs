@@ -52,7 +52,7 @@ fn compiled_examples_count_their_nesting_and_name_every_edge_and_scratch_buffer(
     };
     assert!(show("nested/plan", "").stdout.contains("merged 7 nested graphs"));
     let tiled = show("fdtd/stencil", "").stdout;
-    assert!(tiled.contains("nothing is nested") && tiled.contains("scratch2"), "{tiled}");
+    assert!(tiled.contains("merged 3 nested graphs") && tiled.contains("scratch2"), "{tiled}");
     for plan in ["nested/plan", "fdtd/plan"] {
         let drawing = show(plan, "--json").json();
         assert!(

@@ -6,7 +6,7 @@ use graphlaunch_ptx::Relaxed;
 
 use super::module::ModuleCode;
 use super::{Module, Source};
-use crate::{Device, Error, Result};
+use crate::{Device, Error, ErrorKind, Result};
 
 /// All the slow work of a load. None of it touches the device's state, so any thread may do it.
 pub(crate) struct Prepared {
@@ -47,7 +47,13 @@ impl Prepared {
     pub fn generated(device: &Device, text: &str, guards: bool) -> Result<Self> {
         let options = graphlaunch_fusion::COMPILER_OPTIONS.iter().copied();
         let source = options.fold(Source::cuda("a formula", text), Source::option);
-        Self::of_cuda(device, &source, text, guards).map(Self::assembled)
+        Self::of_cuda(device, &source, text, guards).map(Self::assembled).map_err(|error| {
+            // The compiler would name and quote only generated code.
+            let message = error.to_string();
+            let place = message.lines().find_map(|line| line.split_once(": error: missing return statement"));
+            let advice = "a path through this formula returns nothing; end it with a `return`";
+            place.map_or(error, |(place, _)| Error::new(ErrorKind::Code, format!("{place}: {advice}")))
+        })
     }
 
     /// The same for generated code that is PTX already.

@@ -65,7 +65,7 @@ impl BufferSpec {
         let expression = |node| constants.expression(node);
         let flag = |key| table.get(key).map_or(Ok(false), Node::boolean);
         let start = match table.one_of(["fill", "random", "file"])? {
-            Some(("fill", value)) => Start::Fill(expression(value)?),
+            Some(("fill", value)) => Start::Fill(value.truth().map_or_else(|| expression(value), Ok)?),
             Some(("random", bounds)) => {
                 Start::Random(bounds.pair("the least and the greatest value", expression)?)
             }

@@ -96,6 +96,11 @@ impl<'a> Node<'a> {
         Ok(Expression::number(number.ok_or_else(|| self.error("this number is out of range"))?, self.span))
     }
 
+    /// 1 for `true` and 0 for `false`.
+    pub fn truth(self) -> Option<Expression> {
+        Some(Expression::number(Number::Int(self.value.as_bool()?.into()), self.span))
+    }
+
     /// Reads each item of a list.
     pub fn each<T>(self, mut read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
         let items = self.value.as_array().ok_or_else(|| self.expected("a list"))?;

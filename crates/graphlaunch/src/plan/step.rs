@@ -240,7 +240,7 @@ impl<'a> StepReader<'a> {
         Ok(Some(Test {
             flag: self.flag(flag)?,
             while_set: key == "while",
-            every: every.map(|every| self.constants.expression(every)).transpose()?,
+            every: every.map(|every| self.constant(every)).transpose()?,
         }))
     }
 
@@ -267,7 +267,7 @@ impl<'a> StepReader<'a> {
             .one_of(["threads", "grid"])?
             .ok_or_else(|| kernel.error("a launch needs `threads` or `grid`"))?;
         let size = extents(size, |extent| self.expression(extent))?;
-        let fixed = |node: Node<'_>| extents(node, |extent| self.constants.expression(extent));
+        let fixed = |node: Node<'_>| extents(node, |extent| self.constant(extent));
         let launch = Launch {
             kernel: kernel.name()?,
             size,
@@ -275,7 +275,7 @@ impl<'a> StepReader<'a> {
             block: table.get("block").map(fixed).transpose()?,
             cluster: table.get("cluster").map(fixed).transpose()?,
             cooperative: table.get("cooperative").map_or(Ok(false), Node::boolean)?,
-            shared: table.get("shared").map(|bytes| self.constants.expression(bytes)).transpose()?,
+            shared: table.get("shared").map(|bytes| self.constant(bytes)).transpose()?,
             effects: table.get("effects").map(|list| list.each(access)).transpose()?,
             arguments: table
                 .get("args")
@@ -312,6 +312,17 @@ impl<'a> StepReader<'a> {
         self.indices.extend(names.map(|name| Name { text: name.into(), span: expression.span }));
     }
 
+    /// An expression that may not use loop indices.
+    fn constant(&self, node: Node<'_>) -> Result<Expression> {
+        match node.expression()?.names().into_iter().find(|name| !self.constants.knows(name)) {
+            Some(name) => Err(node.error(format_args!(
+                "there is no constant `{name}`, and a loop's index cannot stand here; {}",
+                suggest(name, self.constants.names())
+            ))),
+            None => node.expression(),
+        }
+    }
+
     /// An expression that may use loop indices.
     fn expression(&mut self, node: Node<'_>) -> Result<Expression> {
         node.expression().inspect(|expression| self.collect_indices(expression))
@@ -319,6 +330,9 @@ impl<'a> StepReader<'a> {
 
     /// An expression, or one with a type, as in `{ f32 = 1.0 }`.
     fn scalar(&mut self, node: Node<'_>) -> Result<Scalar> {
+        if let Some(value) = node.truth() {
+            return Ok(Scalar { value, ty: None });
+        }
         if !node.value.is_table() {
             return Ok(Scalar { value: self.expression(node)?, ty: None });
         }

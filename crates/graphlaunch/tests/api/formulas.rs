@@ -173,6 +173,11 @@ fn a_formula_must_return_a_value_on_every_path() {
     {
         crate::support::assert_mentions(run(text).unwrap_err(), &["formulas.rs", "return"]);
     }
+    crate::support::assert_mentions(
+        run("if (p > 0) return p;").unwrap_err(),
+        &["a path through this formula"],
+    );
+    crate::support::assert_mentions(run("float d = p * 2; d * d;").unwrap_err(), &["no `return`"]);
     run("if (p > 0) return 1.f; else return 2.f;").unwrap();
     assert_eq!(x.to_vec().unwrap(), [2.0, 1.0]);
 }

@@ -18,7 +18,9 @@ use crate::{Error, Kernel, Result};
 const NOT_RECORDED: &str = "internal error: the step is one that only the compiler makes";
 
 fn unsaveable(cause: &str) -> Error {
-    Error::input(format!("{cause}; save the rest, and `call` the loaded graph from one that has this step"))
+    Error::input(format!(
+        "{cause}; save the rest without it. A program can then `call` the loaded graph from one that has this step"
+    ))
 }
 
 impl Saver<'_> {
