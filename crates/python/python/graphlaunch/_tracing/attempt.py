@@ -169,6 +169,7 @@ class Attempt:
             for path in Snapshot(call.roots_of_breaks, call.codes_in_breaks, self._inputs.moving).met:
                 cause = f"a `@gl.eager` function can reach `{path}`, which changes from call to call"
                 self.obstacles.append(Obstacle(cause, "Pass it as an argument", self.snapshot.site_naming(path)))
+        self.obstacles += _lost_writes(call)
         count = len(self.obstacles)
         old = {*map(id, before), *self.snapshot.objects}
         if not call.has_differentiated and any(_is_differentiable(leaf) for leaf in outputs if id(leaf) not in old):
@@ -190,6 +191,18 @@ def ran_unguarded_code(call: Call, snapshot: Snapshot) -> bool:
         # Stand-ins for numbers take paths of their own through the frameworks.
         return any(not is_infrastructure(scope.get("__name__"), code.co_filename) for code, scope in new)
     return bool(new)
+
+
+def _lost_writes(call: Call) -> list[Obstacle]:
+    """A copy cannot stand for an array that a break keeps, if the call may write to either."""
+    results, call.break_results = call.break_results, []
+    written = {storage for one in call.trace.operators if one.name not in call.roots_of_breaks for storage in one.writes}
+    exposed = [one for one in results if one.storage in written or not one.is_seen]
+    if not exposed or isinstance(call, CapturedCall):
+        return []
+    kept = {array.base for array in Snapshot(call.roots_of_breaks, call.codes_in_breaks).arrays.values()}
+    cause = "`{}` returns an array that it keeps, and the call may change that in place"
+    return [Obstacle(cause.format(one.function), "Return a copy", one.site) for one in exposed if one.array.base in kept]
 
 
 def _alike(watched: Call, regions: Sequence[Any]) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _frameworks
 from .._frameworks import Array
@@ -44,6 +45,17 @@ _BY_FUNCTION = {
     ("graphlaunch._executable", "run"): _RUNS_A_GRAPH,
     ("graphlaunch._executable", "enqueue"): _RUNS_A_GRAPH,
 }
+
+
+class BreakResult(NamedTuple):
+    """An array that one of the user's breaks returned. The rest of a replay has only a copy of it."""
+
+    function: str
+    array: Array
+    storage: Storage
+    #: Whether the trace shows what is written to it.
+    is_seen: bool
+    site: obstacles.Site | None
 
 
 def current() -> Call | None:
@@ -95,6 +107,7 @@ class Call:
         self.codes: Codes = {}
         self.codes_in_breaks: Codes = {}
         self.roots_of_breaks: dict[str, object] = {}
+        self.break_results: list[BreakResult] = []
         #: The memory that operators used, and that was there before the call, by its address.
         self.outside: dict[int, Array] = {}
         #: The GPUs that it is known to use.
@@ -238,7 +251,14 @@ class Call:
             returned = trees.flatten(result, results, self.is_temporary)
             if cause := unfit_result(results):
                 self.obstruct(f"`{name}` {cause}", "Have it return `None`, or detached arrays on the GPU")
-            made = [self.described(leaf, is_new=not any(leaf is own for own in leaves)) for leaf in results]
+            if is_users and shares_memory(results, leaves):
+                self.obstruct(f"`{name}` returns a view of its argument", "Return a copy, or take the view outside")
+            is_new = [not any(leaf is own for own in leaves) for leaf in results]
+            made = [self.described(leaf, is_new=new) for leaf, new in zip(results, is_new, strict=True)]
+            for leaf in itertools.compress(results, is_new) if is_users else ():
+                if array := _frameworks.describe(leaf):
+                    is_seen = getattr(_frameworks.owner_of(leaf), "has_operators", False)
+                    self.break_results.append(BreakResult(name, array, self.operand(array).storage, is_seen, site))
             writes = tuple(one.storage for one in given if isinstance(one, Operand))
             identity = (trees.Identity(function), structure, *given)
             self.trace.operators.append(Operator(name, identity, (), (returned, *made), writes, site))
@@ -254,6 +274,13 @@ class Call:
             given = trees.unflatten(structure, map(plain, leaves))
         with self.paused(self.codes_in_breaks if is_users else None):
             return function(*given[0], **given[1])
+
+
+def shares_memory(results: list[Any], arguments: list[Any]) -> bool:
+    """Whether a result lies in the block of an argument, without being one of them."""
+    blocks = {array.base for array in map(_frameworks.describe, arguments) if array and array.size}
+    others = [leaf for leaf in results if not any(leaf is own for own in arguments)]
+    return any(array and array.base in blocks for array in map(_frameworks.describe, others))
 
 
 def unfit_result(leaves: list[Any]) -> str | None:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from .. import _frameworks
 from .._errors import Error
 from . import trees
+from .call import Call, shares_memory
 from .effects import Effects
 from .regions import Region
 from .session import Move, Segment, Session
 from .template import Template
 
 if TYPE_CHECKING:
-    from .call import Call
     from .capture import CapturedCall
     from .reach import Snapshot
     from .slots import Slot
@@ -53,18 +53,24 @@ class Break:
     def store(self, session: Session, passed: list[Any], result: Any) -> None:
         """Copies the results to where the next graph reads them."""
         results: list[Any] = []
+        moves: list[Move] = []
         is_alike = (trees.flatten(result, results, _always), _signatures(results)) == self._expected
-        is_alike = is_alike and all(results[place] is passed[number] for place, number in self._echoes.items())
         for twin in self._twins if is_alike else ():
             starts = {own.framework.address(results[own.position]) - own.offset for own in twin.members}
             is_alike = is_alike and len(starts) == 1
-            if is_alike:
-                session.move([(twin.start, starts.pop(), twin.size)])
+            moves.append((twin.start, starts.pop(), twin.size))
         if not is_alike:
-            raise Error(
-                f"`{self.function.__qualname__}` has returned other shapes or types than when the call around it was "
-                "recorded, so that call has stopped half-way. Pad its results to one shape, or call it outside"
-            )
+            self._fail("other shapes or types than", "Pad its results to one shape, or call it outside")
+        echoes = {place: n for place, leaf in enumerate(results) for n, own in enumerate(passed) if own is leaf}
+        if echoes != self._echoes or (self.is_users and shares_memory(results, passed)):
+            self._fail("its argument, or a view of it, in other places than", "Have it always return a new array, as `clone` does")
+        session.move(moves)
+
+    def _fail(self, what: str, remedy: str) -> None:
+        raise Error(
+            f"`{self.function.__qualname__}` has returned {what} when the call around it was recorded, so that call "
+            f"has stopped half-way. {remedy}"
+        )
 
 
 def _always(_: object) -> bool:

@@ -112,6 +112,10 @@ class Replayer:
     def recordings(self) -> list[Recording]:
         return [recording for kind in self._kinds.values() for recording in kind.recordings]
 
+    @property
+    def refusals(self) -> list[Obstacle]:
+        return [obstacle for kind in self._kinds.values() for obstacle in kind.refusal or ()]
+
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], run: Run | None = None) -> Any:
         if self._unexamined > 0:
             self._unexamined -= 1

@@ -50,8 +50,8 @@ def _outline(tree: Any) -> object:
 
 def _verdict(replayer: Replayer) -> str:
     recordings = replayer.recordings
-    if replayer.obstacles:
-        return f"{'Some calls run' if recordings else 'It runs'} plainly, because:\n{listed(replayer.obstacles)}"
+    if obstacles := [*replayer.obstacles, *replayer.refusals]:
+        return f"{'Some calls run' if recordings else 'It runs'} plainly, because:\n{listed(obstacles)}"
     if not recordings:
         return "Nothing has stood in its way so far, but it is not yet recorded."
     graphs = recordings[-1].graphs
