@@ -338,6 +338,19 @@ def test_the_cache_is_bounded_in_bytes_and_gives_up_when_it_thrashes(place, monk
             assert len(fast._replayer.recordings) <= 1
 
 
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_process_can_record_hundreds_of_functions(torch):
+    """Python shares the integers up to 256, which hides a fault in PyTorch's handling of a pool's number."""
+    for _ in range(260):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            (graph := torch.cuda.CUDAGraph()).capture_begin()
+            graph.capture_end()
+    for number in range(20):
+        fast = gl.graphed(lambda x: x + 1)
+        assert [fast(torch.zeros(1, device="cuda") + number).item() for _ in range(8)] == [number + 1] * 8
+        assert replays(fast) and fast._replayer._session.pool_ranges()
+
+
 def test_an_exception_comes_through_with_the_work_before_it(place):
     def case(wrap):
         total = torch.zeros(1, device=place)

@@ -172,7 +172,10 @@ class Session:
     def pool_ranges(self) -> list[tuple[int, int]]:
         ranges = list(self._allocated.items())
         if self._first is not None:
-            segments = self._torch.cuda.memory_snapshot(self._first.pool())
+            # Asking for one pool's snapshot frees that pool's number twice, which corrupts Python's heap once the
+            # number is above 256: https://github.com/pytorch/pytorch/pull/196366
+            pool = tuple(self._first.pool())
+            segments = [one for one in self._torch.cuda.memory_snapshot() if tuple(one["segment_pool_id"]) == pool]
             ranges += [(one["address"], one["address"] + one["total_size"]) for one in segments]
         return ranges
 
