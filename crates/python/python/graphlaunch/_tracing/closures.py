@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 from .. import _frameworks
 from .._errors import FallbackWarning
