@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import math
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pretend
@@ -14,7 +15,8 @@ import pytest
 from same import bits, replays
 
 import graphlaunch as gl
-from graphlaunch._tracing import replayer
+from graphlaunch import _frameworks
+from graphlaunch._tracing import kinds
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -329,7 +331,7 @@ def test_it_gives_up_when_every_shape_is_new(place):
 
 
 def test_the_cache_is_bounded_in_bytes_and_gives_up_when_it_thrashes(place, monkeypatch):
-    monkeypatch.setattr(replayer, "_MOST_BYTES", 4096)
+    monkeypatch.setattr(kinds, "_MOST_BYTES", 4096)
     fast = gl.graphed(lambda x: x + 1)
     with pytest.warns(gl.FallbackWarning, match="repay"):
         for number in range(600):
@@ -348,7 +350,17 @@ def test_a_process_can_record_hundreds_of_functions(torch):
     for number in range(20):
         fast = gl.graphed(lambda x: x + 1)
         assert [fast(torch.zeros(1, device="cuda") + number).item() for _ in range(8)] == [number + 1] * 8
-        assert replays(fast) and fast._replayer._session.pool_ranges()
+        assert replays(fast) and fast._replayer._kinds.session.pool_ranges()
+
+
+def test_the_graphs_go_with_the_last_reference_to_their_function(place):
+    fast = gl.graphed(lambda x: x + 1)
+    for _ in range(10):
+        fast(rand(place, 2))
+    recording = weakref.ref(fast._replayer.recordings[0])
+    with _frameworks.without_collection():
+        del fast
+        assert recording() is None
 
 
 def test_an_exception_comes_through_with_the_work_before_it(place):

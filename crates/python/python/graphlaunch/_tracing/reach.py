@@ -17,12 +17,10 @@ import io
 import itertools
 import logging
 import operator
-import random
 import sys
 import threading
 import types
 import weakref
-import zlib
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
@@ -30,6 +28,7 @@ import numpy as np
 
 from .. import _frameworks, _native
 from .._frameworks import Array
+from .digests import digest_of_array, position_of, progress_of
 from .obstacles import Site, is_extension, is_infrastructure, is_users, is_users_module, package_of
 from .slots import ABSENT, ClassAttribute, Element, Entry, Field, Memory, Slot
 from .trees import ATOMS, is_written_in_python, slots_of
@@ -42,8 +41,8 @@ _CLOSED_PACKAGES = frozenset({"graphlaunch", "triton", "numba", "numba_cuda", "l
 _CLOSED_TYPES = (logging.Logger, io.IOBase, types.CodeType, types.FrameType, type(threading.Lock()))
 #: Code that uses one of these may reach an attribute that it does not name.
 _REFLECTION = frozenset("getattr setattr vars __dict__ globals attrgetter eval exec __getattribute__".split())
-#: Of a larger container only the length is guarded, and of a larger array on the host only a sample.
-_MOST_ITEMS, _MOST_HASHED = 20_000, 1 << 20
+#: Of a larger container only the length is guarded.
+_MOST_ITEMS = 20_000
 _MADE_AT_RUN_TIME = 1 << 9
 
 
@@ -253,7 +252,7 @@ class Snapshot:
                 self._add(Memory(f"{path}.data", thing, "data"))
             self._tensors.append(thing)
         else:
-            self._probe(path, _digest_of_array, framework, thing)
+            self._probe(path, digest_of_array, framework, thing)
         for name in framework.attached(thing, self._names):
             self._add(Field(f"{path}.{name}", thing, name))
         if isinstance(attributes := getattr(thing, "__dict__", None), dict) and framework.has_assignable_memory:
@@ -332,7 +331,7 @@ class Snapshot:
         elif issubclass(kind, contextvars.ContextVar):
             self._probe(path, thing.get, ABSENT)
             self._waiting.append((path, thing.get(None)))
-        elif position := _position_of(thing):
+        elif position := position_of(thing):
             self._probe(path, position, thing)
         elif kind in (property, staticmethod, classmethod, functools.partial, types.MappingProxyType):
             self._waiting.extend((path, part) for part in gc.get_referents(thing))
@@ -370,7 +369,7 @@ class Snapshot:
             parts = list(thing.flat[:_MOST_ITEMS])
             self._probe(path, lambda: tuple(thing.flat[:_MOST_ITEMS]))
         elif hasattr(type(thing), "__next__"):
-            self._probe(path, _progress_of, thing)
+            self._probe(path, progress_of, thing)
         elif any(type(part) in ATOMS for part in parts):
             self._probe(path, lambda: tuple(part for part in gc.get_referents(thing) if type(part) in ATOMS))
         # Globals are followed by name, and only for code that runs.
@@ -420,41 +419,3 @@ def _globals_in(code: types.CodeType) -> tuple[list[str], list[str]]:
     steps = list(dis.get_instructions(code))
     names = [step.argval for step in steps if step.opname.endswith("_GLOBAL") or step.opname == "LOAD_NAME"]
     return list(dict.fromkeys(names)), [step.argval for step in steps if step.opname == "IMPORT_NAME"]
-
-
-def _position_of(thing: Any) -> Callable[[Any], object] | None:
-    """A function that tells apart the states of a random generator, a counter or a buffer."""
-    if isinstance(thing, random.Random) and not isinstance(thing, random.SystemRandom):
-        return lambda generator: hash(generator.getstate())
-    if isinstance(thing, np.random.RandomState):
-        return lambda generator: _frozen(generator.get_state(legacy=False))
-    if isinstance(thing, (np.random.Generator, np.random.BitGenerator)):
-        return lambda generator: _frozen(getattr(generator, "bit_generator", generator).state)
-    if isinstance(thing, itertools.count):
-        return repr
-    if isinstance(thing, np.ndarray):
-        return None if thing.dtype == object else _frozen
-    try:
-        memoryview(thing).release()
-    except (TypeError, ValueError, BufferError):
-        return None
-    return lambda buffer: _frozen(np.asarray(memoryview(buffer)))
-
-
-def _progress_of(iterator: Any) -> object:
-    if frame := getattr(iterator, "gi_frame", None):
-        return frame.f_lasti, tuple(value for value in frame.f_locals.values() if type(value) in ATOMS)
-    return operator.length_hint(iterator), tuple(part for part in gc.get_referents(iterator) if type(part) in ATOMS)
-
-
-def _frozen(state: Any) -> object:
-    if isinstance(state, dict):
-        return tuple(map(_frozen, state.values()))
-    if not isinstance(state, np.ndarray):
-        return state
-    sample = state if state.nbytes <= _MOST_HASHED else state.flat[:: state.nbytes // (_MOST_HASHED >> 6) | 1]
-    return state.shape, state.dtype.str, zlib.crc32(sample.tobytes())
-
-
-def _digest_of_array(framework: _frameworks.Framework, array: Any) -> object:
-    return _frozen(framework.contents_elsewhere(array))

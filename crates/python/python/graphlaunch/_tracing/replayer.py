@@ -6,9 +6,7 @@ capture is replayed once its trace agrees with that of the call before, and for 
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import dataclasses
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,6 +17,7 @@ from . import call as real
 from . import numbers, trace, trees
 from .attempt import Attempt, ran_unguarded_code
 from .inputs import Given, Inputs
+from .kinds import FEW_REPLAYS, Kind, Kinds
 from .obstacles import Obstacle, listed
 from .reach import Change, Codes, Snapshot
 from .recording import Recording
@@ -26,23 +25,21 @@ from .session import Session
 from .shortcut import Shortcut, Unfit
 from .slots import ABSENT, Memory
 
-#: The kinds of call that are remembered, those among them that hold an object of the caller's, and their recordings.
-_MOST_KINDS, _MOST_WITH_OBJECTS, _MOST_VARIANTS = 256, 8, 4
 #: Each shortcut that a call passes by costs about a microsecond.
 _MOST_SHORTCUTS = 12
 #: Finding a call's key takes some tens of microseconds. So while all calls are refused, fewer and fewer are examined.
 _REFUSALS_FOR_A_SKIP, _MOST_UNEXAMINED = 2, 15
-#: The pool and the copies of inputs. Beyond this, all recordings are dropped.
-_MOST_BYTES = 8 << 30
 #: On the way to a recording, the real calls that may meet an obstacle, and the real calls in all.
 _MOST_OBSTRUCTED, _MOST_ATTEMPTS = 3, 10
-#: A recording with fewer replays was wasted. After this many more of those than of the others, learning stops.
-_FEW_REPLAYS, _MOST_WASTED = 8, 16
 #: The replays before the first audit, the factor by which that grows, and its limit.
 _FIRST_AUDIT, _AUDIT_GROWTH, _RAREST_AUDIT = 256, 4, 65_536
 
 _ON_THE_GPU = "Keep what changes in an array on the GPU, or move that code outside or into a `@gl.eager` function"
 _NO_ARRAYS = Obstacle("it uses no PyTorch or CuPy array on a GPU", "Move its arrays to the GPU")
+_THRASHES = Obstacle(
+    "its recordings are dropped before they repay their cost, so no more are made",
+    "Pad its arguments to fewer shapes, and change its settings less often",
+)
 
 
 class Run(NamedTuple):
@@ -54,22 +51,6 @@ class Run(NamedTuple):
     #: Whether to stop after a call whose result is set.
     stops: bool = False
     audits: bool = False
-
-
-@dataclasses.dataclass
-class _Kind:
-    """The calls that have one key."""
-
-    #: The leaves that the key names by their identity.
-    held: list[Any]
-    recordings: list[Recording] = dataclasses.field(default_factory=list)
-    #: A call that left Python as it found it, and a capture that waits for a second to agree with.
-    watched: tuple[real.Call, Snapshot] | None = None
-    candidate: Recording | None = None
-    attempts: int = 0
-    obstructed: int = 0
-    obstacles: list[Obstacle] = dataclasses.field(default_factory=list)
-    refusal: list[Obstacle] | None = None
 
 
 class Replayer:
@@ -89,8 +70,7 @@ class Replayer:
         self._caller: int | None = None
         self._is_shared = False
         self.inputs = Inputs()
-        self._kinds: collections.OrderedDict[object, _Kind] = collections.OrderedDict()
-        self._session: Session | None = None
+        self._kinds = Kinds()
         self._codes: Codes = {}
         #: For the recordings that were replayed since the last real call, the latest first.
         self._shortcuts: list[Shortcut] = []
@@ -98,7 +78,7 @@ class Replayer:
         self.has_begun = self._has_given_up = False
         #: Whether it runs a backward pass. Even its first calls must then be watched, to drop autograd's record.
         self._differentiates = False
-        self._strangers = self._wasted = 0
+        self._strangers = 0
         #: The refusals in a row, and the calls that are now made plainly without a look at their arguments.
         self._refused = self._unexamined = 0
         self._changed_before: set[object] = set()
@@ -110,11 +90,11 @@ class Replayer:
 
     @property
     def recordings(self) -> list[Recording]:
-        return [recording for kind in self._kinds.values() for recording in kind.recordings]
+        return self._kinds.recordings
 
     @property
     def refusals(self) -> list[Obstacle]:
-        return [obstacle for kind in self._kinds.values() for obstacle in kind.refusal or ()]
+        return self._kinds.refusals
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], run: Run | None = None) -> Any:
         if self._unexamined > 0:
@@ -142,11 +122,10 @@ class Replayer:
         """Gives `ABSENT` if the call is still to be made, plainly."""
         shortcuts, refused, self._shortcuts, self._refused = self._shortcuts, self._refused, [], 0
         given = self.inputs.of(arguments, keywords)
-        kind = self._kinds.get(given.key)
+        kind = self._kinds.use(given.key)
         if kind is None:
             return self._meet(given)
         self._strangers = 0
-        self._kinds.move_to_end(given.key)
         for recording in kind.recordings:
             step = recording.tape.evaluate([given.leaves[place] for place in given.numbers])
             if step is None or not recording.holds():
@@ -160,20 +139,22 @@ class Replayer:
                 return self._audit(kind, recording, given)
             if run:
                 return self._run(recording, given, starts, step, run)
-            self._keep_shortcut(shortcuts, recording, given)
+            self._keep_shortcut(shortcuts, kind, recording, given)
             result = recording.replay(starts, *step, given.leaves)
             self._count(recording, 1)
             return result
-        if kind.refusal is not None or self._wasted > _MOST_WASTED:
+        if self._kinds.is_thrashing and _THRASHES not in self.obstacles:
+            self.obstacles = [_THRASHES]
+            self._on_refusal(self.obstacles)
+        if kind.refusal is not None or self._kinds.is_thrashing:
             self._refused = 0 if self.recordings else refused + 1
             self._unexamined = min(self._refused // _REFUSALS_FOR_A_SKIP, _MOST_UNEXAMINED)
             return ABSENT
         return self._learn(kind, given)
 
-    def _keep_shortcut(self, others: list[Shortcut], recording: Recording, given: Given) -> None:
+    def _keep_shortcut(self, others: list[Shortcut], kind: Kind, recording: Recording, given: Given) -> None:
         # Guards that fail are slow, so a recording for the same key is not tried again.
-        kin = self._kinds[given.key].recordings
-        self._shortcuts = [one for one in others if one.recording is recording or one.recording not in kin]
+        self._shortcuts = [one for one in others if one.recording is recording or one.recording not in kind.recordings]
         if len(self._shortcuts) < _MOST_SHORTCUTS and all(one.recording is not recording for one in others):
             with contextlib.suppress(Unfit):
                 self._shortcuts.insert(0, Shortcut(recording, given, list(self.inputs.moving.values())))
@@ -207,12 +188,11 @@ class Replayer:
         """A call of a new kind. It may compile, tune or make state, so nothing is learnt from it."""
         previous = given.form.previous
         if self.inputs.learn_from(given):
-            for key in [key for key in self._kinds if key[0] == given.structure]:  # type: ignore[index]
-                self._drop_kind(key)
+            self._kinds.drop_all_like(given, is_waste=True)
             given = self.inputs.of(given.arguments, given.keywords)
             if previous and previous.key[1] == given.key[1] and _are_alike(previous, given):
-                return self._learn(self._add_kind(given), given)
-        self._add_kind(given)
+                return self._learn(self._kinds.add(given), given)
+        self._kinds.add(given)
         self._strangers += 1
         if self._strangers > self._patience and not self.recordings:
             self._give_up([*self.obstacles, *self._describe_stranger(previous, given)])
@@ -238,49 +218,7 @@ class Replayer:
         remedy = "Give it arrays on the GPU, padded to a few shapes, and keep other values the same"
         return [Obstacle(f"`{path}` is new in every call", remedy) for path, was, now in changed if was != now][:4]
 
-    def _add_kind(self, given: Given) -> _Kind:
-        passed = {*given.arrays, *given.numbers}
-        held = [leaf for place, leaf in enumerate(given.leaves) if place not in passed]
-        kind = self._kinds[given.key] = _Kind([leaf for leaf in held if type(leaf) not in trees.ATOMS])
-        if len(self._kinds) > _MOST_KINDS:
-            self._drop_kind(next(iter(self._kinds)))
-        # A new cache for each request must not pile up.
-        if _objects_of(kind):
-            groups: dict[object, list[object]] = {}
-            for key, other in self._kinds.items():
-                if objects := _objects_of(other):
-                    groups.setdefault(objects, []).append(key)
-            for key in next(iter(groups.values())) if len(groups) > _MOST_WITH_OBJECTS else ():
-                self._drop_kind(key)
-        return kind
-
-    def _drop_kind(self, key: object) -> None:
-        kind = self._kinds.pop(key)
-        self._note_dropped(kind.recordings, was_tried=kind.attempts > 0)
-
-    def _note_dropped(self, recordings: list[Recording], *, was_tried: bool = True) -> None:
-        if self._session:
-            self._session.settle()
-        if any(recording.replays >= _FEW_REPLAYS for recording in recordings):
-            self._wasted = max(self._wasted - 1, 0)
-        elif recordings or was_tried:
-            self._wasted += 1
-            if self._wasted == _MOST_WASTED + 1:
-                cause = "its recordings are dropped before they repay their cost, so no more are made"
-                self.obstacles = [
-                    Obstacle(cause, "Pad its arguments to fewer shapes, and change its settings less often")
-                ]
-                self._on_refusal(self.obstacles)
-
-    def _forget_recordings(self) -> None:
-        if self._session:
-            self._session.settle()
-        self._session = None
-        for kind in self._kinds.values():
-            kind.recordings, kind.candidate = [], None
-
     def _give_up(self, obstacles: list[Obstacle]) -> None:
-        self._forget_recordings()
         self._kinds.clear()
         self.inputs, self.obstacles, self._has_given_up = Inputs(), obstacles, True
         self._on_refusal(obstacles)
@@ -294,20 +232,16 @@ class Replayer:
         roots = self._roots | {path: leaf for place, (path, leaf) in named if place not in passed}
         wanted = roots, self._codes, set(self.inputs.moving)
         # Calls with other shapes mostly reach the same things.
-        for kind in list(reversed(self._kinds.values()))[:_MOST_SHORTCUTS]:
-            latest = kind.watched[1] if kind.watched else kind.recordings[0].snapshot if kind.recordings else None
-            if latest and latest.can_stand_for(*wanted):
-                return latest
-        return Snapshot(*wanted)
+        return next((one for one in self._kinds.latest_snapshots() if one.can_stand_for(*wanted)), None) or Snapshot(*wanted)
 
-    def _learn(self, kind: _Kind, given: Given) -> Any:
+    def _learn(self, kind: Kind, given: Given) -> Any:
         if _frameworks.is_capturing():
             return ABSENT
         obstacles = self._review(kind)
         if len(self.inputs.moving) != len(given.values):
             given = self.inputs.of(given.arguments, given.keywords)
             self.inputs.learn_from(given)
-            kind, obstacles = self._add_kind(given), []
+            kind, obstacles = self._kinds.add(given), []
         kind.attempts += 1
         with real.turn:
             attempt = self._capture(kind, given) if kind.watched else self._watch(kind, given)
@@ -316,11 +250,10 @@ class Replayer:
             kind.obstructed += 1
         if len(self.inputs.moving) != len(given.values):
             # The next call has another key, but the same shapes.
-            self._forget_recordings()
             self._kinds.clear()
             following = self.inputs.of(given.arguments, given.keywords)
             self.inputs.learn_from(following)
-            self._add_kind(following).obstructed = kind.obstructed
+            self._kinds.add(following).obstructed = kind.obstructed
         elif kind.obstructed >= _MOST_OBSTRUCTED or kind.attempts >= _MOST_ATTEMPTS:
             kind.refusal = kind.obstacles or [Obstacle("it runs other Python functions in every call", _ON_THE_GPU)]
             self.obstacles, kind.watched, kind.candidate = kind.refusal, None, None
@@ -328,17 +261,17 @@ class Replayer:
                 self._on_refusal(kind.refusal)
         return attempt.result
 
-    def _review(self, kind: _Kind) -> list[Obstacle]:
+    def _review(self, kind: Kind) -> list[Obstacle]:
         """Drops what the caller has outdated since the last call, and finds the variables that it keeps changing."""
         often: list[Change] = []
         for recording in list(kind.recordings):
             if not recording.holds():
                 changes = recording.snapshot.changes()
-                often += changes if recording.replays < _FEW_REPLAYS else []
+                often += changes if recording.replays < FEW_REPLAYS else []
                 # A flag, such as a module's `training`, tends to come back.
                 if not changes or any(type(change.old) not in (bool, str) for change in changes):
                     kind.recordings.remove(recording)
-                    self._note_dropped([recording])
+                    self._kinds.note_dropped([recording])
         obstacles = []
         if kind.watched and not kind.watched[1].holds():
             changes = kind.watched[1].changes()
@@ -352,7 +285,7 @@ class Replayer:
         self._changed_before = set(places) or self._changed_before
         return obstacles if kind.attempts > 1 else []
 
-    def _watch(self, kind: _Kind, given: Given) -> Attempt:
+    def _watch(self, kind: Kind, given: Given) -> Attempt:
         attempt = Attempt(self._function, self.inputs, given, self.snapshot(given))
         call = attempt.watch(finds_code=True)
         self._follow_changes(attempt)
@@ -380,9 +313,9 @@ class Replayer:
                 attempt.obstacles.append(Obstacle(cause, _ON_THE_GPU, attempt.snapshot.site_naming(change.path)))
 
     def _session_on(self, ordinal: int) -> Session:
-        session = self._session
+        session = self._kinds.session
         if session is None or session.ordinal != ordinal or session.frameworks != _frameworks.active():
-            session = self._session = Session(ordinal)
+            session = self._kinds.session = Session(ordinal)
         return session
 
     def _may_block(self, watched: real.Call, snapshot: Snapshot) -> bool:
@@ -392,7 +325,7 @@ class Replayer:
         is_needed = bool(watched.extension or snapshot.extension)
         return not self._is_shared and (is_needed or threading.current_thread() is threading.main_thread())
 
-    def _capture(self, kind: _Kind, given: Given) -> Attempt:
+    def _capture(self, kind: Kind, given: Given) -> Attempt:
         assert kind.watched is not None
         watched, snapshot = kind.watched
         attempt = Attempt(self._function, self.inputs, given, snapshot)
@@ -406,7 +339,7 @@ class Replayer:
             call = attempt.capture(session, watched, finds_code=True)
         finally:
             if attempt.has_leaked:
-                self._forget_recordings()
+                self._kinds.forget_recordings()
         self._follow_changes(attempt)
         recording, candidate, kind.candidate = attempt.recording, kind.candidate, None
         if call is None or recording is None or ran_unguarded_code(call, snapshot):
@@ -432,25 +365,14 @@ class Replayer:
             for position in (given.numbers[source] for source in use.sources):
                 cause = f"`{paths[position]}` changes, and a replay cannot follow it into {use.how}"
                 given.form.pinned.setdefault(position, Obstacle(cause, "Keep it in an array on the GPU", use.site))
-        for key in [key for key in self._kinds if key[0] == given.structure]:  # type: ignore[index]
-            del self._kinds[key]
+        self._kinds.drop_all_like(given, is_waste=False)
 
-    def _accept(self, kind: _Kind, recording: Recording) -> None:
+    def _accept(self, kind: Kind, recording: Recording) -> None:
         recording.audit_interval = _FIRST_AUDIT
         kind.watched, kind.attempts, kind.obstructed, kind.obstacles, self.obstacles = None, 0, 0, [], []
-        pool = sum(end - start for start, end in recording.session.pool_ranges())
-        others = self.recordings
-        if others and pool + sum(one.size for one in (recording, *others)) > _MOST_BYTES:
-            # A pool never shrinks, so all that share it go together.
-            for other in others:
-                self._note_dropped([other])
-            self._forget_recordings()
-            return
-        kind.recordings.insert(0, recording)
-        if len(kind.recordings) > _MOST_VARIANTS:
-            self._note_dropped([kind.recordings.pop()])
+        self._kinds.keep(kind, recording)
 
-    def _audit(self, kind: _Kind, recording: Recording, given: Given) -> Any:
+    def _audit(self, kind: Kind, recording: Recording, given: Given) -> Any:
         """Makes a real call where a replay could stand, and compares the two."""
         attempt = Attempt(self._function, self.inputs, given, recording.snapshot)
         with real.turn:
@@ -462,7 +384,7 @@ class Replayer:
                     call = attempt.watch(finds_code=False)
             finally:
                 if attempt.has_leaked:
-                    self._forget_recordings()
+                    self._kinds.forget_recordings()
         found = attempt.obstacles + [Obstacle(f"it changed `{one.path}`", _ON_THE_GPU) for one in attempt.changes]
         if call is not None and (difference := trace.difference(recording.trace, call.trace)):
             found.append(difference)
@@ -477,10 +399,6 @@ class Replayer:
             recording.audit_interval = min(recording.audit_interval * _AUDIT_GROWTH, _RAREST_AUDIT)
         recording.unaudited = 0
         return attempt.result
-
-
-def _objects_of(kind: _Kind) -> tuple[int, ...]:
-    return tuple(id(leaf) for leaf in kind.held if trees.can_be_rebuilt(type(leaf)))  # type: ignore[arg-type]
 
 
 def _are_alike(one: Given, other: Given) -> bool:
