@@ -15,15 +15,16 @@ use graphlaunch_nvrtc::Scratch;
 use graphlaunch_tracer::{Error, Recording, Tracer};
 
 use crate::failure::{Failure, Result};
+use crate::trial::Trial;
 use crate::{Status, console, interrupt};
 
 #[derive(Args)]
 #[command(
-    override_usage = "graphlaunch explain [--json] [--html FILE] [--trace FILE] (TRACE | -- COMMAND...)"
+    override_usage = "graphlaunch explain [--json] [--html FILE] [--trace FILE] [--try] (TRACE | -- COMMAND...)"
 )]
 pub struct ExplainArguments {
     /// A trace from --trace, PyTorch's profiler or Nsight Systems (.sqlite or .nsys-rep), plain or gzipped
-    #[arg(value_name = "TRACE", required_unless_present = "command", conflicts_with_all = ["command", "trace"])]
+    #[arg(value_name = "TRACE", required_unless_present = "command", conflicts_with_all = ["command", "trace", "tries"])]
     input: Option<PathBuf>,
     /// Also write the findings and a timeline as one page
     #[arg(long, value_name = "FILE")]
@@ -31,6 +32,9 @@ pub struct ExplainArguments {
     /// Save the trace, which Perfetto opens: gzipped if FILE ends in .gz
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Also run the program again, plainly and under `accelerate`, and give the measured gain
+    #[arg(long = "try")]
+    tries: bool,
     /// The program to trace, and its arguments
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -38,6 +42,7 @@ pub struct ExplainArguments {
 
 pub fn explain(arguments: &ExplainArguments) -> Result<Status> {
     check_outputs(arguments)?;
+    let trial = arguments.tries.then(|| Trial::announce(&arguments.command));
     let (trace, status) = match &arguments.input {
         Some(path) => {
             interrupt::listen();
@@ -45,7 +50,17 @@ pub fn explain(arguments: &ExplainArguments) -> Result<Status> {
         }
         None => record(&arguments.command, arguments.trace.as_deref())?,
     };
-    let report = Report::new(&trace);
+    let mut report = Report::new(&trace);
+    if let Some(trial) = trial {
+        let measured = if status.success() {
+            trial.measure(&mut report)
+        } else {
+            Err(format!("the traced run ended with {status}"))
+        };
+        if let Err(why) = measured {
+            console::remark("warning", format_args!("--try measured nothing: {why}"));
+        }
+    }
     if let Some(path) = &arguments.html {
         graphlaunch_arrays::write_file(path, |out| out.write_all(report.html().as_bytes()))
             .map_err(|error| unwritable(path, &error))?;

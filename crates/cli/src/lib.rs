@@ -17,6 +17,7 @@ mod run;
 mod save;
 mod show;
 mod subject;
+mod trial;
 
 use std::ffi::OsString;
 use std::sync::OnceLock;

@@ -16,6 +16,7 @@ mod report;
 mod span;
 mod timeline;
 mod trace;
+mod tried;
 mod units;
 
 pub use read::ReadError;

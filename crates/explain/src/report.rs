@@ -1,6 +1,7 @@
 //! The answer as data. Its serialised keys are a promise to scripts: see `docs/explain.md`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -11,6 +12,7 @@ use crate::predict::{Prediction, predict};
 use crate::span::Span;
 use crate::timeline::Timeline;
 use crate::trace::Trace;
+use crate::tried::Tried;
 use crate::units::{hundredths, seconds};
 use graphlaunch_names::readable;
 
@@ -28,6 +30,7 @@ pub struct Report<'a> {
     pub(crate) prediction: Option<Prediction>,
     /// Why there is no prediction.
     pub(crate) no_prediction: Option<&'static str>,
+    pub(crate) tried: Option<Tried>,
     pub(crate) idle_gaps: Vec<IdleGap<'a>>,
     pub(crate) kernel_totals: Vec<KernelTotal<'a>>,
     pub(crate) kernels: Vec<KernelShape<'a>>,
@@ -100,6 +103,7 @@ impl<'a> Report<'a> {
             findings,
             no_prediction: prediction.as_ref().and_then(|prediction| prediction.as_ref().err().copied()),
             prediction: prediction.and_then(Result::ok),
+            tried: None,
             idle_gaps: line.map(gaps::longest).unwrap_or_default(),
             kernel_totals: kernel_totals(&kernels),
             kernels,
@@ -109,6 +113,22 @@ impl<'a> Report<'a> {
             timelines: timelines.len(),
             trace,
         }
+    }
+
+    /// Whether the program did any work on a GPU.
+    pub fn has_work(&self) -> bool {
+        self.timelines > 0
+    }
+
+    /// Whether the prediction is for `accelerate --skip-waits`.
+    pub fn skips_waits(&self) -> bool {
+        self.prediction.as_ref().is_some_and(|prediction| prediction.accelerated.skip_waits)
+    }
+
+    /// Adds the shortest times of the whole program, of `runs` plain runs and as many under `accelerate`.
+    pub fn add_trial(&mut self, runs: usize, plain: Duration, accelerated: Duration) {
+        let times = [plain, accelerated].map(|time| time.as_secs_f64() * 1e6);
+        self.tried = Some(Tried::new(runs, times, self.prediction.as_ref()));
     }
 }
 

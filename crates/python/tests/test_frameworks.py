@@ -178,6 +178,7 @@ def test_a_plan_runs_on_a_tensor(gpu, torch, root):
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])
 def test_a_framework_is_captured_as_a_step(gpu, torch, cupy, library):
+    torch.cuda.init()
     x, y, graph = gpu.zeros(1 << 10), gpu.zeros(1 << 10), gl.Graph(gpu)
     wrap = cupy.asarray if library == "cupy" else lambda array: torch.as_tensor(array, device="cuda")
 

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use super::*;
 
 /// A folder with a library that passes for a driver. It has one entry point, which gives its arguments' sum.
-fn with_driver() -> Folder {
+pub fn with_driver() -> Folder {
     let folder = Folder::new("");
     folder.write(
         "driver.c",

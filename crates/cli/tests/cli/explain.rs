@@ -45,6 +45,38 @@ fn a_report_of_nsight_is_exported_or_the_command_is_given() {
 }
 
 #[test]
+fn a_trial_runs_the_program_again_plainly_and_accelerated() {
+    let folder = crate::accelerate::with_driver();
+    folder.write("kernel", "{\"name\":\"k\",\"ph\":\"X\",\"cat\":\"kernel\",\"ts\":1,\"dur\":2}\nend 1\n");
+    folder.write("input", "word\n");
+    // It leaves the record that the tracer would, and notes how it was run.
+    folder.write(
+        "program.sh",
+        r#"read line || exit 3; echo printed
+        if [ "$GRAPHLAUNCH_TRACER_SPOOL" ]; then cp kernel "$GRAPHLAUNCH_TRACER_SPOOL"; echo traced >> runs
+        elif [ "$LD_PRELOAD" ]; then echo accelerated >> runs; else echo plain >> runs; fi"#,
+    );
+    let run = |script: &str| {
+        Outcome::of(folder.in_shell(script).env("LD_LIBRARY_PATH", folder.0.path()).env_remove("LD_PRELOAD"))
+    };
+    let outcome = run("$0 explain --json --try -- sh program.sh < input").ends(0, &[]);
+    assert!(outcome.stderr.starts_with("note: --try runs the program again"), "{outcome:?}");
+    let tried = &outcome.json()["tried"];
+    assert!(tried["speedup"].as_f64().unwrap() > 0.0 && tried["predicted_low"].is_null());
+    let runs = "plain\naccelerated\n".repeat(tried["runs"].as_u64().unwrap() as usize);
+    assert_eq!(
+        (folder.read("runs"), outcome.stderr.matches("printed").count()),
+        (format!("traced\n{runs}"), 1)
+    );
+
+    run("cat input | $0 explain --try -- sh program.sh")
+        .ends(0, &["the plain run ended with exit status: 3", "from a file"]);
+    run("$0 explain --try -- sh program.sh < /dev/null").ends(3, &["measured nothing: the traced run ended"]);
+    run("$0 explain --try -- true").ends(0, &["no GPU work"]);
+    run("$0 explain --try input").ends(2, &["cannot be used with"]);
+}
+
+#[test]
 fn mistakes_are_refused_before_anything_runs() {
     let folder = Folder::new("");
     folder.write("t.json.gz", TRACE);

@@ -135,8 +135,7 @@ fn cost(leg: &Leg, model: &LaunchCosts, way: Way, errors: Errors, goes_on: bool)
         Way::Held { patched, relaxed, .. } => {
             let replays = replays(HELD_LAUNCHES);
             let each = HOLD + if patched { model.patch_node } else { 0.0 };
-            let host =
-                (leg.own_code + leg.launches * each) * (1.0 + errors.host) + replays * model.replay_launch;
+            let host = leg.own_code + leg.launches * each + replays * model.replay_launch;
             let device =
                 as_nodes(if relaxed { model.relaxed_node } else { model.node }) + replays * model.replay_gap;
             let parts = replays.max(1.0);

@@ -67,8 +67,28 @@ impl Report<'_> {
         words
     }
 
-    /// Labelled lines about the loop and its batching.
+    /// Labelled lines about what batching would gain, and did.
     fn forecast(&self) -> Vec<(&'static str, String)> {
+        let tried = self.tried.map(|tried| {
+            let mut words = format!(
+                "{:.2}x as fast under {}: the whole program from {} to {}, as the best of {} each",
+                tried.speedup,
+                accelerate(self.trace, tried.skip_waits),
+                time(tried.plain_seconds * 1e6),
+                time(tried.accelerated_seconds * 1e6),
+                count(tried.runs, "run"),
+            );
+            if let Some((low, high)) = tried.predicted_low.zip(tried.predicted_high) {
+                let share = percent(tried.loop_share);
+                words +=
+                    &format!(". The loop is about {share} of it, so {low:.2} to {high:.2} was predicted");
+            }
+            ("Measured", words)
+        });
+        self.predicted().into_iter().chain(tried).collect()
+    }
+
+    fn predicted(&self) -> Vec<(&'static str, String)> {
         const NAMED: usize = 3;
         // While streams wait for each other, the cost of launches does not matter.
         let matters = |finding: &Finding| {

@@ -4,6 +4,8 @@
 //! files when the format changes: they prove that old traces are still read. `occupancy.txt` is what
 //! `occupancy.cu` printed, and `handwritten.jsonl` what `benchmarks/handwritten` did in the same sitting.
 
+use std::time::Duration;
+
 use graphlaunch_explain::{Report, Trace};
 use serde_json::Value;
 
@@ -89,6 +91,23 @@ fn measured_speed_ups_lie_within_a_quarter_of_the_predictions() {
 }
 
 #[test]
+fn a_trial_is_set_beside_the_prediction_for_a_whole_run() {
+    let trace = Trace::read(&fixture("launch-bound.json.gz")[..]).unwrap();
+    let tried = |plain: u64| {
+        let mut report = Report::new(&trace);
+        report.add_trial(3, Duration::from_millis(plain), Duration::from_millis(plain / 2));
+        assert!(report.text().contains("Measured  2.00x as fast under `graphlaunch accelerate -- COMMAND`"));
+        let report = serde_json::to_value(report).unwrap();
+        ["predicted_low", "predicted_high"].map(|key| report["tried"][key].as_f64().unwrap())
+    };
+    // The loop takes some milliseconds, so it is all of the first run and next to nothing of the second.
+    let of_loop = ["speedup_low", "speedup_high"]
+        .map(|key| report("launch-bound")["prediction"]["accelerated"][key].as_f64().unwrap());
+    assert_eq!(tried(2), of_loop);
+    assert!(matches!(tried(10_000), [0.8..1.0, 1.0..1.2]));
+}
+
+#[test]
 fn occupancy_is_the_drivers() {
     let shapes = lines("occupancy.txt");
     let shapes: Vec<Vec<u32>> =
@@ -150,7 +169,7 @@ fn the_json_keys_are_the_documented_ones() {
     assert_eq!(
         keys(&report),
         "device driver_version findings idle_gaps kernel_totals kernels no_prediction notes prediction runtime_version \
-         startup_seconds steady_seconds unanswered"
+         startup_seconds steady_seconds tried unanswered"
     );
     assert_eq!(
         keys(&report["findings"][0]),
