@@ -2,8 +2,8 @@
 
 usage: eager_jobs.py JOB
 
-It prints "ready", and runs the job once for each line of its input. After each it prints one line of JSON: the
-microseconds of a step, and a hash of the result.
+It runs the job once untimed and prints "ready". Then it runs the job once for each line of its input. After each it
+prints one line of JSON: the microseconds of a step, and a hash of the result.
 """
 
 import hashlib
@@ -149,7 +149,7 @@ def main() -> None:
 
         torch.manual_seed(0)
     run, steps = JOBS[sys.argv[1]]()
-    run(2)
+    run(steps)
     print("ready", flush=True)
     for _ in sys.stdin:
         start = time.perf_counter()

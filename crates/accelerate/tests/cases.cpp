@@ -108,7 +108,7 @@ static const std::map<std::string, std::function<void()>> CASES = {
     }},
     {"long", [] {
         Solver solver;
-        for (int round = 0; round < 4; round++) solver.run(3000), std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        for (int round = 0; round < 4; round++) solver.run(5000), std::this_thread::sleep_for(std::chrono::milliseconds(100));
         solver.print();
     }},
     {"bad-launches", [] {

@@ -110,6 +110,8 @@ pub struct Rule {
     pub is_wait: bool,
     /// Whether the GPU's work can be seen without a call afterwards.
     pub shares_memory: bool,
+    /// Whether it starts kernels that the queue does not see.
+    pub starts_kernels: bool,
     /// What else must be done.
     pub effect: Effect,
 }
@@ -156,6 +158,7 @@ pub fn rule(symbol: &str) -> Option<Rule> {
         stream_argument: position.map(|(_, position)| *position),
         is_wait: is_in(WAITS),
         shares_memory: is_in(SHARING),
+        starts_kernels: name.starts_with("cuLaunchCooperative") || name == "cuGraphLaunch",
         effect,
     })
 }
@@ -169,13 +172,18 @@ fn is_word(list: &str, at: usize, length: usize) -> bool {
 mod tests {
     use super::*;
 
-    const SENDS_ALL: Rule =
-        Rule { stream_argument: None, is_wait: false, shares_memory: false, effect: Effect::None };
+    const SENDS_ALL: Rule = Rule {
+        stream_argument: None,
+        is_wait: false,
+        shares_memory: false,
+        starts_kernels: false,
+        effect: Effect::None,
+    };
 
     #[test]
     fn what_is_not_known_sends_the_whole_queue() {
         for symbol in
-            ["cuDeviceGetSomethingNew", "cuStreamGet", "cuEventRecord_v3", "cuGraphLaunch_v7_ptsz", "cu"]
+            ["cuDeviceGetSomethingNew", "cuStreamGet", "cuEventRecord_v3", "cuStreamQuery_v7_ptsz", "cu"]
         {
             assert_eq!(rule(symbol), Some(SENDS_ALL), "{symbol}");
         }

@@ -34,6 +34,9 @@ const LONGEST_REST: u64 = 1 << 16;
 
 /// Pieces in a row that were never seen before, before launches are only watched.
 const MOST_NEW_PIECES: u32 = 8;
+/// Even watching costs a few percent. After each run of this many new pieces it rests, for some launches for each.
+const NEW_PIECES_BEFORE_REST: u32 = 128;
+const REST_FOR_A_NEW_PIECE: u64 = 64;
 
 /// The length of batches. A loop is assumed to run about as long again as it has so far, so the length doubles once
 /// half of the replays so far have cost as much as graphs of twice the size would.
@@ -93,7 +96,7 @@ pub(crate) struct Habits {
     /// The launches since the timer last sent any, and how many short bursts there have been in a row.
     burst: u64,
     short_bursts: u32,
-    /// The launches that are still to go out at once, and how many will after the next short bursts.
+    /// The launches that are still to go out at once, and how many will be after the next short bursts.
     rest: u64,
     next_rest: u64,
 }
@@ -181,7 +184,11 @@ impl Habits {
         self.new_pieces < MOST_NEW_PIECES
     }
 
+    /// Takes a piece that has ended. Nothing is held.
     pub fn note_piece(&mut self, is_new: bool) {
         self.new_pieces = if is_new { self.new_pieces.saturating_add(1) } else { 0 };
+        if is_new && self.new_pieces.is_multiple_of(NEW_PIECES_BEFORE_REST) {
+            self.rest = LONGEST_REST.min(REST_FOR_A_NEW_PIECE * u64::from(self.new_pieces));
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use graphlaunch_batcher::calls::{self, Effect};
 use graphlaunch_sys::driver::*;
 
-use crate::code::images;
+use crate::code::{images, twins};
 use crate::driver::current_context;
 use crate::entry::Call;
 use crate::lanes::{self, Place};
@@ -34,6 +34,9 @@ pub fn submit(stream: usize, request: &Request<'_>, real: impl FnOnce() -> CUres
         return status;
     }
     let place = place_of(stream);
+    if matches!(request, Request::Launch(_)) {
+        twins::note_kernels_on(Some(place.stream));
+    }
     skipping::before_launch(place);
     if place.context == 0 {
         lanes::cut(lanes::ALL, "a launch without a context", false);
@@ -81,11 +84,18 @@ pub fn before_call(call: &Call, arguments: &[usize]) -> Result<(), CUresult> {
     // A null handle is the legacy stream or the thread's own, and the first waits for more.
     let place = stream.map(|stream| place_of(if stream == 0 { LEGACY } else { stream }));
     lanes::cut(place.map_or(lanes::ALL, lanes::ordered_before), name, rule.is_wait);
+    if rule.starts_kernels {
+        twins::note_kernels_on(place.map(|place| place.stream));
+    }
     per_thread::catch_up(name, rule.is_wait);
     skipping::before_call(call);
     match (rule.effect, place) {
         (Effect::StaleKernels | Effect::Unloads, _) => {
             lanes::close(lanes::ALL);
+            if ["cuCtxDestroy", "cuDevicePrimaryCtxReset"].contains(&name) {
+                // A fault ends with its context, so it must not be reported for the next.
+                let _ = process::take_error();
+            }
             kernels::forget_settings();
             skipping::forget_kernels();
             images::remove((rule.effect == Effect::Unloads).then(|| arguments[0]));

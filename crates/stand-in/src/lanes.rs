@@ -2,7 +2,7 @@
 //! other stream.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
@@ -51,8 +51,6 @@ static LANES: [Lane; Set::BITS as usize] = [const {
 static IN_USE: AtomicU64 = AtomicU64::new(0);
 /// Those with a launch since their last cut. A lane leaves this set only once the driver has all its work.
 static OPEN: AtomicU64 = AtomicU64::new(0);
-/// Whether two lanes have ever been open at once.
-static HAVE_OVERLAPPED: AtomicBool = AtomicBool::new(false);
 
 fn members(mut set: Set) -> impl Iterator<Item = (Set, &'static Lane)> {
     std::iter::from_fn(move || {
@@ -79,11 +77,6 @@ pub fn ordered_before(place: Place) -> Set {
         LEGACY => other.context == place.context,
         _ => other.stream == place.stream || other.stream == LEGACY,
     })
-}
-
-/// Whether the program has had work under way on two streams at once.
-pub fn have_overlapped() -> bool {
-    HAVE_OVERLAPPED.load(Relaxed)
 }
 
 impl Lane {
@@ -140,7 +133,6 @@ pub fn offer(place: Place, request: &Request<'_>) -> Next {
     let found = find(place);
     let own = found.map_or(0, |(bit, _)| bit);
     if OPEN.load(Acquire) & !own != 0 {
-        HAVE_OVERLAPPED.store(true, Relaxed);
         cut(ordered_before(place) & !own, cause::OTHER_STREAM, false);
     }
     let Some((_, lane)) = found else {

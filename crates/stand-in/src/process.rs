@@ -13,12 +13,11 @@ use crate::driver::checked;
 use crate::{lanes, os, per_thread, skipping, tallies};
 
 /// Variables that ask for each launch to be made at its own call, or that show a tool which looks at single launches.
-const PLAIN_LAUNCHES: [(&str, &str); 5] = [
+const PLAIN_LAUNCHES: [(&str, &str); 4] = [
     ("GRAPHLAUNCH_PLAIN", "GRAPHLAUNCH_PLAIN is set"),
     ("CUDA_LAUNCH_BLOCKING", "CUDA_LAUNCH_BLOCKING is set"),
     ("NV_SANITIZER_INJECTION_PORT_BASE", "the program runs under compute-sanitizer"),
     ("NV_COMPUTE_PROFILER_PERFWORKS_DIR", "the program runs under Nsight Compute"),
-    ("CUDBG_APICLIENT_PID", "the program runs under cuda-gdb"),
 ];
 
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);

@@ -15,10 +15,11 @@ use super::twin::{self, Twin};
 use crate::driver::{api, beside_captures, in_context, output};
 use crate::kernels::Kernel;
 use crate::request::Shape;
-use crate::{lanes, os, process, tallies};
+use crate::{os, process, tallies};
 
-/// The launches replayed from graphs of the same few kernels, before those get twins.
-const WORTH_TWINS: usize = 1024;
+/// The launches replayed for each kernel, before those get twins. Making one holds the GPU up for a few milliseconds,
+/// and saves about a quarter of a microsecond for each launch.
+const WORTH_TWINS: usize = 12_288;
 /// The most kernels of a lane that are tried.
 const MOST_KERNELS: usize = 32;
 /// The host is held back for no longer than plain launches would have taken it.
@@ -28,6 +29,24 @@ const PLAIN_LAUNCH: Nanoseconds = 2_500;
 /// limit for the whole process too.
 const MOST_MODULES: usize = 256;
 static MODULES: AtomicUsize = AtomicUsize::new(0);
+
+/// The one stream that the program has launched kernels on, or one of these.
+static ONLY_STREAM: AtomicUsize = AtomicUsize::new(NO_STREAM);
+const NO_STREAM: usize = 0;
+const SEVERAL_STREAMS: usize = usize::MAX;
+
+/// Takes a launch of kernels on a stream, or on one that is not known. Loading a module may wait for running kernels,
+/// and one on another stream may be waiting for a launch that is still to come. So twins are made only while there has
+/// been just one.
+pub fn note_kernels_on(stream: Option<usize>) {
+    let (stream, known) = (stream.unwrap_or(SEVERAL_STREAMS), ONLY_STREAM.load(Relaxed));
+    if known != stream
+        && known != SEVERAL_STREAMS
+        && ONLY_STREAM.compare_exchange(NO_STREAM, stream, Relaxed, Relaxed).is_err()
+    {
+        ONLY_STREAM.store(SEVERAL_STREAMS, Relaxed);
+    }
+}
 
 struct Job {
     /// Gives each kernel's handle with its twin.
@@ -79,12 +98,7 @@ impl Twins {
         if self.job.as_ref().is_some_and(|job| job.thread.is_finished()) {
             return self.settle();
         }
-        // Loading a module may wait for running kernels, and on several streams one of those may be waiting for a
-        // launch that is still to come.
-        if self.launches >= WORTH_TWINS * self.wanted.len().max(1)
-            && has_fast_host
-            && !lanes::have_overlapped()
-        {
+        if self.launches >= WORTH_TWINS * self.wanted.len().max(1) && has_fast_host {
             self.start(context);
         }
         Vec::new()
@@ -97,6 +111,9 @@ impl Twins {
             self.tried.insert(kernel.handle, None);
             let name = kernel.name.to_string_lossy().into_owned();
             match twin::source(&kernel) {
+                Ok(_) if ONLY_STREAM.load(Relaxed) == SEVERAL_STREAMS => {
+                    keeps_plain_edges(&name, "the program runs kernels on several streams");
+                }
                 Ok(_) if MODULES.fetch_add(1, Relaxed) >= MOST_MODULES => {}
                 Ok(source) => sources.push((kernel.handle, name, source)),
                 Err(why) => keeps_plain_edges(&name, &why),
