@@ -28,7 +28,7 @@ test-c: nvrtc
 	scripts/install-c target/c $(BUILT)/deps/libgraphlaunch_c.so
 	crates/capi/tests/run target/c $(BUILT)/graphlaunch cpu
 
-# The tests that need a GPU, on the stand-in of docs/test-driver.md, as the oldest and the newest driver at once.
+# The tests that need a GPU, on the test driver of docs/test-driver.md, as the oldest and the newest driver at once.
 test-driver: nvrtc
 	cargo build --workspace --lib --bins --tests --quiet
 	scripts/install-c target/c $(BUILT)/deps/libgraphlaunch_c.so
