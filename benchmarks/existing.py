@@ -4,6 +4,7 @@ from common import ROOT, SCRATCH, Failure, graphlaunch, json_of, output_of, peer
 
 PEER = "handwritten/cg.cu"
 CONVERTED = "handwritten/converted.cu"
+RECAPTURED = "handwritten/recaptured.cu"
 C_LIBRARY = [f"-I{ROOT}/c/include", f"-L{ROOT}/c/lib", "-lgraphlaunch", f"-Xlinker=-rpath={ROOT}/c/lib"]
 
 
@@ -37,7 +38,9 @@ def converted() -> None:
     rows = []
     for steps in [1000, 10_000, 50_000]:
         times = json_of(peer(CONVERTED), 64, steps)
-        stream, ready, batched, ours = (times[f"{key}_us"] for key in ["stream", "replay", "batched", "converted"])
-        rows.append([f"{steps:,}", *(f"{time:.3f}" for time in [stream, ready, batched, ours]), batched / ours])
-    header = ["Steps", "Stream", "Ready graph", "Batched by hand", "One call", "Over by hand"]
+        columns = [times[f"{key}_us"] for key in ["stream", "replay", "batched", "converted", "sampled"]]
+        rows.append([f"{steps:,}", *(f"{time:.3f}" for time in columns)])
+    header = ["Steps", "Stream", "Ready graph", "Batched by hand", "One call", "Sampled and replayed"]
     table("Hotspot 64 in CUDA C++, microseconds a step", header, rows)
+    header = ["Stream", "Recaptured by hand", "`loop`", "Flag read by hand", "`loop_until`", "Sampled and replayed"]
+    table("A changing argument, and a flag, microseconds a step", header, [list(json_of(peer(RECAPTURED)).values())])

@@ -46,6 +46,7 @@ def main() -> None:
     start_building(unchanged.PEER)
     start_building(existing.PEER)
     start_building(existing.CONVERTED, *existing.C_LIBRARY)
+    start_building(existing.RECAPTURED, *existing.C_LIBRARY)
     start_building(fused.PEER, "-fmad=false")
     print(graphlaunch("run", "examples/skeleton/plan.toml", steps=1)["device_name"], flush=True)
     peer(unchanged.PEER)

@@ -7,7 +7,8 @@
 //     stream_us     the loop as it was
 //     replay_us     a graph of 100 steps that was made beforehand
 //     batched_us    capturing, instantiating and replaying a graph: the best of batches of 20, 50, 100 and 200
-//     converted_us  the one call, with its checks and its graphs' creation
+//     converted_us  the one call, with its graphs' creation
+//     sampled_us    the same with GRAPHLAUNCH_CHECK_SAMPLE_AND_REPLAY, and so with its checks
 
 #include <algorithm>
 #include <chrono>
@@ -38,10 +39,13 @@ int main(int argc, char** argv) {
         for (int i = 0; i < steps; i += batch) CHECK(cudaGraphLaunch(executable, stream));
     };
     const cudaGraphExec_t ready = capture(100).second;
+    graphlaunch::options replaying;
+    replaying.check = GRAPHLAUNCH_CHECK_SAMPLE_AND_REPLAY;
     std::vector<std::function<void()>> rivals = {
         [&] { for (int i = 0; i < steps; i++) step(i); },
         [&] { replay(ready, 100); },
         [&] { graphlaunch::loop(stream, steps, 2, step); },
+        [&] { graphlaunch::loop(stream, steps, 2, step, replaying); },
     };
     for (int batch : {20, 50, 100, 200}) {
         rivals.push_back([&, batch] {
@@ -70,8 +74,9 @@ int main(int argc, char** argv) {
     }
     std::vector<double> medians;
     for (auto& own : times) std::sort(own.begin(), own.end()), medians.push_back(own[RUNS / 2]);
-    printf(R"({"stream_us":%.4f,"replay_us":%.4f,"converted_us":%.4f,"batched_us":%.4f,"same_bits":%s})" "\n",
-           medians[0], medians[1], medians[2], *std::min_element(medians.begin() + 3, medians.end()),
+    printf(R"({"stream_us":%.4f,"replay_us":%.4f,"converted_us":%.4f,"sampled_us":%.4f,"batched_us":%.4f,)"
+           R"("same_bits":%s})" "\n",
+           medians[0], medians[1], medians[2], medians[3], *std::min_element(medians.begin() + 4, medians.end()),
            same_bits ? "true" : "false");
     return !same_bits;
 }

@@ -12,14 +12,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// Compare the first period with a few others, where loops tend to differ.
+// The default: call the step callback for every step. Despite its name, it samples nothing.
 #define GRAPHLAUNCH_CHECK_SAMPLE 0
 
-// Compare it with every other. That costs more than batching saves, so use it in tests.
+// The same.
 #define GRAPHLAUNCH_CHECK_ALL 1
 
-// Take the period on trust.
+// As GRAPHLAUNCH_CHECK_SAMPLE_AND_REPLAY, but take the period on trust.
 #define GRAPHLAUNCH_CHECK_NONE 2
+
+// Compare the first period with a few others, and replay one batch for all steps. THE STEP CALLBACK THEN RUNS
+// FEWER TIMES THAN THERE ARE STEPS, more than once for some, and out of order. Its work must depend on
+// `i % period` alone: what differs in a step that is not compared is silently lost.
+#define GRAPHLAUNCH_CHECK_SAMPLE_AND_REPLAY 3
 
 // How a call ended. Later releases may add failures.
 typedef enum graphlaunch_status {
@@ -49,10 +54,18 @@ typedef struct graphlaunch_executable graphlaunch_executable;
 // A plan or an archive that has been read, and needs no device yet.
 typedef struct graphlaunch_plan graphlaunch_plan;
 
+// What else graphlaunch_accelerate can do. Zero is each field's default. Later releases add fields at the end.
+typedef struct graphlaunch_accelerate_options {
+    // Set this to sizeof(graphlaunch_accelerate_options).
+    uint32_t size;
+    // If not 0, put off waits that the program could not notice. Its own timers then read wrong.
+    uint32_t skip_waits;
+} graphlaunch_accelerate_options;
+
 // Queues step `i` on the loop's stream, and returns 0, or anything else to fail the loop.
 //
-// IT MAY RUN FEWER TIMES THAN THERE ARE STEPS, more than once for one step, and out of order. So it must
-// only queue work, and that work must depend on `i % period` alone: no counter, no waiting, no output.
+// It is the loop's body: it is called once for each step, in order, unless the option `check` asks for
+// replays. It must only queue work, and not wait for the GPU.
 typedef int (*graphlaunch_step_callback)(uint64_t i, void *data);
 
 // Does host work when `done` steps have finished, and returns 0, or anything else to fail the loop.
@@ -63,7 +76,7 @@ typedef int (*graphlaunch_host_callback)(uint64_t done, bool *stop, void *data);
 typedef struct graphlaunch_loop_options {
     // Set this to sizeof(graphlaunch_loop_options).
     uint32_t size;
-    // How the period is checked: a GRAPHLAUNCH_CHECK_ value.
+    // Whether steps are called or replayed: a GRAPHLAUNCH_CHECK_ value.
     uint32_t check;
     // Called on the caller's thread after every `host_every` steps, once the stream is idle.
     graphlaunch_host_callback host;
@@ -78,18 +91,38 @@ typedef struct graphlaunch_loop_options {
 extern "C" {
 #endif // __cplusplus
 
+// Batches this process's launches from now on, as `graphlaunch accelerate` does. `options` may be NULL.
+//
+// Call it before the first CUDA call. It fails if the driver is loaded already, as it is in a program that links to
+// libcuda itself. On a machine with no driver it does nothing.
+enum graphlaunch_status graphlaunch_accelerate(const struct graphlaunch_accelerate_options *options);
+
 // Runs `for (i = 0; i < steps; i++) step(i, data)` as CUDA Graphs of many steps each.
 //
-// Step `i + period` must queue the same work as step `i`, which is checked before any step runs. Like the
-// loop that it replaces, it returns when the work is queued. `stream` must not be the legacy default
-// stream. `options` may be NULL. With GRAPHLAUNCH_PLAIN=1 in the environment it makes no graph, and calls
-// `step` once for each step, in order.
+// Steps may differ in anything, but batches are cheapest if step `i + period` launches the same kernels as step
+// `i`. Like the loop that it replaces, it returns when the work is queued. A step that cannot be captured is an
+// error, which says how many steps ran. `stream` must not be the legacy default stream, except after
+// graphlaunch_accelerate. `options` may be NULL. With GRAPHLAUNCH_PLAIN=1 in the environment it makes no graph.
 enum graphlaunch_status graphlaunch_loop(void *stream,
                                          uint64_t steps,
                                          uint64_t period,
                                          graphlaunch_step_callback step,
                                          void *data,
                                          const struct graphlaunch_loop_options *options);
+
+// The same for at most `most` steps: it ends after the first that leaves `*flag` other than 0.
+//
+// `flag` is a 32-bit integer in device memory. The call waits for the last step, and gives the number of steps
+// in `*done`, unless that is NULL. By default the host reads the flag after each step, since `step` is called
+// only for steps that run. With GRAPHLAUNCH_CHECK_SAMPLE_AND_REPLAY, the whole loop runs on the GPU.
+enum graphlaunch_status graphlaunch_loop_until(void *stream,
+                                               uint64_t most,
+                                               uint64_t period,
+                                               const void *flag,
+                                               graphlaunch_step_callback step,
+                                               void *data,
+                                               const struct graphlaunch_loop_options *options,
+                                               uint64_t *done);
 
 // Makes later runs use the caller's device memory, with the contents that it has, for a buffer.
 //

@@ -4,6 +4,7 @@
 // The header states the requirements on each pointer in C terms, so a "Safety" section would only repeat them.
 #![allow(clippy::missing_safety_doc)]
 
+mod accelerate;
 mod batched_loop;
 mod executable;
 mod plan;

@@ -34,7 +34,7 @@ static void any_count_gives_the_plain_loops_result() {
         int calls = 0;
         graphlaunch::loop(stream, steps, 6, [&](uint64_t i) { calls++, tick(i); });
         EXPECT(first_cell(steps % 2) == after(steps));
-        EXPECT(steps < 10000 || calls < 1000);
+        EXPECT(calls == steps);
     }
 }
 

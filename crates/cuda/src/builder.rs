@@ -123,7 +123,7 @@ impl<'a> Builder<'a> {
         };
         let added = match (&node.task.work, owner) {
             (Work::Capture(capture), Some(owner)) => {
-                owner.capture(capture, &self.before.nodes).and_then(|ends| {
+                owner.capture(capture, graph, &self.before.nodes).and_then(|ends| {
                     Ok(Added::Captured {
                         ends: ends.into_iter().map(Handle).collect(),
                         graph_size: owner.node_count()?,

@@ -38,18 +38,29 @@ impl OwnedGraph {
     }
 
     pub fn node_count(&self) -> Result<usize> {
+        self.count_nodes_of(self.handle.0)
+    }
+
+    /// `graph` is this one, or a body in it.
+    fn count_nodes_of(&self, graph: CUgraph) -> Result<usize> {
         let mut count = 0;
         // SAFETY: the graph is alive, and a null list asks for the count alone.
         self.context.call("count a graph's nodes", |api| unsafe {
-            (api.cuGraphGetNodes)(self.handle.0, null_mut(), &mut count)
+            (api.cuGraphGetNodes)(graph, null_mut(), &mut count)
         })?;
         Ok(count)
     }
 
-    /// Adds what `capture` queues, behind the nodes `after`. Gives the nodes that it ends with.
-    pub fn capture(&mut self, capture: &Capture, after: &[CUgraphNode]) -> Result<Vec<CUgraphNode>> {
+    /// Adds what `capture` queues to `graph`, which is this one or a body in it, behind the nodes `after`. Gives the
+    /// nodes that it ends with.
+    pub fn capture(
+        &mut self,
+        capture: &Capture,
+        graph: CUgraph,
+        after: &[CUgraphNode],
+    ) -> Result<Vec<CUgraphNode>> {
         let (context, stream, before) =
-            (self.context.clone(), ours::<Stream>(&*capture.stream)?.handle.0, self.node_count()?);
+            (self.context.clone(), ours::<Stream>(&*capture.stream)?.handle.0, self.count_nodes_of(graph)?);
         if capture.stream.is_capturing() {
             return Err(foreign(
                 "its stream is being captured already; give each thread a stream of its own",
@@ -60,7 +71,7 @@ impl OwnedGraph {
         context.call("begin a capture", |api| unsafe {
             (api.cuStreamBeginCaptureToGraph)(
                 stream,
-                self.handle.0,
+                graph,
                 pointer(after),
                 std::ptr::null(),
                 after.len(),
@@ -73,7 +84,7 @@ impl OwnedGraph {
         // SAFETY: this thread began the capture. Ending it, even an invalidated one, frees all its streams.
         let ended = context.current(|api| unsafe { (api.cuStreamEndCapture)(stream, &mut same_graph) });
         if ended != sys::CUDA_SUCCESS {
-            // The driver destroys the graph of a capture that failed.
+            // The driver destroys the graph of a capture that failed. If that was a body, the rest is not safe to free.
             self.handle.0 = null_mut();
             let said = called
                 .as_ref()
@@ -96,7 +107,7 @@ impl OwnedGraph {
             });
         }
         called?;
-        if self.node_count()? == before {
+        if self.count_nodes_of(graph)? == before {
             return Err(foreign(
                 "the code queued nothing on its stream; all its work must go to that stream, or to one forked from it",
             ));

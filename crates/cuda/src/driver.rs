@@ -1,5 +1,6 @@
 //! Loads and starts the driver, once for the process.
 
+use std::ffi::{c_char, c_uint};
 use std::sync::OnceLock;
 
 use graphlaunch_runtime::backend::{BackendError, Failure, Result};
@@ -13,7 +14,20 @@ pub const MINIMUM_VERSION: u32 = 12_040;
 pub(crate) struct Driver {
     pub api: Api,
     pub version: u32,
+    pub log: Option<Log>,
     _library: libloading::Library,
+}
+
+/// The functions that read the driver's log of errors, which came with CUDA 12.9.
+#[derive(Clone, Copy)]
+pub(crate) struct Log {
+    pub current: unsafe extern "C" fn(position: *mut c_uint, flags: c_uint) -> sys::CUresult,
+    pub dump: unsafe extern "C" fn(
+        from: *mut c_uint,
+        text: *mut c_char,
+        length: *mut usize,
+        flags: c_uint,
+    ) -> sys::CUresult,
 }
 
 fn unavailable(message: impl Into<String>) -> BackendError {
@@ -49,7 +63,10 @@ fn load() -> Result<Driver> {
     let api = unsafe { Api::find(&library) }.map_err(|name| {
         unavailable(format!("the NVIDIA driver lacks {name}; install driver 550 or later"))
     })?;
-    let driver = Driver { api, version, _library: library };
+    // SAFETY: these are the types of the driver's header.
+    let log = unsafe { library.get("cuLogsCurrent").ok().zip(library.get("cuLogsDumpToMemory").ok()) };
+    let log = log.map(|(current, dump)| Log { current: *current, dump: *dump });
+    let driver = Driver { api, version, log, _library: library };
     // SAFETY: the flags must be 0.
     let status = unsafe { (driver.api.cuInit)(0) };
     driver.check(status, "start the NVIDIA driver").map_err(|error| unavailable(error.message))?;

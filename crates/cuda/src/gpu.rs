@@ -187,7 +187,7 @@ impl Backend for Gpu {
 
     fn read_capture(&self, capture: &Capture) -> Result<captured::Graph> {
         let mut graph = OwnedGraph::new(self.context.clone())?;
-        graph.capture(capture, &[])?;
+        graph.capture(capture, graph.handle.0, &[])?;
         reader::read(&self.context, graph.handle.0)
     }
 

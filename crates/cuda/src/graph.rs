@@ -23,7 +23,7 @@ use crate::sys::{self, CUgraphExec, CUgraphNode, CUstream};
 /// A `CUgraphExec` that is destroyed on drop.
 pub(crate) struct Executable {
     context: Arc<Context>,
-    handle: Handle<CUgraphExec>,
+    pub handle: Handle<CUgraphExec>,
 }
 
 impl Executable {

@@ -4,6 +4,7 @@
 
 mod adopted;
 mod api;
+mod batches;
 mod borrowed;
 mod builder;
 mod capture;
@@ -26,6 +27,7 @@ mod stream;
 
 use graphlaunch_sys::driver as sys;
 
+pub use batches::{BatchGraph, BatchStream, CapturedBatch, OpenCapture, Uncapturable};
 pub use borrowed::Cubin;
 pub use collector::Collector;
 pub use cubin::{CubinContents, CubinVariable, cubin_variables, inspect_cubin};

@@ -25,6 +25,42 @@ pub(crate) fn read(context: &Context, graph: CUgraph) -> Result<Graph> {
     })
 }
 
+/// The little that an update needs to know of a graph, which takes a fraction of the time to read.
+pub(crate) struct Outline {
+    /// Each node's type, with a kernel's cluster size.
+    pub kinds: Vec<[u32; 4]>,
+    /// Whether it has only launches, copies, fills, callbacks and joins.
+    pub is_updatable: bool,
+    pub uses_pageable_memory: bool,
+}
+
+pub(crate) fn outline(context: &Context, graph: CUgraph) -> Result<Outline> {
+    context.current(|api| {
+        let mut reader = Reader { context, api, kernels: HashMap::new(), attributes: Vec::new() };
+        let mut outline = Outline { kinds: Vec::new(), is_updatable: true, uses_pageable_memory: false };
+        let mut attributes = vec![Attribute::Cluster];
+        for node in reader.nodes(graph)? {
+            // SAFETY: every node has a type.
+            let (kind, mut cluster) = (unsafe { reader.get(api.cuGraphNodeGetType, node) }?, [0; 3]);
+            match kind {
+                sys::CU_GRAPH_NODE_TYPE_KERNEL => {
+                    let found = node_attributes(api, node, &mut attributes);
+                    found.iter().for_each(|(_, words)| cluster.copy_from_slice(&words[..3]));
+                }
+                sys::CU_GRAPH_NODE_TYPE_MEMCPY => {
+                    outline.uses_pageable_memory |= reader.work(node)?.uses_pageable_memory()
+                }
+                sys::CU_GRAPH_NODE_TYPE_MEMSET
+                | sys::CU_GRAPH_NODE_TYPE_HOST
+                | sys::CU_GRAPH_NODE_TYPE_EMPTY => {}
+                _ => outline.is_updatable = false,
+            }
+            outline.kinds.push([kind, cluster[0], cluster[1], cluster[2]]);
+        }
+        Ok(outline)
+    })
+}
+
 /// Its context is current, and every handle that its methods are given is alive.
 struct Reader<'a> {
     context: &'a Context,

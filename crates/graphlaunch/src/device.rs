@@ -104,8 +104,9 @@ impl Device {
     }
 
     pub(crate) fn over(backend: Arc<dyn Backend>, gpu: Option<(usize, Arc<Gpu>)>) -> Result<Self> {
-        let context =
-            Context::open(backend, graphlaunch_nvrtc::cache_dir().as_deref()).map_err(Error::backend)?;
+        // Costs that are measured through the stand-in for the driver would mislead other processes.
+        let cache = graphlaunch_nvrtc::cache_dir().filter(|_| !graphlaunch_accelerate::is_loaded());
+        let context = Context::open(backend, cache.as_deref()).map_err(Error::backend)?;
         Ok(Self { context: Arc::new(context), gpu, fallback: None })
     }
 

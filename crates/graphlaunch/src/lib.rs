@@ -27,6 +27,7 @@
 #[cfg(test)]
 extern crate self as graphlaunch;
 
+mod accelerate;
 mod archive;
 mod arguments;
 mod buffer;
@@ -65,6 +66,7 @@ mod stream;
 mod testing;
 mod value;
 
+pub use accelerate::accelerate;
 pub use archive::{Archive, KernelCollector, SaveOptions};
 pub use arguments::{Argument, Arguments};
 pub use buffer::{Buffer, Shape, View};

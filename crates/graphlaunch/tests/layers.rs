@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// This crate's modules, lowest first. A module may name only those in the rows before its own.
 const LAYERS: &[&[&str]] = &[
     &["error", "names", "value"],
-    &["closure", "device", "element", "event_tracking", "expression", "options"],
+    &["accelerate", "closure", "device", "element", "event_tracking", "expression", "options"],
     &["buffer", "stream"],
     &["arguments", "code", "foreign"],
     &["cudarc", "launch", "packing", "resources"],

@@ -34,6 +34,11 @@ fn search_python_packages(folders: Vec<PathBuf>) {
 }
 
 #[pyfunction]
+fn accelerate(py: Python<'_>, skip_waits: bool) -> PyResult<()> {
+    graphlaunch::fronts_only::accelerate_with(skip_waits).map_err(|error| error::exception(py, &error))
+}
+
+#[pyfunction]
 fn is_forced_plain() -> bool {
     graphlaunch::fronts_only::is_forced_plain()
 }
@@ -43,6 +48,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(tool, module)?)?;
     module.add_function(wrap_pyfunction!(search_python_packages, module)?)?;
+    module.add_function(wrap_pyfunction!(accelerate, module)?)?;
     module.add_function(wrap_pyfunction!(is_forced_plain, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::read_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(archive::save_graph, module)?)?;

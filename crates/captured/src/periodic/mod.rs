@@ -2,7 +2,12 @@
 //!
 //! Unlike a captured step of a `Graph`, a whole batch is one capture, the function gets
 //! each step's true number, and nothing outlives the call.
+//!
+//! By default the function is called for [every step](every_step). This file has the other way, which a caller must
+//! ask for: a few periods are compared, and one batch is replayed for all.
 
+mod every_step;
+mod flagged;
 mod samples;
 #[cfg(test)]
 mod tests;
@@ -13,30 +18,32 @@ use std::collections::btree_map::Entry;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+use graphlaunch_cuda::BatchStream;
 use graphlaunch_ir::{MAX_NODES, captured};
 use graphlaunch_model::{Batching, Demand, PassShape, choose_batching};
 use graphlaunch_runtime::backend::{self, BackendError, Capture, Failure, Node, Task, Work};
 use graphlaunch_runtime::{Context, try_out};
 
+use self::every_step::EveryStep;
 use crate::compare::{changed, repeats};
 use crate::{Error, Result};
 
 /// Beginning and ending a capture costs more than a small period does.
 const PERIODS_IN_A_CAPTURE: usize = 16;
 
-/// Which periods are compared with the first.
+/// How it is known what each step queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PeriodCheck {
-    /// A few periods at which loops tend to behave differently.
+    /// The function is called for each.
     #[default]
+    EveryStep,
+    /// A few periods, at which loops tend to behave differently, are compared with the first.
     Sample,
-    /// Every one.
-    All,
-    /// None.
+    /// The period is taken on trust.
     Off,
 }
 
-/// A loop whose steps queue the same work every `period` steps.
+/// A loop whose steps queue the same kinds of work every `period` steps.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PeriodicLoop {
     /// The number of steps.
@@ -49,6 +56,8 @@ pub struct PeriodicLoop {
     pub batch: Option<u64>,
     /// How the period is checked.
     pub check: PeriodCheck,
+    /// The address of a 32-bit flag. The loop ends after the first step that leaves it set.
+    pub flag: Option<u64>,
 }
 
 /// Queues the step with this number. It does not panic.
@@ -58,50 +67,94 @@ pub type Enqueue = Arc<dyn Fn(u64) -> Result<(), String> + Send + Sync>;
 pub type Pause<'a> = &'a mut dyn FnMut(u64) -> Result<ControlFlow<()>, String>;
 
 impl PeriodicLoop {
-    /// Queues the loop on `stream`, and waits for that only before each pause. Without `use_graphs` it only calls
-    /// `enqueue` for each step. The period must not be 0.
+    /// Queues the loop on `stream`, and gives the number of its steps. It waits for the stream only before each pause,
+    /// and for a flag. Without `use_graphs` it only calls `enqueue` for each step. The period must not be 0.
     ///
     /// # Safety
-    /// All that the steps touch must stay alive until they have run.
+    /// `batches` must be the same stream. The flag and all that the steps touch must stay alive until they have run.
     pub unsafe fn run(
         &self,
         context: &Context,
-        stream: Arc<dyn backend::Stream>,
+        (stream, batches): (Arc<dyn backend::Stream>, &BatchStream),
         use_graphs: bool,
         enqueue: Enqueue,
         pause: Pause<'_>,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let is_captured = stream.is_capturing();
-        if is_captured && self.pause_every.is_some() {
+        if is_captured && (self.pause_every.is_some() || self.flag.is_some()) {
             return Err(Error::Input(
-                "the stream is being captured, so the loop cannot wait for it to do host work".into(),
+                "the stream is being captured, so the loop cannot wait for it to do host work or to read a flag".into(),
             ));
         }
-        let mut runner = Runner {
-            of: self,
-            context,
-            stream,
-            enqueue,
-            first: None,
-            graphs: BTreeMap::new(),
-            choices: BTreeMap::new(),
-        };
-        if !is_captured && use_graphs && self.steps / self.period >= 2 {
-            runner.check_period()?;
+        let use_graphs = use_graphs && !is_captured;
+        let replays = use_graphs && self.check != PeriodCheck::EveryStep && self.steps / self.period >= 2;
+        match self.flag {
+            // SAFETY: the caller's promise is passed on.
+            None if replays => unsafe { self.replay(context, stream, enqueue, pause) },
+            None => {
+                let mut every_step = EveryStep::new(self, batches, &enqueue, use_graphs);
+                // SAFETY: the caller's promise is passed on.
+                self.in_stretches(&*stream, pause, |steps| unsafe { every_step.queue(steps) }.map(|()| None))
+            }
+            Some(flag) if replays && self.pause_every.is_none() && self.period <= flagged::LONGEST_PERIOD => {
+                Runner::new(self, context, stream, enqueue)?.run_until(flag)
+            }
+            // The function must not be called for a step that does not run, so the host cannot go ahead.
+            Some(flag) => self.in_stretches(&*stream, pause, |steps| {
+                for step in steps {
+                    enqueue(step).map_err(Error::Other)?;
+                    // SAFETY: the caller vouches for the flag.
+                    if unsafe { batches.read_flag(flag) }? != 0 {
+                        return Ok(Some(step + 1));
+                    }
+                }
+                Ok(None)
+            }),
         }
-        let (stride, mut done) = (self.pause_every.unwrap_or(u64::MAX).max(1), 0);
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn replay(
+        &self,
+        context: &Context,
+        stream: Arc<dyn backend::Stream>,
+        enqueue: Enqueue,
+        pause: Pause<'_>,
+    ) -> Result<u64> {
+        let mut runner = Runner::new(self, context, stream.clone(), enqueue)?;
+        self.in_stretches(&*stream, pause, |steps| {
+            let times = (self.steps - steps.start) / self.stride();
+            runner.queue(steps, times).map(|()| None)
+        })
+    }
+
+    fn stride(&self) -> u64 {
+        self.pause_every.unwrap_or(u64::MAX).max(1)
+    }
+
+    /// Calls `queue` for the steps between two pauses. If that gives a number, the loop has ended after so many steps.
+    fn in_stretches(
+        &self,
+        stream: &dyn backend::Stream,
+        pause: Pause<'_>,
+        mut queue: impl FnMut(Range<u64>) -> Result<Option<u64>>,
+    ) -> Result<u64> {
+        let mut done = 0;
         while done < self.steps {
-            let end = self.steps.min(done.saturating_add(stride));
-            runner.queue(done..end, (self.steps - done) / stride)?;
+            let end = self.steps.min(done.saturating_add(self.stride()));
+            if let Some(steps) = queue(done..end)? {
+                return Ok(steps);
+            }
             done = end;
-            if self.pause_every.is_some() && done % stride == 0 {
-                runner.stream.synchronize()?;
+            if self.pause_every.is_some() && done % self.stride() == 0 {
+                stream.synchronize()?;
                 if pause(done).map_err(Error::Other)?.is_break() {
                     break;
                 }
             }
         }
-        Ok(())
+        Ok(done)
     }
 }
 
@@ -110,15 +163,31 @@ struct Runner<'a> {
     context: &'a Context,
     stream: Arc<dyn backend::Stream>,
     enqueue: Enqueue,
-    /// What the first period queues. Without it every step is queued plainly.
-    first: Option<captured::Graph>,
+    /// What the first period queues.
+    first: captured::Graph,
     /// By their number of periods. The driver lets those in flight finish when they are dropped.
     graphs: BTreeMap<u64, Box<dyn backend::Graph>>,
     /// By the number of periods to run.
     choices: BTreeMap<u64, Batching>,
 }
 
-impl Runner<'_> {
+impl<'a> Runner<'a> {
+    /// Checks the period. The loop must have at least two.
+    fn new(
+        of: &'a PeriodicLoop,
+        context: &'a Context,
+        stream: Arc<dyn backend::Stream>,
+        enqueue: Enqueue,
+    ) -> Result<Self> {
+        let (first, graphs, choices) = Default::default();
+        let mut runner = Self { of, context, stream, enqueue, first, graphs, choices };
+        runner.first = runner.inspect(0)?;
+        if of.check == PeriodCheck::Sample {
+            runner.check_period()?;
+        }
+        Ok(runner)
+    }
+
     fn capture(&self, steps: impl Iterator<Item = u64> + Clone + Send + Sync + 'static) -> Capture {
         let enqueue = self.enqueue.clone();
         let code = move || {
@@ -147,26 +216,15 @@ impl Runner<'_> {
 
     /// How `period` differs from the first, if it does.
     fn difference(&self, period: u64) -> Result<Option<String>> {
-        let Some(first) = &self.first else { return Ok(None) };
         let (steps, first_steps) = (in_words(&self.steps_of(period)), in_words(&self.steps_of(0)));
-        Ok(changed(first, &self.inspect(period)?)
+        Ok(changed(&self.first, &self.inspect(period)?)
             .map(|change| format!("from {first_steps} to {steps}, {change}")))
     }
 
-    fn check_period(&mut self) -> Result<()> {
-        let PeriodicLoop { steps, period, check, .. } = *self.of;
-        self.first = Some(self.inspect(0)?);
-        let mut periods: Box<dyn Iterator<Item = u64>> = match check {
-            PeriodCheck::Sample => Box::new(samples::periods(steps, period).into_iter()),
-            PeriodCheck::All => Box::new(1..steps / period),
-            PeriodCheck::Off => Box::new(0..0),
-        };
-        loop {
-            let some: Vec<u64> = periods.by_ref().take(PERIODS_IN_A_CAPTURE).collect();
-            if some.is_empty() {
-                return Ok(());
-            }
-            if self.all_repeat_the_first(&some)? {
+    fn check_period(&self) -> Result<()> {
+        let PeriodicLoop { steps, period, .. } = *self.of;
+        for some in Vec::from_iter(samples::periods(steps, period)).chunks(PERIODS_IN_A_CAPTURE) {
+            if self.all_repeat_the_first(some)? {
                 continue;
             }
             if let Some(difference) = some.iter().find_map(|other| self.difference(*other).transpose()) {
@@ -177,6 +235,7 @@ impl Runner<'_> {
                 )));
             }
         }
+        Ok(())
     }
 
     /// A quick look at several periods in one capture. It cannot say what differs.
@@ -184,12 +243,11 @@ impl Runner<'_> {
         let steps: Vec<Range<u64>> = periods.iter().map(|period| self.steps_of(*period)).collect();
         let all =
             self.try_out(&self.capture(steps.into_iter().flatten()), || "checking the period".into())?;
-        Ok(self.first.as_ref().is_some_and(|first| repeats(&all, first, periods.len())))
+        Ok(repeats(&all, &self.first, periods.len()))
     }
 
     fn choose(&mut self, periods: u64, times: u64) -> Batching {
-        let Some(first) = &self.first else { return Batching { batches: Vec::new(), plain: periods } };
-        let nodes = first.all_work().len().max(1) as u64;
+        let nodes = self.first.all_work().len().max(1) as u64;
         if let Some(batch) = self.of.batch {
             let size = batch.div_ceil(self.of.period).min(MAX_NODES / nodes).min(periods).max(1);
             return Batching { batches: vec![(size, periods / size)], plain: periods % size };

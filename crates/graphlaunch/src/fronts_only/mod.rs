@@ -20,6 +20,7 @@ pub use self::methods::{
 pub use self::periodic::run_periodic_loop;
 pub use self::raw::{BufferExt, DeviceExt, EventExt};
 use crate::Error;
+pub use crate::accelerate::accelerate_with;
 pub use crate::archive::captured::export::{Export, Port, Usage};
 pub use crate::archive::captured::replayer::{replay_for_proof, replay_through};
 pub use crate::graph::{Body, OpenBody};

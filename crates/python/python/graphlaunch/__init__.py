@@ -9,6 +9,7 @@ import sys as _sys
 
 from . import _native
 from . import torch as torch
+from ._accelerate import accelerate
 from ._archive import Archive
 from ._arguments import Address
 from ._buffers import Buffer
@@ -79,6 +80,7 @@ __all__ = [
     "Stream",
     "UnavailableError",
     "Value",
+    "accelerate",
     "eager",
     "graphed",
     "repeat",

@@ -1,0 +1,159 @@
+//! The loop whose function is its body: called once for each step, in order.
+//!
+//! Each batch of steps is captured, which costs a third of launching them, and put into the executable of an earlier
+//! batch by an update. Batches grow as those of the stand-in for the driver do.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use graphlaunch_batcher::Growth;
+use graphlaunch_cuda::{BatchGraph, BatchStream, CapturedBatch, Uncapturable};
+
+use super::{Enqueue, PeriodicLoop, in_words};
+use crate::{Error, Result};
+
+/// A shorter loop cannot repay a graph, nor a batch of fewer nodes its capture.
+const FEWEST_STEPS: u64 = 64;
+const FEWEST_NODES: u64 = 6;
+/// A longer period is not worth keeping to, and its first run need not be plain.
+const LONGEST_PERIOD: u64 = 32;
+/// The graphs that are kept, and also how many may be built before any has been used again.
+const MOST_GRAPHS: u64 = 8;
+
+pub(super) struct EveryStep<'a> {
+    of: &'a PeriodicLoop,
+    stream: &'a BatchStream,
+    enqueue: &'a Enqueue,
+    period: u64,
+    growth: Growth,
+    nodes_in_a_step: u64,
+    /// By their forms.
+    graphs: HashMap<u64, BatchGraph>,
+    built: u64,
+    updated: u64,
+    is_batching: bool,
+}
+
+impl<'a> EveryStep<'a> {
+    pub fn new(
+        of: &'a PeriodicLoop,
+        stream: &'a BatchStream,
+        enqueue: &'a Enqueue,
+        use_graphs: bool,
+    ) -> Self {
+        Self {
+            of,
+            stream,
+            enqueue,
+            period: if of.period <= LONGEST_PERIOD { of.period } else { 1 },
+            growth: Growth::default(),
+            nodes_in_a_step: 1,
+            graphs: HashMap::new(),
+            built: 0,
+            updated: 0,
+            is_batching: use_graphs && (of.steps >= FEWEST_STEPS || of.batch.is_some()),
+        }
+    }
+
+    /// # Safety
+    /// All that the steps touch must stay alive until they have run.
+    pub unsafe fn queue(&mut self, mut steps: Range<u64>) -> Result<()> {
+        while !steps.is_empty() {
+            let wanted =
+                self.of.batch.unwrap_or((self.growth.length() as u64).div_ceil(self.nodes_in_a_step));
+            let length =
+                wanted.div_ceil(self.period).saturating_mul(self.period).min(steps.end - steps.start);
+            // The first period runs plainly, so that libraries can set themselves up.
+            if self.is_batching
+                && steps.start >= self.period
+                && length.saturating_mul(self.nodes_in_a_step) >= FEWEST_NODES
+            {
+                // SAFETY: the caller's promise is passed on.
+                unsafe { self.queue_batch(steps.start..steps.start + length) }?;
+                steps.start += length;
+            } else {
+                (self.enqueue)(steps.start).map_err(Error::Other)?;
+                steps.start += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Self::queue`].
+    unsafe fn queue_batch(&mut self, steps: Range<u64>) -> Result<()> {
+        let (capture, mut called, mut last) = (self.stream.begin()?, Ok(()), steps.start);
+        for step in steps.clone() {
+            (called, last) = ((self.enqueue)(step), step);
+            if called.is_err() || !capture.is_valid() {
+                break;
+            }
+        }
+        let captured = steps.start..last + 1;
+        let (culprit, what) = match capture.end()? {
+            Ok(batch) if !batch.uses_pageable_memory => {
+                // What was queued before a step failed runs, as in the plain loop.
+                // SAFETY: the caller's promise is passed on.
+                unsafe { self.launch(&batch, captured.end - captured.start) }?;
+                return called.map_err(Error::Other);
+            }
+            Ok(_) => (captured.clone(), PAGEABLE.into()),
+            Err(Uncapturable::Unjoined) => (captured.clone(), UNJOINED.into()),
+            Err(Uncapturable::Call(Some(call))) => {
+                (last..last + 1, format!("a call of {call}. {CALL_REMEDY}"))
+            }
+            Err(Uncapturable::Call(None)) => (last..last + 1, format!("{SOME_CALL}. {CALL_REMEDY}")),
+        };
+        Err(Error::Other(format!(
+            "{} cannot be captured, because of {what}. {} steps have run; the work of {} was dropped",
+            in_words(&culprit),
+            steps.start,
+            in_words(&captured)
+        )))
+    }
+
+    /// # Safety
+    /// As for [`Self::queue`].
+    unsafe fn launch(&mut self, batch: &CapturedBatch, steps: u64) -> Result<()> {
+        if batch.nodes == 0 {
+            return Ok(());
+        }
+        self.nodes_in_a_step = (batch.nodes as u64).div_ceil(steps);
+        let known = batch.form.and_then(|form| self.graphs.remove(&form));
+        let mut graph =
+            match known.and_then(|mut graph| self.stream.update(&mut graph, batch).then_some(graph)) {
+                Some(graph) => {
+                    self.updated += 1;
+                    self.growth.replayed();
+                    graph
+                }
+                None => {
+                    self.built += 1;
+                    self.growth.built(batch.nodes);
+                    self.stream.instantiate(batch)?
+                }
+            };
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.stream.launch(&mut graph) }?;
+        if self.graphs.len() as u64 == MOST_GRAPHS {
+            self.graphs.clear();
+        }
+        self.graphs.extend(batch.form.map(|form| (form, graph)));
+        if batch.form.is_none() || self.built > MOST_GRAPHS + self.updated / 2 {
+            graphlaunch_log::debug!(
+                "loop: the batches cannot be updated, so the remaining steps run plainly"
+            );
+            self.is_batching = false;
+        }
+        Ok(())
+    }
+}
+
+const PAGEABLE: &str = "a copy to or from ordinary host memory, which a graph would make only later. \
+                        Use memory from cudaMallocHost, or pass the value as a kernel's argument";
+const UNJOINED: &str = "another stream that waits for the loop's. \
+                        Make the loop's stream wait for it in turn, with cudaStreamWaitEvent, before the step ends";
+const SOME_CALL: &str = "a call such as cudaDeviceSynchronize, cudaStreamSynchronize, cudaMemcpy, cudaMalloc or cudaFree, \
+                         or a launch on the default stream";
+const CALL_REMEDY: &str = "A step may only queue work on the loop's stream: do the rest in the host callback, \
+                           or run the program under `graphlaunch accelerate`, where a step may do anything";
