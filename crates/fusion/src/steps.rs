@@ -19,12 +19,22 @@ pub struct Array {
     pub live_after: bool,
     /// Whether an [`Action::Swap`](crate::Action::Swap) may name it. A view cannot be swapped.
     pub can_swap: bool,
+    /// Whether it is one element of a table, and each pass of a loop reads the next. A tiled launch is given the
+    /// element of its first pass, and reads one for each pass.
+    pub advances: bool,
 }
 
 impl Array {
     /// A whole buffer whose value matters.
     pub fn new(ty: ScalarType, shape: &[usize]) -> Self {
-        Self { ty, shape: shape.to_vec(), address_alignment: 16, live_after: true, can_swap: true }
+        Self {
+            ty,
+            shape: shape.to_vec(),
+            address_alignment: 16,
+            live_after: true,
+            can_swap: true,
+            advances: false,
+        }
     }
 
     /// The number of cells.

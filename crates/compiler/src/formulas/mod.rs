@@ -254,18 +254,17 @@ impl Lowering<'_> {
         if !self.form.tile || !body.iter().any(|step| is_formula(&step.op)) {
             return Ok(false);
         }
-        let (run, passes) = (
+        let (mut run, passes) = (
             self.gather(&body, Depth::InLoop),
             repeat.count.eval_count(&|var| self.program().initial_values().get(&var).copied()).ok(),
         );
+        let stays = run.mark_tables(repeat.index);
         let tilings = match body.get(run.steps.len()) {
             _ if repeat.stop.is_some() => Err("a flag is tested between its passes".into()),
             Some(other) => {
                 Err(format!("the step at {} is not a formula, or overlaps another's memory", other.site))
             }
-            None if run.slices.iter().any(|slice| slice.start.period_in(repeat.index) != Some(1)) => {
-                Err("a slice moves from pass to pass".into())
-            }
+            None if !stays => Err("a slice moves from pass to pass".into()),
             None => fusion::tile(&run.arrays, &run.steps, repeat.index, passes, self.device),
         };
         let tilings = match tilings {
@@ -328,7 +327,9 @@ impl Lowering<'_> {
         untiled: &[Step],
     ) -> Candidate {
         use Operator::{Add, Divide, Max, Multiply, Subtract};
-        let (arrays, depth) = (self.with_scratch(run, &lowered), Expr::int(lowered.passes));
+        let (mut arrays, depth) = (self.with_scratch(run, &lowered), Expr::int(lowered.passes));
+        let tables = arrays.iter_mut().zip(&run.arrays).filter(|(_, array)| array.advances);
+        tables.for_each(|(slice, _)| slice.len = depth.clone());
         let interior =
             lowered.interior.as_ref().map(|actions| self.actions(&arrays, &lowered, actions, &step.site));
         let full = self.actions(&arrays, &lowered, &lowered.actions, &step.site);

@@ -1,7 +1,9 @@
 //! Neighbouring steps in the generator's terms, in which two arrays are the same or do not overlap.
 
 use graphlaunch_fusion::{self as fusion, Array, ArrayId, Operand};
-use graphlaunch_ir::{Formula, FormulaInput as Input, Op, Program, Site, Slice, Step, Storage};
+use graphlaunch_ir::{
+    Expr, Formula, FormulaInput as Input, Op, Operator, Program, Site, Slice, Step, Storage, Var,
+};
 
 use crate::aliases::Aliases;
 
@@ -139,6 +141,17 @@ impl StepGroup {
         run
     }
 
+    /// Marks the single elements that move on by one with each pass of `index`. Gives false if another slice moves.
+    pub fn mark_tables(&mut self, index: Var) -> bool {
+        let next = Expr::Var(index).binary(Operator::Add, Expr::int(1));
+        self.slices.iter().zip(&mut self.arrays).all(|(slice, array)| {
+            let start = if let Expr::AtMost(checked, _) = &slice.start { &**checked } else { &slice.start };
+            let step = start.substitute(index, &next).offset_from(start);
+            array.advances = step == Some(1) && slice.len.count() == Some(1);
+            array.advances || slice.start.period_in(index) == Some(1)
+        })
+    }
+
     /// Gives an array that no formula names the extents of its partner in a copy or a swap.
     fn spread_shapes(&mut self) {
         for step in self.steps.iter().chain(self.steps.iter().rev()) {
@@ -200,6 +213,7 @@ impl StepGroup {
             shape: used.shape.map_or_else(|| vec![slice.len.count().unwrap_or(0) as usize], Vec::from),
             address_alignment: 1 << address.trailing_zeros().min(4),
             live_after: true,
+            advances: false,
             can_swap: *slice == Slice::whole(program, slice.buffer)
                 && aliases.is_some_and(|aliases| aliases.can_rename(program, slice.buffer)),
         });

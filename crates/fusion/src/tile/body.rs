@@ -61,7 +61,7 @@ pub(super) struct Body {
     pub spares: Vec<ArrayId>,
     /// Whether some of those are needed after the loop.
     pub leaves_more: bool,
-    /// How many of the numbers depend on the index.
+    /// How many of the numbers and broadcast elements change with the pass.
     pub varying_numbers: usize,
     /// For each count of passes, the halo: how far invalid values spread inwards from a tile's sides.
     margins: Vec<Margins>,
@@ -178,7 +178,15 @@ impl Body {
         }
 
         let spares: Vec<ArrayId> = written(all_steps).into_iter().filter(|id| !carried[id.0]).collect();
-        let varies = |input: &&Input| matches!(input, Input::Number(value, _) if depends_on(value, index));
+        let leaves_more = spares.iter().any(|id| arrays[id.0].live_after);
+        let mut tables = (0..arrays.len()).map(ArrayId).filter(|id| arrays[id.0].advances);
+        if tables.any(|id| leaves_more || gridded.contains(&id) || spares.contains(&id)) {
+            return Err("a slice moves from pass to pass".into());
+        }
+        let varies = |input: &&Input| match input {
+            Input::Number(value, _) => depends_on(value, index),
+            _ => input.array().is_some_and(|id| arrays[id.0].advances),
+        };
         let mut body = Self {
             index,
             values: Vec::new(),
@@ -187,7 +195,7 @@ impl Body {
             domain: [1; 3],
             wraps: [false; 3],
             ends: [false; 3],
-            leaves_more: spares.iter().any(|id| arrays[id.0].live_after),
+            leaves_more,
             varying_numbers: inputs().filter(varies).count(),
             margins: Vec::new(),
             carried,

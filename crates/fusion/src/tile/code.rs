@@ -141,8 +141,19 @@ impl<'a> Tile<'a> {
             let mut bound = self.writer.bind(&update.operation, name_number);
             for (input, name) in update.operation.inputs.iter().zip(&mut bound.numbers) {
                 if let Input::Broadcast(id) = input {
-                    let from = self.writer.source(*id);
-                    *name = self.writer.constant(c_type(self.writer.arrays[id.0].ty), &format!("*{from}"));
+                    let writer = &mut self.writer;
+                    let (from, ty) = (writer.source(*id), c_type(writer.arrays[id.0].ty));
+                    if !writer.arrays[id.0].advances {
+                        *name = writer.constant(ty, &format!("*{from}"));
+                        continue;
+                    }
+                    let table = writer.fresh_name();
+                    emit!(writer, "__shared__ {ty} {table}[{passes}];");
+                    emit!(
+                        writer,
+                        "for (int k = threadIdx.x; k < {passes}; k += blockDim.x) {table}[k] = {from}[k];"
+                    );
+                    *name = format!("{table}[pass]");
                 }
             }
             all.push(bound);

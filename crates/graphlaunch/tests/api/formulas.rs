@@ -148,6 +148,20 @@ on_both_devices! {
         assert_eq!((x.to_vec()?[7], executable.loops()?[0].passes()), (made as u32 + 1001, 1001));
     }
 
+    fn a_tile_reads_the_next_element_of_a_table_in_each_pass(device) {
+        let (x, next) = (device.zeros::<u32>(64)?, device.temporary::<u32>(64)?);
+        let (terms, mut graph) = ((0..301).map(|pass| pass * pass).collect::<Vec<u32>>(), Graph::new(device));
+        let table = device.upload(&terms)?;
+        graph.repeat(301, |g, pass| {
+            stencil(g, Formula::new("3 * a(-1) + term").with("a", &x).with("term", table.at(pass)?), Edge::Wrap, &next)?;
+            g.swap(&x, &next)
+        })?;
+        let mut executable = graph.compile_with(&Options::new().wait(true))?;
+        executable.run()?;
+        assert_mentions(executable.report(), &["tile    the loop at"]);
+        assert_eq!(x.to_vec()?, vec![terms.iter().fold(0u32, |sum, term| sum.wrapping_mul(3).wrapping_add(*term)); 64]);
+    }
+
     fn an_error_in_a_formula_points_into_its_text(device) {
         let (x, mut graph) = (device.zeros::<f32>(4)?, Graph::new(device));
         assert_mentions(map(&mut graph, Formula::new("a").with("a", device.zeros::<f32>(5)?.slice(0..)?), &x).unwrap_err(), &["formulas.rs:", "map", "[5]"]);
