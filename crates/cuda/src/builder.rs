@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use graphlaunch_ir::PrimaryMap;
-use graphlaunch_runtime::backend::{BodyId, Choice, EdgeKind, Node, NodeId, Result, Work};
+use graphlaunch_runtime::backend::{BodyId, Choice, EdgeKind, Node, NodeId, Result, Task, Work};
 
 use crate::api::{Handle, pointer};
 use crate::capture::OwnedGraph;
@@ -138,6 +138,18 @@ impl<'a> Builder<'a> {
         self.added.push(added.map_err(|error| blame(error, &node.task))?);
         self.placements.push(Placement { parent: node.parent, is_end: true });
         Ok(())
+    }
+
+    /// Adds a kernel that starts by waiting, behind the roots. Only an edge from a kernel can be relaxed.
+    pub fn add_waiting(mut self, task: &Task) -> Result<CUgraphNode> {
+        for &root in &self.roots {
+            let mut kind = 0;
+            // SAFETY: the node is alive, and the pointer is to a local.
+            self.context.call("query a node", |api| unsafe { (api.cuGraphNodeGetType)(root, &mut kind) })?;
+            let is_kernel = kind == sys::CU_GRAPH_NODE_TYPE_KERNEL;
+            self.before.add([root], if is_kernel { EdgeKind::RELAXED } else { EdgeKind::PLAIN });
+        }
+        self.simple(self.graph, &task.work).map(|node| node.0).map_err(|error| blame(error, task))
     }
 
     fn add_node(&self, graph: CUgraph, params: &mut CUgraphNodeParams) -> Result<CUgraphNode> {

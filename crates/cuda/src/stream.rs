@@ -184,6 +184,12 @@ impl backend::Stream for Stream {
         capture::continue_after(&self.context, self.handle.0, &builder.finish()?.1)
     }
 
+    fn append_waiting(&self, task: &Task) -> Result<()> {
+        let (graph, frontier) = capture::position(&self.context, self.handle.0)?;
+        let node = Builder::new(&self.context, &self.chooser, graph, frontier).add_waiting(task)?;
+        capture::continue_after(&self.context, self.handle.0, &[node])
+    }
+
     fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is alive.
         self.context.call_aside("wait for the GPU", |api| unsafe { (api.cuStreamSynchronize)(self.handle.0) })

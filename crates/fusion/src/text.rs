@@ -21,8 +21,28 @@ const SIDE_EFFECT_WORDS: &[&str] =
 
 /// Functions and keywords that cost about one instruction when a bracket follows them.
 const CHEAP_CALLS: &[&str] = &[
-    "min", "max", "abs", "fmin", "fmax", "fabs", "fminf", "fmaxf", "fabsf", "fma", "fmaf", "if", "return",
-    "float", "double", "int",
+    "min",
+    "max",
+    "abs",
+    "fmin",
+    "fmax",
+    "fabs",
+    "fminf",
+    "fmaxf",
+    "fabsf",
+    "fma",
+    "fmaf",
+    "if",
+    "return",
+    "float",
+    "double",
+    "int",
+    "gl_ftz_add",
+    "gl_ftz_sub",
+    "gl_ftz_mul",
+    "gl_ftz_flush",
+    "gl_to_f16",
+    "gl_from_f16",
 ];
 
 /// A formula's text, in tokens.

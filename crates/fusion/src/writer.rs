@@ -7,7 +7,10 @@ use graphlaunch_ir::{Expr, ScalarType};
 use crate::operation::{Function, Input, Operation};
 use crate::{Argument, Array, ArrayId, Boundary, Kernel};
 
-const PRELUDE: &str = include_str!("prelude.cuh");
+/// The CUDA C that every kernel starts with.
+pub const PRELUDE: &str = include_str!("prelude.cuh");
+/// More of it, for the formulas that call its functions. Other kernels keep their names without it.
+pub const FLUSHING: &str = include_str!("flushing.cuh");
 
 /// Adds a formatted line to a [`Writer`]'s body.
 macro_rules! emit {
@@ -197,8 +200,10 @@ impl<'a> Writer<'a> {
         };
         let parameters = self.arguments.iter().enumerate().map(declare).collect::<Vec<_>>().join(", ");
         let bounds = resident.map_or(threads.to_string(), |blocks| format!("{threads}, {blocks}"));
+        let flushes = self.functions.iter().any(|function| function.text.contains("gl_ftz_"));
+        let flushing = if flushes { FLUSHING } else { "" };
         let source = |name: &str, with_sites: bool| {
-            let mut source = format!("{PRELUDE}#ifndef GL_HAS_{name}\n#define GL_HAS_{name}\n");
+            let mut source = format!("{PRELUDE}{flushing}#ifndef GL_HAS_{name}\n#define GL_HAS_{name}\n");
             let _ = writeln!(source, "namespace {name}_formulas {{");
             for (at, Function { result, opening, text, closing, site }) in self.functions.iter().enumerate() {
                 let file =

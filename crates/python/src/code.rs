@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use graphlaunch::Access;
+use graphlaunch::fronts_only::{COMPILER_OPTIONS, FLUSHING, PRELUDE};
 use pyo3::prelude::*;
 
 use crate::call::{Held, call};
@@ -14,6 +15,13 @@ pub(crate) struct Source(graphlaunch::Source);
 
 #[pymethods]
 impl Source {
+    /// Kernels that may call what a formula may, and are compiled as formulas are.
+    #[staticmethod]
+    fn generated(name: &str, text: &str) -> Self {
+        let source = graphlaunch::Source::cuda(name, format!("{PRELUDE}{FLUSHING}{text}"));
+        Self(COMPILER_OPTIONS.iter().fold(source, |source, option| source.option(*option)))
+    }
+
     #[staticmethod]
     fn file(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
         call(py, || graphlaunch::Source::file(path)).map(Self)

@@ -1,10 +1,11 @@
 //! Devices, streams and events.
 
 use graphlaunch::SimulatorOptions;
-use graphlaunch::fronts_only::DeviceExt;
+use graphlaunch::fronts_only::{DeviceExt, StreamExt};
 use pyo3::prelude::*;
 
 use crate::call::{Held, call};
+use crate::code::Kernel;
 
 #[pyclass(frozen, eq, module = "graphlaunch._native")]
 #[derive(PartialEq)]
@@ -72,6 +73,18 @@ impl Stream {
 
     fn wait(&self, py: Python<'_>, event: &Event) -> PyResult<()> {
         call(py, || self.0.wait(&event.0))
+    }
+
+    fn launch(
+        &self,
+        py: Python<'_>,
+        kernel: &Kernel,
+        blocks: u32,
+        threads: u32,
+        addresses: Vec<u64>,
+    ) -> PyResult<()> {
+        // SAFETY: the package wrote the kernel for this memory, and holds both.
+        call(py, || unsafe { self.0.launch_raw(&kernel.0, blocks, threads, &addresses) })
     }
 
     fn handle(&self) -> Option<usize> {

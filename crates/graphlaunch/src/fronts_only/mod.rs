@@ -9,6 +9,7 @@ mod raw;
 
 pub use graphlaunch_captured::{PeriodCheck, PeriodicLoop};
 pub use graphlaunch_cuda::frameworks;
+pub use graphlaunch_fusion::{COMPILER_OPTIONS, FLUSHING, PRELUDE};
 pub use graphlaunch_ir::Site;
 pub use graphlaunch_nvrtc::search_python_packages;
 pub use graphlaunch_runtime::{forbid_replays, is_deciding_trial};
@@ -18,7 +19,7 @@ pub use self::methods::{
     struct_argument,
 };
 pub use self::periodic::run_periodic_loop;
-pub use self::raw::{BufferExt, DeviceExt, EventExt};
+pub use self::raw::{BufferExt, DeviceExt, EventExt, StreamExt};
 use crate::Error;
 pub use crate::accelerate::accelerate_with;
 pub use crate::archive::captured::export::{Export, Port, Usage};

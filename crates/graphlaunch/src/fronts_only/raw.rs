@@ -8,7 +8,7 @@ use graphlaunch_ir::Storage;
 use graphlaunch_runtime::backend;
 
 use crate::buffer::{Allocation, Owner};
-use crate::{Buffer, Device, Error, Event, Result, Stream};
+use crate::{Buffer, Device, Error, Event, Kernel, Result, Stream};
 
 /// For a stream that another language's object owns.
 pub trait DeviceExt {
@@ -31,6 +31,36 @@ impl DeviceExt for Device {
     ) -> Result<Stream> {
         // SAFETY: the caller vouches for the stream.
         unsafe { self.borrow_stream_of(stream, Some(owner)) }
+    }
+}
+
+/// Launches for code that the Python package generates.
+pub trait StreamExt {
+    /// Queues a kernel whose parameters are all pointers. In a capture it gets relaxed edges, if it has a twin.
+    ///
+    /// # Safety
+    /// The kernel, and all that it touches through `addresses`, must stay alive for as long as it can run.
+    unsafe fn launch_raw(&self, kernel: &Kernel, blocks: u32, threads: u32, addresses: &[u64]) -> Result<()>;
+}
+
+impl StreamExt for Stream {
+    unsafe fn launch_raw(&self, kernel: &Kernel, blocks: u32, threads: u32, addresses: &[u64]) -> Result<()> {
+        let (stream, loaded) = (self.inner(), &kernel.code.loaded);
+        let arguments: Vec<u8> = addresses.iter().flat_map(|address| address.to_le_bytes()).collect();
+        if loaded.function.info().params.last().map_or(0, |last| last.end) != arguments.len() {
+            return Err(Error::input(format!(
+                "{} does not take {} pointers",
+                kernel.name(),
+                addresses.len()
+            )));
+        }
+        let twin = loaded.twin.as_ref().filter(|_| stream.is_capturing());
+        let function = twin.unwrap_or(&loaded.function).clone();
+        let launch = backend::Launch::new(function, [blocks, 1, 1], [threads, 1, 1], arguments);
+        let task = backend::Task::new(backend::Work::Launch(launch), kernel.name());
+        // SAFETY: the caller vouches for the kernel and the memory.
+        if twin.is_some() { stream.append_waiting(&task) } else { unsafe { stream.submit(&task) } }
+            .map_err(Error::backend)
     }
 }
 

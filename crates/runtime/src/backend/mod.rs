@@ -295,6 +295,11 @@ pub trait Stream: Any + Send + Sync {
     fn append(&self, _nodes: &[Node]) -> Result<()> {
         Err(BackendError::new(Failure::Foreign, "the stream is not being captured"))
     }
+
+    /// The same for one kernel that starts by waiting. Its edges from the capture's kernels are relaxed.
+    fn append_waiting(&self, task: &Task) -> Result<()> {
+        self.append(&[Node::new(task.clone(), [])])
+    }
 }
 
 /// A point in a stream.
