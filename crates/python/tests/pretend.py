@@ -185,6 +185,8 @@ class Session:
 
 def install(monkeypatch, framework):
     """Makes `framework` the only one, and the host its GPU."""
+    # `host_lifting` has what that needs.
+    monkeypatch.setenv("GRAPHLAUNCH_LIFT", "0")
     monkeypatch.setattr(_frameworks, "imported", lambda: [framework])
     monkeypatch.setattr(_frameworks, "_owners", {})
     monkeypatch.setattr(replayer, "Session", Session)

@@ -204,6 +204,9 @@ class Framework(abc.ABC):
     def dtype_of(self, code: str) -> Any:
         """Its type for one of `struct`'s formats."""
 
+    def forget_workspaces(self, stream: Stream) -> None:
+        """Lets go of what its libraries keep for a stream whose graphs are gone."""
+
     def prepare_for_numbers(self, ordinal: int) -> None:
         """Comes before a capture in which numbers change."""
 

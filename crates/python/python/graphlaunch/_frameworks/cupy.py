@@ -78,7 +78,7 @@ class CuPy(Framework):
     def watching(self, call: Call) -> AbstractContextManager[object]:
         from .cupy_calls import watching
 
-        return watching(call)
+        return watching(self, call)
 
     def is_capturing(self) -> bool:
         stream = cupy.cuda.get_current_stream()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
+from .._lifting import cupy as lifting
 from .._tracing import call as real
 from .._tracing import obstacles
 from .._tracing.numbers import Number, plain
@@ -70,7 +71,7 @@ def _keeping_plan(call: real.Call) -> Callable[[Any], Any]:
 
 
 @contextlib.contextmanager
-def watching(call: real.Call) -> Iterator[None]:
+def watching(framework: CuPy, call: real.Call) -> Iterator[None]:
     product = functools.partial(_breaking, needs_break=_is_dense_product)
     patches: list[tuple[Any, str, Any]] = [
         (cupy.ndarray, name, real.obstructing(obstacles.READS_BACK)) for name in _READING
@@ -91,6 +92,7 @@ def watching(call: real.Call) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for owner, name, wrap in patches:
             stack.enter_context(patched(owner, name, wrap))
+        stack.enter_context(lifting.noting(call, framework))
         yield
 
 

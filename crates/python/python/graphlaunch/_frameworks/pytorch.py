@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
@@ -171,6 +172,15 @@ class PyTorch(Framework):
 
     def dtype_of(self, code: str) -> Any:
         return {"f": torch.float32, "d": torch.float64, "i": torch.int32, "q": torch.int64}[code]
+
+    def forget_workspaces(self, stream: Stream) -> None:
+        # PyTorch frees them with any graph that was captured on the stream.
+        with self.on_stream(stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+            graph = torch.cuda.CUDAGraph(keep_graph=True)
+            graph.capture_begin(capture_error_mode="relaxed")
+            graph.capture_end()
+            graph.reset()
 
     def prepare_for_numbers(self, ordinal: int) -> None:
         from .pytorch_operands import learn_division

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .._lifting import pytorch as lifting
 from .._tracing import call as real
 from .._tracing import obstacles, trees
 from .._tracing.trace import Operand, Operator
@@ -107,20 +108,18 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         )
         writes = tuple([one.storage for one in map(self._described, changed) if type(one) is Operand])
         bases = {tensor.untyped_storage().data_ptr() for tensor in tensors if tensor.layout is torch.strided}
+        function = _fit_for_capture(operator, schema, arguments, resident) if call.is_capturing else operator
         with call.launching() if schema.is_known else contextlib.nullcontext():
-            if call.is_capturing and operator is _aten.copy_.default and _is_number(arguments[1], resident):
-                result = arguments[0].fill_(arguments[1].to(arguments[0].dtype).item())
-            elif call.is_capturing and "index_put" in schema.name and _is_number(arguments[2], resident):
-                value = torch.full((), arguments[2].item(), dtype=arguments[2].dtype, device=arguments[0].device)
-                result = operator(*arguments[:2], value, *arguments[3:], **keywords)
-            else:
-                result = operator(*arguments, **keywords)
+            result = function(*arguments, **keywords)
         if operator is _aten.lift_fresh.default:
             bases = set()
         if operator is _aten._local_scalar_dense.default and resident(arguments[0]) and type(result) is int:
             self._read_back = result if arguments[0].dim() == 0 else None
         made = self._described(_without_seeds(schema, result), bases)
         call.trace.operators.append(Operator(schema.name, *given, made, writes, obstacles.here()))
+        if call.journal is not None:
+            made_call = lifting.Called(operator, function, arguments, keywords, result, changed)
+            lifting.note(call.journal, self._framework, made_call, call.trace.operators[-1].site)
         return result
 
     def _described(self, value: Any, bases: set[int] | None = None) -> Any:
@@ -162,7 +161,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             call.obstruct(f"`{schema.name}` reads data back to learn a shape", _DATA_SHAPE)
         elif "index_put" in schema.name and here and _needs_data(operator, arguments, keywords):
             call.obstruct("assigning through a mask reads it back", _DATA_SHAPE)
-        elif operator is _aten.lift_fresh.default and here and self._framework.copies_constants:
+        elif operator is _aten.lift_fresh.default and here and here[0].numel() and self._framework.copies_constants:
             call.obstruct(*obstacles.COPIES_FROM_HOST)
         elif any(tensor.layout is not torch.strided or tensor.is_nested for tensor in here):
             call.obstruct("it uses a sparse or nested tensor", "Do that work in a `@gl.eager` function")
@@ -207,6 +206,25 @@ def _without_seeds(schema: _Schema, values: Any) -> Any:
 def _is_number(value: Any, resident: Any) -> bool:
     """As in ``u[0] = 0``, where PyTorch would copy the number from the host."""
     return isinstance(value, torch.Tensor) and value.dim() == 0 and not resident(value)
+
+
+def _fit_for_capture(operator: Any, schema: _Schema, arguments: Any, resident: Any) -> Any:
+    """The operator, or a function that does the same without copying a number from the host."""
+
+    def fill(target: Any, number: Any, *_: Any) -> Any:
+        return target.fill_(number.to(target.dtype).item())
+
+    def put(target: Any, indices: Any, number: Any, *more: Any, **keywords: Any) -> Any:
+        value = torch.full((), number.item(), dtype=number.dtype, device=target.device)
+        return operator(target, indices, value, *more, **keywords)
+
+    if operator is _aten.copy_.default and _is_number(arguments[1], resident):
+        return fill
+    if "index_put" in schema.name and _is_number(arguments[2], resident):
+        # Through a mask, PyTorch fills without reading the mask back only while the number is on the host.
+        has_mask = any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in arguments[1])
+        return operator if has_mask else put
+    return operator
 
 
 def _needs_data(operator: Any, arguments: Any, keywords: Any) -> bool:

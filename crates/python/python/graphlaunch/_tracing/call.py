@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from .. import _frameworks
 from .._frameworks import Array
+from .._lifting.journal import Journal
 from . import obstacles, trees
 from .numbers import Number, plain
 from .observer import observing
@@ -98,6 +99,8 @@ class Call:
     """Watches a call that runs eagerly. `capture.CapturedCall` queues the work into graphs instead."""
 
     is_capturing = False
+    #: Takes the operators of a capture that may be lifted.
+    journal: Journal | None = None
 
     def __init__(self, inputs: list[Region], known: dict[int, object], *, finds_code: bool = False) -> None:
         self.thread, self.is_paused = threading.get_ident(), False
@@ -207,7 +210,7 @@ class Call:
         strides = tuple([stride * (extent != 1) for stride, extent in zip(array.strides, array.shape, strict=True)])
         layout = array.shape, strides, array.dtype
         self.ordinals.add(array.ordinal)
-        if not array.size:
+        if not array.size or (0 in array.shape and not is_new):
             return Operand(UNNAMED, 0, *layout)
         if is_new:
             self._made[array.base] = Storage("made", self._made_count), array.offset

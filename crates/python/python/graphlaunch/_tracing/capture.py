@@ -11,6 +11,8 @@ from typing import Any
 
 from .. import _frameworks
 from .._frameworks import Framework
+from .._lifting import switch
+from .._lifting.journal import Journal
 from . import numbers, trees
 from .call import Call, unfit_result
 from .obstacles import Obstacle
@@ -37,6 +39,7 @@ class CapturedCall(Call):
         super().__init__(inputs, known, finds_code=finds_code)
         self.session, self.indexes_by_array = session, watched.indexes_by_array
         self._generators, self.draws = watched.generators, watched.draws
+        self.journal = Journal() if finds_code and switch.is_on() else None
         self.parts: list[Segment | Break] = []
         self.tape = numbers.Tape(values, self._table_entry)
         self.tables = {one: one.allocate(numbers.TABLE_SIZE, session.ordinal) for one in session.frameworks if values}

@@ -87,6 +87,11 @@ class Tape:
             return None
         return self._table(framework, _ENTRY_SIZE * self._operands.setdefault((line, code), len(self._operands)), code)
 
+    @property
+    def program(self) -> tuple[list[Any], list[tuple[int, bool]], list[tuple[int, int, str]]]:
+        """Its steps, its tests, and each entry of the table as an offset, a line and a `struct` format."""
+        return self._steps, self._tests, [(_ENTRY_SIZE * place, *entry) for entry, place in self._operands.items()]
+
     def summary(self) -> object:
         def described(one: Any) -> object:
             return one if type(one) is Computed else comparable(one)

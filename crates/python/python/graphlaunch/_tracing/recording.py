@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _frameworks
 from .._errors import Error
+from .._lifting.leaping import Following
+from .._lifting.switch import Lifting
 from . import trees
 from .call import Call, shares_memory
 from .effects import Effects
@@ -97,6 +99,7 @@ class Recording:
         only = call.parts[0] if len(call.parts) == 1 else None
         self._only = only if isinstance(only, Segment) else None
         self._parts, self._tables = call.parts, call.table_addresses
+        self.lifting = Lifting(call, [region.members[0].array for region in outputs.regions])
         self._dependencies = call.dependencies
         self._held = call.held, call.tables, call.kept
         self.size = sum(region.size for region in (*call.inputs, *call.held))
@@ -187,6 +190,8 @@ class Recording:
         if self._tables:
             before = before + [(address, table) for address in self._tables]
         if self._only:
+            if self.lifting.is_pending:
+                self._only = self.lifting.advance(self._only, before)
             session.launch(self._only, before, after)
             return
         for part in self._parts:
@@ -214,28 +219,34 @@ class Recording:
         assert self._next_values is not None
         session = self.session
         address = next((one.start for one in self.outputs.regions if one.members[0].position == flag), None)
-        only = self._only if not values and address is None else None
+        following = Following(self._carries, self._next_values, address)
         try:
             with _deferring_interrupts() as interrupts:
-                if only and session.is_worth_batching(only, most):
-                    if self._carries and self._carry is None:
-                        self._carry = session.capture_moves(self._carries)
-                    while most and not interrupts:
-                        count = min(most, _NODES_BETWEEN_INTERRUPTS // len(only.nodes))
-                        session.repeat([self._carry, only] if self._carry else [only], count)
-                        done(count)
-                        most -= count
-                for _ in range(most):
-                    if interrupts or (address is not None and session.download(address, 1) != b"\0"):
-                        return
-                    step = self.tape.evaluate([own if at is None else values[at] for at, own in self._next_values])
-                    if step is None:
-                        return
-                    self._launch(self._carries, *step, [])
-                    values[:] = step[0]
-                    done(1)
+                while most and not interrupts and (address is None or session.download(address, 1) == b"\0"):
+                    count = self._follow_at_once(self._only, following, values, most) if self._only else 0
+                    if not count:
+                        step = self.tape.evaluate([own if at is None else values[at] for at, own in following.numbers])
+                        if step is None:
+                            return
+                        self._launch(self._carries, *step, [])
+                        values[:], count = step[0], 1
+                    done(count)
+                    most -= count
         finally:
             session.move(self.copies_back(starts, [one for one in self._staying if one in self.effects.written]))
+
+    def _follow_at_once(self, only: Segment, following: Following, values: list[Any], most: int) -> int:
+        """Makes many replays as tiles or as a batch, if it can. Gives their number."""
+        if count := self.lifting.leap(only, following, values, most):
+            return count
+        is_plain = not values and following.flag is None and self.lifting.is_done_without_tiles
+        if not is_plain or not self.session.is_worth_batching(only, most):
+            return 0
+        if self._carries and self._carry is None:
+            self._carry = self.session.capture_moves(self._carries)
+        count = min(most, max(_NODES_BETWEEN_INTERRUPTS // len(only.nodes), 1))
+        self.session.repeat([self._carry, only] if self._carry else [only], count)
+        return count
 
 
 @contextlib.contextmanager

@@ -105,6 +105,14 @@ class Session:
         self.capture_stream = self._streams[is_blocking]
         self._stream = foreign_stream(self._device, self.capture_stream)
 
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def queue(self) -> int:
+        return self._queue
+
     def settle(self) -> None:
         """Comes before memory is freed, which frameworks order only with the stream that it was allocated for."""
         if self._has_moved:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _frameworks, _native
+from .._lifting.report import Explanation
 from . import trees
 from .graphed import Graphed
 from .loop import Loop
@@ -55,4 +56,7 @@ def _verdict(replayer: Replayer) -> str:
     if not recordings:
         return "Nothing has stood in its way so far, but it is not yet recorded."
     graphs = recordings[-1].graphs
-    return f"It is replayed, as {graphs} graph{'s' * (graphs != 1)}."
+    report = recordings[-1].lifting.report
+    text = Explanation("\n".join([f"It is replayed, as {graphs} graph{'s' * (graphs != 1)}.", *report.lines()]))
+    text.report = report
+    return text

@@ -1,0 +1,234 @@
+"""Plans one call: the steps that keep their kernels, and between them as few kernels of ours as possible.
+
+A lifted step is put off until something needs its result in memory. What nothing needs there is never stored.
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from . import cells, frames, kernels
+from .cells import Load
+from .contents import Contents, Layer, Lowering, Stored, laid_over, reached, settled
+from .journal import View
+from .kernels import Kernel, Store, Sweep
+from .meanings import COPY, Assignment
+from .program import Program
+from .scalars import SIZES
+
+#: Bounds on a kernel, for the depth of Python's stack, its 4 KiB of parameters and its time to compile.
+_MOST_DEPTH, _MOST_POINTERS, _MOST_SWEEPS = 100, 192, 32
+#: Computing about this many operators again takes as long as one more launch.
+_WORK_OF_A_LAUNCH = 4_000_000
+
+
+class Task(NamedTuple):
+    """A kernel of ours, or else the one step that keeps its own. Memory is named by its home."""
+
+    kernel: Kernel | None
+    steps: tuple[int, ...]
+    reads: frozenset[int]
+    writes: frozenset[int]
+
+
+class Plan(NamedTuple):
+    tasks: list[Task]
+    #: The bytes of each home. The first homes are the program's blocks.
+    sizes: list[int]
+    #: The addresses of the homes that are not allocated anew.
+    fixed: dict[int, int]
+
+
+def plan_of(program: Program) -> Plan:
+    return _Planner(program).plan()
+
+
+class _Planner:
+    def __init__(self, program: Program) -> None:
+        self._program, self._frames, self._tasks = program, dict(program.frames), list[Task]()
+        self._sizes = [block.size for block in program.blocks]
+        made_by_kept = {block for number in program.kept for block in program.steps[number].makes}
+        #: A kept step allocates its own results, so those that the caller sees are copied to where they were.
+        self._delivered = sorted(program.outputs & made_by_kept)
+        lasting = [block for block in range(len(program.blocks)) if program.is_lasting(block)]
+        self._fixed = {block: program.blocks[block].address for block in {*lasting, *program.outputs} - made_by_kept}
+        self._held: dict[int, Contents] = {block: Stored(block) for block in lasting}
+        self._last_use = {view.block: number for number, step in enumerate(program.steps) for view in step.operands}
+        self._last_use |= dict.fromkeys([*lasting, *program.outputs], len(program.steps))
+        self._now = 0
+        #: For a temporary that a store goes to first, the block that it is meant for.
+        self._detours: dict[int, int] = {}
+        #: The blocks whose contents are not in memory, and the views through which each layer has been read.
+        self._pending: dict[int, Layer] = {}
+        self._views: dict[Layer, set[View]] = collections.defaultdict(set)
+
+    def plan(self) -> Plan:
+        program = self._program
+        for self._now, step in enumerate(program.steps):
+            if self._now in program.lifted:
+                for assignment in program.lifted[self._now]:
+                    self._assign(assignment)
+                continue
+            reads, writes = {view.block for view in step.operands}, {view.block for view in step.writes}
+            self._store(reads, writes)
+            self._tasks.append(Task(None, (self._now,), frozenset(reads), frozenset({*writes, *step.makes})))
+            self._held |= {block: Stored(block) for block in (*writes, *step.makes)}
+        self._now = len(program.steps)
+        for block in self._delivered:
+            twin = self._new_home(self._sizes[block])
+            self._fixed[twin], self._last_use[twin] = program.blocks[block].address, self._now
+            self._frames[twin] = self._frames[block]._replace(block=twin)
+            self._assign(Assignment(self._frames[twin], COPY, (self._frames[block],)))
+        self._store(self._fixed)
+        return Plan(self._tasks, self._sizes, self._fixed)
+
+    def _new_home(self, size: int) -> int:
+        self._sizes.append(size)
+        return len(self._sizes) - 1
+
+    def _assign(self, assignment: Assignment) -> None:
+        block = assignment.target.block
+        wanted = [view.block for view in assignment.sources if self._is_better_stored(view, assignment.target)]
+        self._store(wanted + [block] * (block in self._pending and self._pending[block].depth > _MOST_DEPTH))
+        self._held[block] = self._pending[block] = laid_over(self._held, self._frames[block], assignment, self._now)
+
+    def _is_better_stored(self, view: View, target: View) -> bool:
+        layer, frame = self._pending.get(view.block), self._frames[view.block]
+        if layer is None:
+            return False
+        if layer.depth > _MOST_DEPTH or frames.place(frame, view) is None:
+            return True
+        is_broadcast = view.size > frame.size
+        # A border that is copied from the inside has every cell compute the inside again.
+        if is_broadcast or (view.block == target.block and view != target):
+            return _operators(layer) * max(view.size, frame.size) > _WORK_OF_A_LAUNCH
+        self._views[layer].add(view)
+        if not self._is_recomputed(layer):
+            return False
+        # A stencil of a stencil of a stencil would multiply the work each time.
+        inner = [one for one in reached([layer]) if isinstance(one, Layer) and one is not layer]
+        return any(map(self._is_recomputed, inner)) or _operators(layer) * frame.size > _WORK_OF_A_LAUNCH
+
+    def _is_recomputed(self, layer: Layer) -> bool:
+        size = self._frames[layer.assignment.target.block].size
+        return sum(view.size for view in self._views.get(layer, ())) > 1.5 * size and _operators(layer) > 0
+
+    def _store(self, wanted: Iterable[int], overwritten: Iterable[int] = ()) -> None:
+        """Brings blocks to memory, and with them all that could not be computed once those and `overwritten` change."""
+        batch, lost = {block for block in wanted if block in self._pending}, set(overwritten)
+        if not batch and not lost:
+            return
+        self._pending = {
+            block: one
+            for block, one in self._pending.items()
+            if block in batch or self._last_use.get(block, -1) >= self._now
+        }
+        uses = {block: reached([layer]) for block, layer in self._pending.items()}
+        homes = {block: {one.home for one in own if isinstance(one, Stored)} for block, own in uses.items()}
+        # A layer that is stored now is read from memory afterwards.
+        for block in lost & self._pending.keys():
+            batch |= {other for other, own in uses.items() if self._pending[block] in own}
+        while True:
+            computed, lost = {one for block in batch for one in uses[block]}, lost | batch
+            # What is computed on the way, and is needed again, is stored too.
+            more = {
+                block
+                for block, layer in self._pending.items()
+                if block not in batch and (homes[block] & lost or (layer in computed and _operators(layer) > 0))
+            }
+            if not more:
+                break
+            batch |= more
+        steps = {block: {one.step for one in uses[block] if isinstance(one, Layer)} for block in batch}
+        sweeps, copies = self._without_races(self._sweeps(sorted(batch), homes))
+        blocks = [[self._detours.get(store.home, store.home) for store in sweep.stores] for sweep in sweeps]
+        self._launch(sweeps, [{step for block in own for step in steps[block]} for own in blocks])
+        self._launch(copies, [set() for _ in copies])
+        for block in batch:
+            self._held[block] = self._pending.pop(block).stored = Stored(block)
+
+    def _sweeps(self, batch: list[int], homes: dict[int, set[int]]) -> list[Sweep]:
+        """Blocks share a sweep if their changed parts have one shape, and they use some of the same memory."""
+        groups: list[tuple[tuple[int, ...], set[int], list[int]]] = []
+        boxes = {block: self._box(block) for block in batch}
+        for block in batch:
+            shape = tuple(extent for _, extent in boxes[block] if extent > 1)
+            used = {home for home in homes[block] if self._frames[home].size > 1 or not shape} | {block}
+            near = [group for group in groups if group[0] == shape and group[1] & used]
+            groups = [group for group in groups if group not in near]
+            groups.append((shape, used.union(*(one[1] for one in near)), [*(b for one in near for b in one[2]), block]))
+        sweeps = []
+        for shape, _, blocks in groups:
+            lowering, stores = Lowering(self._frames, shape), []
+            for block in blocks:
+                axes = iter(range(len(shape)))
+                index = tuple(
+                    cells.along(next(axes) if extent > 1 else -1, len(shape), low) for low, extent in boxes[block]
+                )
+                frame = self._frames[block]
+                stores.append(
+                    Store(block, lowering.address(frame, index), lowering.read(self._pending[block], frame, index))
+                )
+            sweeps.append(Sweep(shape, tuple(stores)))
+        return sweeps
+
+    def _box(self, block: int) -> list[tuple[int, int]]:
+        """Along each axis of the frame, the start and the extent of what has been assigned."""
+        found, layer = [], settled(self._pending[block])
+        while isinstance(layer, Layer):
+            target = layer.assignment.target
+            found.append([frames.bounds(own, target.shape) for own in frames.place(self._frames[block], target) or ()])
+            layer = settled(layer.below)
+        spans = [(min(low for low, _ in axis), max(high for _, high in axis)) for axis in zip(*found, strict=True)]
+        return [(low, high - low + 1) for low, high in spans]
+
+    def _without_races(self, sweeps: list[Sweep]) -> tuple[list[Sweep], list[Sweep]]:
+        """A store goes to a temporary if another thread may load what it replaces. The second sweeps copy those."""
+        readers = collections.defaultdict(set)
+        for number, sweep in enumerate(sweeps):
+            for cell in sweep.loads:
+                readers[cell.source.home].add((number, cell.source.address, cell.type))
+        safe, copies = [], []
+        for number, (shape, stores) in enumerate(sweeps):
+            own, dense = [], kernels.dense_address(shape)
+            for store in stores:
+                if readers[store.home] - {(number, store.address, store.cell.type)}:
+                    detour = self._new_home(math.prod(shape) * SIZES[store.cell.type])
+                    self._detours[detour] = store.home
+                    load = cells.Cells().make("", store.cell.type, source=Load(detour, dense))
+                    copies.append(Sweep(shape, (store._replace(cell=load),)))
+                    store = Store(detour, dense, store.cell)
+                own.append(store)
+            safe.append(Sweep(shape, tuple(own)))
+        return safe, copies
+
+    def _launch(self, sweeps: list[Sweep], steps: list[set[int]]) -> None:
+        reads = [{cell.source.home for cell in sweep.loads} for sweep in sweeps]
+        groups: list[list[int]] = []
+        pointers = 0
+        for number, sweep in enumerate(sweeps):
+            own = len(reads[number]) + len(sweep.stores)
+            if not groups or pointers + own > _MOST_POINTERS or len(groups[-1]) == _MOST_SWEEPS:
+                groups.append([])
+                pointers = 0
+            groups[-1].append(number)
+            pointers += own
+        for group in groups:
+            kernel = kernels.kernel_of([sweeps[number] for number in group], self._sizes)
+            merged = sorted({step for number in group for step in steps[number] if step < len(self._program.steps)})
+            read = frozenset(home for number in group for home in reads[number])
+            self._tasks.append(Task(kernel, tuple(merged), read, kernel.written))
+
+
+def _operators(layer: Layer) -> int:
+    """A guess at the instructions for one element. Copies and casts are free, and a call of the library is not."""
+    operations = [one.assignment for one in reached([layer]) if isinstance(one, Layer) and one.assignment.operation]
+    costly = ("pow", "exp", "log", "sin", "cos", "tan", "erf")
+    return sum(
+        30 if any(word in one.text for word in costly) else 1
+        for one in operations
+        if one.operation and one.operation.name != "to"
+    )
