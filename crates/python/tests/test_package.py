@@ -60,7 +60,8 @@ def test_the_hotspot_example_gives_the_bits_of_the_plan(device, root, tmp_path):
 
 
 def guide_programs():
-    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", GUIDE.read_text(), re.S | re.M)):
+    text = GUIDE.read_text() + GUIDE.with_name("lifting.md").read_text()
+    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)):
         needs = re.findall(r"^import (torch|cupy)", code, re.M)
         yield pytest.param(code, needs, id=str(number), marks=[pytest.mark.gpu] if needs else [])
 
