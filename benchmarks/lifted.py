@@ -296,7 +296,7 @@ def main() -> None:
             groups = (
                 [["graph", "torch"]]
                 if job in MODELS
-                else [["graph", "compile", "torch"], ["jax"], *[["cupy"]] * (job in SLICED)]
+                else [["torch", "graph", "compile"], ["jax"], *[["cupy"]] * (job in SLICED)]
             )
             for group in filter(None, ([way for way in group if way in ways] for group in groups)):
                 own = {name: f"{caches}/{len(workers)}" for name in ("GRAPHLAUNCH_CACHE_DIR", "CUDA_CACHE_PATH")}

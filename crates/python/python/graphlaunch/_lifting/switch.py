@@ -116,6 +116,9 @@ class Lifting:
         held = sum(size for _, size in _lasting_memory(program)) + sum(end - at for at, end in session.pool_ranges())
         changed, defaults = comparing.spans_of(program, program.changed), program.dialect.framework.generators
         drawn = [] if self._generators is None else [*defaults(session.ordinal), *self._generators]
+        if jobs.has_company():
+            # A capture on a blocking stream would make their work fail. Staying on one stream saves memory, though.
+            session.choose_stream(is_blocking=False)
         trial, slower = Trial(machine, changed, changed, drawn), None
         for is_merged in (True, False):
             if not is_merged:
