@@ -33,7 +33,7 @@ PATIENCE = 16
 
 
 def is_on() -> bool:
-    return os.environ.get("GRAPHLAUNCH_LIFT", "0") != "0"
+    return os.environ.get("GRAPHLAUNCH_LIFT") != "0"
 
 
 class Lifting:
