@@ -1,8 +1,8 @@
 //! What one process did on one GPU, with the questions that the causes ask of it.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
+use foldhash::{HashSet, HashSetExt};
 use graphlaunch_model::{Occupancy, occupancy};
 
 use crate::span::{Cover, Span};

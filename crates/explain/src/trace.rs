@@ -1,7 +1,6 @@
 //! A trace as plain data, whoever recorded it.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use crate::ranges::Ranges;

@@ -2,7 +2,9 @@
 //!
 //! Each costs twice. The GPU runs out of work, and the next stream's work is launched too late to overlap.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 
 use super::idle::{Blame, LARGE_COPY};
 use super::{Certainty, Finding, Idle, Loss, Words};

@@ -1,6 +1,6 @@
 //! The cost of launching itself: `launch-bound`, `graph-too-small` and `graph-rebuilt`.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::idle::Blame;
 use super::{Certainty, Finding, Idle, Loss, Words};

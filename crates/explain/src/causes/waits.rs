@@ -1,7 +1,9 @@
 //! Work that was launched, and first in its stream, and still did not start:
 //! `lazy-loading`, `default-stream`, `gpu-full` and `copy-engine`.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::{Certainty, Finding, Idle, Loss, Words};
 use crate::span::{Cover, Span};

@@ -1,6 +1,6 @@
 //! What a loop costs the host and the device, without the profiler's overhead.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::median;
 use crate::causes::{Blame, LONGEST_LAUNCH, blame};

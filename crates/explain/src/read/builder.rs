@@ -1,7 +1,6 @@
 //! What the readers of all formats share.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use graphlaunch_names::{printable, readable};
 
 use crate::ranges::Range;

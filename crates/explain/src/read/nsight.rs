@@ -3,12 +3,12 @@
 //! An export has only the tables that it has rows for, and columns come and go between versions. So a missing table is
 //! empty, and a missing column is null.
 
-use std::collections::{HashMap, HashSet};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
@@ -91,9 +91,10 @@ impl Row<'_> {
 
     /// From the first two columns, which are nanoseconds.
     fn span(&self, builder: &mut Builder) -> Option<Span> {
-        let length = self.number(0).zip(self.number(1)).and_then(|(start, end)| end.checked_sub(start));
+        let start = self.number(0);
+        let length = start.zip(self.number(1)).and_then(|(start, end)| end.checked_sub(start));
         let microseconds = |time: Option<i64>| time.map(|time| time as f64 / 1e3);
-        builder.span(microseconds(self.number(0)), microseconds(length))
+        builder.span(microseconds(start), microseconds(length))
     }
 }
 
@@ -152,6 +153,7 @@ fn read(database: &Connection) -> Result<Trace> {
 /// Takes a row that starts with the columns of [`WORK`].
 fn add_work(builder: &mut Builder, row: &Row<'_>, name: u32, kind: Kind) {
     let Some(span) = row.span(builder) else { return };
+    let graph = row.whole(7);
     builder.trace.works.push(Work {
         span,
         name,
@@ -160,8 +162,8 @@ fn add_work(builder: &mut Builder, row: &Row<'_>, name: u32, kind: Kind) {
         stream: row.whole(4),
         correlation: row.number(5).map(|id| id as u64),
         call: None,
-        in_graph: [6, 7].into_iter().any(|column| row.number(column).is_some_and(|id| id != 0)),
-        graph: row.whole(7),
+        in_graph: graph != 0 || row.number(6).is_some_and(|node| node != 0),
+        graph,
         kind,
     });
 }
