@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright  # type: ignore[import-not-found, unused-ignore]
 
-LIMIT_MS = 50
+LIMIT_MS, REDRAWS = 50, 21
 # Reading a pixel makes the browser paint what it has only queued.
 REDRAW = """() => {
     const start = performance.now();
@@ -32,9 +32,13 @@ def main() -> int:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1300, "height": 900})
         page.goto(html.as_uri())
-        times = [page.evaluate(REDRAW) for _ in range(21)]
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable", {"timeDomain": "threadTicks"})
+        times = [page.evaluate(REDRAW) for _ in range(REDRAWS)]
+        metrics = {metric["name"]: metric["value"] for metric in session.send("Performance.getMetrics")["metrics"]}
         events = page.evaluate("lanes.reduce((sum, lane) => sum + lane.events.length, 0)")
     print(f"{events} events: a median of {statistics.median(times):.1f} ms, and at most {max(times):.1f} ms")
+    print(f"The page's thread used {1000 * metrics['TaskDuration'] / REDRAWS:.1f} ms of CPU for each")
     return 0 if statistics.median(times) < LIMIT_MS else 1
 
 
