@@ -96,8 +96,8 @@ impl Primary {
     }
 
     fn framed(&self, py: Python<'_>, graph: usize, has_before: bool, has_after: bool) -> PyResult<Framed> {
-        // SAFETY: the package holds the graph, or PyTorch's object that owns it.
         call(py, || {
+            // SAFETY: the package holds the graph, or PyTorch's object that owns it.
             unsafe { frameworks::Framed::new(&self.0, graph, has_before, has_after) }.map_err(backend_error)
         })
         .map(|own| Framed(own.into()))
