@@ -12,6 +12,7 @@ import pytest
 import steps
 
 import graphlaunch as gl
+from graphlaunch._tracing.recording import Recording
 
 NEEDS_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch", "cupy")]
 
@@ -148,6 +149,22 @@ def test_ctrl_c_leaves_the_state_at_the_step_that_it_gives(new):
     with pytest.raises(KeyboardInterrupt):
         made.run(1 << 40)
     assert made.state.item() == made.steps > 2000
+
+
+@pytest.mark.parametrize("moment", ["begin_loop", "follow", "deliver"])
+def test_ctrl_c_at_any_moment_of_a_run_leaves_the_count_true(new, moment, monkeypatch):
+    made = gl.Loop(lambda u: u + 1, new([0]))
+    made.run(20)
+    original = getattr(Recording, moment)
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        return original(*arguments)
+
+    monkeypatch.setattr(Recording, moment, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        made.run(10)
+    assert made.state.item() == made.steps > 20
 
 
 @pytest.mark.parametrize("own_generator", [False, True])

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _frameworks
@@ -210,28 +207,33 @@ class Recording:
         session.move(after)
 
     def follow(
-        self, starts: list[int], values: list[Any], most: int, done: Callable[[int], None], flag: int | None
+        self,
+        starts: list[int],
+        values: list[Any],
+        most: int,
+        done: Callable[[int], None],
+        flag: int | None,
+        interrupts: list[object],
     ) -> None:
         """After a replay, makes up to `most` more, each from the outputs of the last, and updates `values`.
 
-        It stops once the output at position `flag` is set. It tells `done` of each, even if it is interrupted.
+        It stops once the output at position `flag` is set, or `interrupts` has one. It tells `done` of each.
         """
         assert self._next_values is not None
         session = self.session
         address = next((one.start for one in self.outputs.regions if one.members[0].position == flag), None)
         following = Following(self._carries, self._next_values, address)
         try:
-            with _deferring_interrupts() as interrupts:
-                while most and not interrupts and (address is None or session.download(address, 1) == b"\0"):
-                    count = self._follow_at_once(self._only, following, values, most) if self._only else 0
-                    if not count:
-                        step = self.tape.evaluate([own if at is None else values[at] for at, own in following.numbers])
-                        if step is None:
-                            return
-                        self._launch(self._carries, *step, [])
-                        values[:], count = step[0], 1
-                    done(count)
-                    most -= count
+            while most and not interrupts and (address is None or session.download(address, 1) == b"\0"):
+                count = self._follow_at_once(self._only, following, values, most) if self._only else 0
+                if not count:
+                    step = self.tape.evaluate([own if at is None else values[at] for at, own in following.numbers])
+                    if step is None:
+                        return
+                    self._launch(self._carries, *step, [])
+                    values[:], count = step[0], 1
+                done(count)
+                most -= count
         finally:
             session.move(self.copies_back(starts, [one for one in self._staying if one in self.effects.written]))
 
@@ -247,20 +249,3 @@ class Recording:
         count = min(most, max(_NODES_BETWEEN_INTERRUPTS // len(only.nodes), 1))
         self.session.repeat([self._carry, only] if self._carry else [only], count)
         return count
-
-
-@contextlib.contextmanager
-def _deferring_interrupts() -> Iterator[list[object]]:
-    """Keeps Ctrl-C from coming between a launch and the count of it. A second one is not held back."""
-    heard: list[Any] = []
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield heard
-        return
-    signal.signal(signal.SIGINT, lambda *details: handler(*details) if heard else heard.append(details))
-    try:
-        yield heard
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if heard:
-            handler(*heard[0])

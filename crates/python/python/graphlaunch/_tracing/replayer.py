@@ -17,6 +17,7 @@ from . import call as real
 from . import numbers, trace, trees
 from .attempt import Attempt, ran_unguarded_code
 from .inputs import Given, Inputs
+from .interrupts import deferring_interrupts
 from .kinds import FEW_REPLAYS, Kind, Kinds
 from .obstacles import Obstacle, listed
 from .reach import Change, Codes, Snapshot
@@ -172,16 +173,16 @@ class Replayer:
             run.done(count)
 
         values = step[0]
-        recording.begin_loop(starts, *step)
-        try:
-            done(1)
-            if run.most > 1 and recording.can_follow_itself:
-                most = min(run.most - 1, recording.audit_interval - recording.unaudited)
-                recording.follow(
-                    starts, values, most, done, len(recording.outputs.constants) - 1 if run.stops else None
-                )
-        finally:
-            result = recording.deliver(recording.outputs.leaves(recording.session, values, given.leaves))
+        with deferring_interrupts() as interrupts:
+            recording.begin_loop(starts, *step)
+            try:
+                done(1)
+                if run.most > 1 and recording.can_follow_itself:
+                    most = min(run.most - 1, recording.audit_interval - recording.unaudited)
+                    flag = len(recording.outputs.constants) - 1 if run.stops else None
+                    recording.follow(starts, values, most, done, flag, interrupts)
+            finally:
+                result = recording.deliver(recording.outputs.leaves(recording.session, values, given.leaves))
         return result
 
     def _meet(self, given: Given) -> Any:
