@@ -25,6 +25,15 @@ pub(crate) fn read(context: &Context, graph: CUgraph) -> Result<Graph> {
     })
 }
 
+/// The handles of the nodes that [`read`] gives, in the same order.
+pub(crate) fn nodes_in_order(context: &Context, graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+    context.current(|api| {
+        let reader = Reader { context, api, kernels: HashMap::new(), attributes: Vec::new() };
+        let nodes = reader.nodes(graph)?;
+        Ok(in_order(reader.edges(graph, &nodes)?).into_iter().map(|(position, _)| nodes[position]).collect())
+    })
+}
+
 /// The little that an update needs to know of a graph, which takes a fraction of the time to read.
 pub(crate) struct Outline {
     /// Each node's type, with a kernel's cluster size.

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use graphlaunch::fronts_only::{CacheExt, ExecutableExt};
+use graphlaunch::fronts_only::{CacheExt, ExecutableExt, OptionsExt};
 use graphlaunch::{Error, Progress, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
@@ -42,6 +42,11 @@ impl Options {
             disable.iter().try_fold(options, |options, name| Ok(options.disable(name.parse()?)))
         })
         .map(Self)
+    }
+
+    /// The same, but only the model's best tiling is compiled, unless a timing is stored.
+    fn untimed(&self) -> Self {
+        Self(self.0.clone().untimed())
     }
 }
 

@@ -89,6 +89,18 @@ impl Primary {
         Ok(nodes.into_iter().map(convert).collect())
     }
 
+    fn append_nodes(
+        &self,
+        py: Python<'_>,
+        graph: usize,
+        first: usize,
+        end: usize,
+        stream: usize,
+    ) -> PyResult<()> {
+        // SAFETY: the stream is from `new_stream`, and a recording holds its first graphs for as long as its others.
+        call(py, || unsafe { self.0.append_nodes(graph, first..end, stream) }.map_err(backend_error))
+    }
+
     fn instantiate(&self, py: Python<'_>, graph: usize) -> PyResult<Replayable> {
         // SAFETY: the package holds the graph, or PyTorch's object that owns it.
         call(py, || unsafe { self.0.instantiate(graph) }.map_err(backend_error))

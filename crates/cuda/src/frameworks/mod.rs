@@ -4,6 +4,7 @@
 //! the functions here leave the context as it is and make no call but the one they name. Handles are plain
 //! numbers, as Python has them.
 
+mod excerpt;
 mod framed;
 mod moves;
 mod replay;
