@@ -6,6 +6,7 @@ A process for each job and library gets ready at once, since compiling takes lon
 
 import argparse
 import functools
+import itertools
 import json
 import math
 import os
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lifted_solvers import PERIODIC, SLICED, Library, Solver
@@ -77,7 +78,7 @@ def solver_in_graphlaunch(make: Callable[[Library], Solver], name: str, is_cold:
 
     def warm_up() -> dict[str, Any]:
         start, found, report = time.perf_counter(), dict[str, Any](), ""
-        while "tiled" not in report and "because" not in report and time.perf_counter() - start < 20:
+        while "tiled" not in report and time.perf_counter() - start < 20:
             restart()
             loop.run(2000)
             report = gl.why(loop)
@@ -207,7 +208,7 @@ def model_of(name: str) -> tuple[Callable[..., Any], Any]:
         )
         tokens = torch.randint(1000, {"bert": (1, 64), "llama": (1, 4), "llama_large": (8, 128)}[name])
     model = model.bfloat16().eval()
-    return lambda given: model(given)[0], tokens
+    return lambda given: model(given, use_cache=False)[0], tokens
 
 
 def model_by(way: str, name: str) -> Timer:
@@ -281,6 +282,39 @@ def work(job: str, ways: list[str]) -> None:
     print("done", flush=True)
 
 
+def groups_of(job: str) -> list[list[str]]:
+    """The ways that share a process."""
+    if job in MODELS:
+        return [["graph", "torch"], *[["compile"]] * ("large" not in job)]
+    return [["torch", "graph", "compile"], ["jax"], *[["cupy"]] * (job in SLICED)]
+
+
+def start_workers(jobs: list[str], ways: list[str], caches: str) -> list[subprocess.Popen[str]]:
+    workers: list[subprocess.Popen[str]] = []
+    for job in jobs:
+        for group in filter(None, ([way for way in group if way in ways] for group in groups_of(job))):
+            own = {name: f"{caches}/{len(workers)}" for name in ("GRAPHLAUNCH_CACHE_DIR", "CUDA_CACHE_PATH")}
+            own |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+            command = [sys.executable, __file__, "--worker", "--ways", ",".join(group), job]
+            environment = os.environ | own | {"OMP_NUM_THREADS": "1"}
+            workers.append(
+                subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            )
+    return workers
+
+
+def lines_until(worker: subprocess.Popen[str], last: str) -> Iterator[str]:
+    assert worker.stdout
+    while (line := worker.stdout.readline()) and line.strip() != last:
+        yield line.strip()
+
+
+def timings_of(worker: subprocess.Popen[str]) -> Iterator[str]:
+    if worker.poll() is None:
+        print(file=worker.stdin, flush=True)
+    yield from lines_until(worker, "done")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=[*PERIODIC, *SLICED, *MODELS])
@@ -290,34 +324,11 @@ def main() -> None:
     ways = options.ways.split(",")
     if options.worker:
         return work(options.jobs[0], ways)
-    workers: list[subprocess.Popen[str]] = []
     with tempfile.TemporaryDirectory() as caches:
-        for job in options.jobs:
-            groups = (
-                [["graph", "torch"]]
-                if job in MODELS
-                else [["torch", "graph", "compile"], ["jax"], *[["cupy"]] * (job in SLICED)]
-            )
-            for group in filter(None, ([way for way in group if way in ways] for group in groups)):
-                own = {name: f"{caches}/{len(workers)}" for name in ("GRAPHLAUNCH_CACHE_DIR", "CUDA_CACHE_PATH")}
-                own |= {
-                    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-                    "TORCHINDUCTOR_COMPILE_THREADS": "1",
-                    "OMP_NUM_THREADS": "1",
-                }
-                command = [sys.executable, __file__, "--worker", "--ways", ",".join(group), job]
-                workers.append(
-                    subprocess.Popen(
-                        command, env=os.environ | own, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-                    )
-                )
-        for last in ("ready", "done"):
-            for worker in workers:
-                assert worker.stdin and worker.stdout
-                if last == "done" and worker.poll() is None:
-                    print(file=worker.stdin, flush=True)
-                while (line := worker.stdout.readline()) and line.strip() != last:
-                    print(line, end="", flush=True)
+        workers = start_workers(options.jobs, ways, caches)
+        failures = [line for worker in workers for line in lines_until(worker, "ready")]
+        for line in itertools.chain(failures, *map(timings_of, workers)):
+            print(line, flush=True)
         for worker in workers:
             worker.wait()
 

@@ -37,20 +37,24 @@ def bump(size: int, width: float) -> Any:
     return np.exp(-(axis[:, None] ** 2 + axis**2) / width**2).astype("f4")
 
 
+def rolling(library: Library) -> Callable[[Any, tuple[int, ...]], Any]:
+    return lambda x, by: library.xp.roll(x, by, tuple(range(len(by))))
+
+
 def heat(library: Library, size: int) -> Solver:
-    roll = library.xp.roll
+    roll = rolling(library)
 
     def step(u: Any) -> Any:
-        return u + 0.1 * (roll(u, 1, 0) + roll(u, -1, 0) + roll(u, 1, 1) + roll(u, -1, 1) - 4 * u)
+        return u + 0.1 * (roll(u, (1, 0)) + roll(u, (-1, 0)) + roll(u, (0, 1)) + roll(u, (0, -1)) - 4 * u)
 
     return Solver(step, [noise(library, (size, size))])
 
 
 def lorenz(library: Library) -> Solver:
-    roll, dt = library.xp.roll, 0.001
+    roll, dt = rolling(library), 0.001
 
     def slope(x: Any) -> Any:
-        return (roll(x, -1, 0) - roll(x, 2, 0)) * roll(x, 1, 0) - x + 8.0
+        return (roll(x, (-1,)) - roll(x, (2,))) * roll(x, (1,)) - x + 8.0
 
     def step(x: Any) -> Any:
         a = slope(x)
@@ -63,8 +67,10 @@ def lorenz(library: Library) -> Solver:
 
 
 def boltzmann(library: Library) -> Solver:
+    roll = rolling(library)
+
     def step(*cells: Any) -> Any:
-        f = [library.xp.roll(cell, move, (0, 1)) for cell, move in zip(cells, MOVES, strict=True)]
+        f = [roll(cell, move) for cell, move in zip(cells, MOVES, strict=True)]
         rho = sum(f[1:], f[0])
         u, v = (f[1] + f[5] + f[8] - f[3] - f[6] - f[7]) / rho, (f[2] + f[5] + f[6] - f[4] - f[7] - f[8]) / rho
         speed, out = 1.5 * (u * u + v * v), []
@@ -129,10 +135,23 @@ def jacobi(library: Library, size: int = 256) -> Solver:
     return Solver(step, [library.array(plate), library.array(np.ones((), "f4"))], lambda u, change: change < 1e-5)
 
 
+def jacobi_by_norm(library: Library, size: int = 256) -> Solver:
+    """Two arrays trade places, and the test is on the norm of their difference."""
+
+    def step(u: Any, spare: Any) -> Any:
+        return library.put(spare, INSIDE, 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])), u
+
+    plate = np.zeros((size, size), "f4")
+    plate[0] = 1
+    return Solver(step, [library.array(plate) for _ in range(2)], lambda u, old: library.xp.linalg.norm(u - old) < 1e-3)
+
+
 PERIODIC: dict[str, Callable[[Library], Solver]] = {
     "heat64": lambda library: heat(library, 64),
     "heat512": lambda library: heat(library, 512),
     "lorenz": lorenz,
     "boltzmann": boltzmann,
 }
-SLICED: dict[str, Callable[[Library], Solver]] = {one.__name__: one for one in (burgers, shallow_water, wave, jacobi)}
+SLICED: dict[str, Callable[[Library], Solver]] = {
+    one.__name__: one for one in (burgers, shallow_water, wave, jacobi, jacobi_by_norm)
+}

@@ -1,24 +1,30 @@
 """The Python package: existing loops, a stencil on a tensor, and the cost of a replay."""
 
+import json
 import os
 import sys
 import zipfile
 
-from common import ROOT, SCRATCH, Failure, Json, json_of, table
+from common import ROOT, SCRATCH, Failure, Json, json_of, output_of, table
 
 REPLAY_PLAN = "examples/skeleton/plan.toml"
 REPLAY_PROCESSES = 3
 JOBS = "training bert resnet linear diffusion rk4 boltzmann triton_loop numba_loop generate decode conjugate_gradients unfit"
 
 
-def timings(*arguments: str, script: str = "python_timings.py") -> Json:
+def with_package() -> dict[str, str]:
+    """An environment in which the wheel can be imported."""
     site = f"{SCRATCH.name}/site"
     if not os.path.isdir(site):
         wheels = list(ROOT.glob("wheel/graphlaunch-*.whl"))
         if len(wheels) != 1:
             raise Failure("there must be one wheel in the folder `wheel`; scripts/build-wheel makes it")
         zipfile.ZipFile(wheels[0]).extractall(site)
-    return json_of(sys.executable, f"benchmarks/{script}", *arguments, env={**os.environ, "PYTHONPATH": site})
+    return {**os.environ, "PYTHONPATH": site}
+
+
+def timings(*arguments: str, script: str = "python_timings.py") -> Json:
+    return json_of(sys.executable, f"benchmarks/{script}", *arguments, env=with_package())
 
 
 def loops() -> None:
@@ -68,6 +74,34 @@ def traced() -> None:
         rows.append([job, *times, *gains, ours["recording_seconds"], ours.get("host_us", "")])
     header = ["Job", "Eager", "By hand", "torch.compile", "graphlaunch", "Over eager", "Over by hand"]
     table("Traced jobs, microseconds a call", [*header, "Recording, s", "Host's time"], rows)
+
+
+def lifted() -> None:
+    jobs: dict[str, dict[str, Json]] = {}
+    for run in map(json.loads, output_of(sys.executable, "benchmarks/lifted.py", env=with_package()).splitlines()):
+        if "error" in run or not run.get("eagers_bits", True):
+            raise Failure(f"{run['job']} has failed, or differs from eager code: {run}")
+        jobs.setdefault(run["job"], {})[run["way"]] = run
+
+    def times(job: str, *ways: str) -> list[object]:
+        return [jobs[job][way]["us"] if way in jobs[job] else "" for way in ways]
+
+    solvers, starts, models = [], [], []
+    for job, ways in jobs.items():
+        ours = ways["torch"]
+        if "jax" in ways:
+            gain = min(ways[way]["us"] for way in ("compile", "jax")) / ours["us"]
+            solvers.append([job, *times(job, "graph", "compile", "jax", "torch", "cupy"), gain])
+        else:
+            peaks = [ways[way]["peak_mib_beyond_model"] + ways[way]["model_mib"] for way in ("torch", "graph")]
+            gain = ways["graph"]["us"] / ours["us"]
+            models.append([job, *times(job, "graph", "compile", "torch"), gain, peaks[0] / peaks[1]])
+        if "tiled_after_s" in ours:
+            starts.append([job, ours.get("merged_after_s", ""), ours["tiled_after_s"]])
+    peers = ["torch.cuda.graph", "torch.compile in a graph"]
+    table("Solvers, microseconds a step", ["Solver", *peers, "JAX", "PyTorch", "CuPy", "Over the best peer"], solvers)
+    table("Seconds from the first call, with empty caches", ["Solver", "Merged", "Tiled"], starts)
+    table("Models, microseconds a call", ["Model", *peers, "graphlaunch", "Over the graph", "Memory"], models)
 
 
 def python() -> None:

@@ -31,6 +31,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "torch": fused.torch,
     "python": python_front.python,
     "traced": python_front.traced,
+    "lifted": python_front.lifted,
     "archives": archives.archives,
     "export": export.export,
 }
