@@ -7,6 +7,8 @@ import random
 
 import torch
 
+import graphlaunch as gl
+
 _TYPES = ["float32"] * 4 + ["float64", "bfloat16", "float16", "int32", "int64", "uint8", "bool"]
 #: These are correctly rounded everywhere, so the simulator has the host's bits for them.
 _EXACT = [
@@ -60,9 +62,29 @@ _IN_PLACE += [
     "{a}[1:-1] = {b}[2:] + {b}[:-2]",
     "{a}[..., 1:] -= {b}[..., :-1] * 2",
 ]
+_BARRIERS = ["doubled({a})", "doubled({a} + {b})", "halted({a})", "zeroed({a} * 1)", "zeroed({a})"]
 
 
-def program(seed, device, *, is_stencil=False, is_exact=True):
+@torch.library.custom_op("array_programs::doubled", mutates_args=())
+def doubled(x: torch.Tensor) -> torch.Tensor:
+    return x + x
+
+
+@torch.library.custom_op("array_programs::zero_first", mutates_args=("x",))
+def zero_first(x: torch.Tensor) -> None:
+    x[(0,) * x.dim()].zero_()
+
+
+def zeroed(x):
+    zero_first(x)
+    return x
+
+
+_NAMES = {"torch": torch, "F": torch.nn.functional, "doubled": doubled, "zeroed": zeroed}
+_NAMES["halted"] = gl.eager(lambda x: x.flip(0).clone())
+
+
+def program(seed, device, *, is_stencil=False, is_exact=True, has_barriers=False):
     """Gives the step, a function that makes its first state, and its text. A stencil can be tiled."""
     dice = random.Random(seed)
     shape = [dice.choice([5, 6, 7, 9, 13]) for _ in range(dice.randint(1, 2 if is_stencil else 3))]
@@ -73,12 +95,13 @@ def program(seed, device, *, is_stencil=False, is_exact=True):
         return [(4 * torch.rand(shape, generator=generator)).to(getattr(torch, one)).to(device) for one in types]
 
     state = [f"x{number}" for number in range(len(types))]
-    scope = {"torch": torch, "F": torch.nn.functional, **dict(zip(state, first(), strict=True))}
+    scope = {**_NAMES, **dict(zip(state, first(), strict=True))}
     names, lines = list(state), []
     choices = (
         [_EXACT, _EXACT, _SHIFTS, _IN_PLACE]
         + [_LIBRARY] * (not is_exact)
         + [_SHUFFLES, _SHUFFLES, _KEPT] * (not is_stencil)
+        + [_BARRIERS] * has_barriers
     )
     for _ in range(dice.randint(4, 24)):
         group = dice.choice(choices)
@@ -109,10 +132,7 @@ def program(seed, device, *, is_stencil=False, is_exact=True):
     ]
     others = [] if is_stencil else dice.sample(names, min(3, len(names)))
     text = "\n    ".join([f"def step({', '.join(state)}):", *lines, f"return {', '.join(results + others)}"])
-    exec(
-        compile(text, f"<program {seed}>", "exec"),
-        own := {"torch": torch, "F": torch.nn.functional, "__name__": "program"},
-    )
+    exec(compile(text, f"<program {seed}>", "exec"), own := {**_NAMES, "__name__": "program"})
     return own["step"], first, text
 
 

@@ -1,12 +1,17 @@
+import concurrent.futures
+import functools
 import importlib
 import os
 import signal
+import types
 from pathlib import Path
 
+import numpy as np
 import pretend
 import pytest
 
 import graphlaunch as gl
+from graphlaunch._lifting import jobs, switch
 
 KERNELS = """
 struct Pair { float* to; int value; };
@@ -86,6 +91,54 @@ def place(request):
     """Makes a test of PyTorch on the host and one on a GPU of one body. Gives the device's name."""
     request.getfixturevalue("host_torch" if request.param == "cpu" else "torch").manual_seed(0)
     return request.param
+
+
+def at_once(machine, job):
+    future = concurrent.futures.Future()
+    try:
+        future.set_result(job())
+    except Exception as error:
+        future.set_exception(error)
+    return future
+
+
+@pytest.fixture
+def prompt(monkeypatch):
+    """Lifting starts with the first replay and needs no threads, and our kernels count as the quicker."""
+    monkeypatch.setenv("GRAPHLAUNCH_LIFT", "1")
+    monkeypatch.setattr(switch, "PATIENCE", 1)
+    monkeypatch.setattr(jobs, "start", at_once)
+    monkeypatch.setattr(switch.Machine, "seconds", lambda *_: 0.02)
+    monkeypatch.setattr(switch.Machine, "is_busy", lambda _: False)
+
+
+@pytest.fixture
+def lifting(place, prompt, monkeypatch):
+    """PyTorch, on the host or on a GPU."""
+    if place == "cpu":
+        importlib.import_module("host_lifting").install(monkeypatch)
+    return importlib.import_module("torch")
+
+
+@pytest.fixture(params=["host_torch", *[pytest.param(name, marks=pytest.mark.gpu) for name in ("torch", "cupy")]])
+def xp(request, prompt, monkeypatch):
+    """The part of PyTorch and CuPy that is spelt alike, and `field`, which makes a random array."""
+    library, name = request.getfixturevalue(request.param), request.param
+    if name == "host_torch":
+        importlib.import_module("host_lifting").install(monkeypatch)
+    new = (
+        library.asarray
+        if name == "cupy"
+        else functools.partial(library.tensor, device="cuda" if name == "torch" else "cpu")
+    )
+    shared = {
+        one: getattr(library, one) for one in "linalg roll stack concatenate where zeros_like abs maximum".split()
+    }
+    return types.SimpleNamespace(
+        field=lambda *shape, seed=0: new(np.random.default_rng(seed).random(shape, np.float32)),
+        copy=library.copy if name == "cupy" else library.clone,
+        **shared,
+    )
 
 
 @pytest.fixture

@@ -162,7 +162,7 @@ class Session:
     def pool_ranges(self):
         return [(start, end) for start, end, _ in self.pool]
 
-    def begin(self, generators):
+    def begin(self, generators, *, is_apart=False):
         MACHINE.capture, MACHINE.session = [], self
 
     def position(self):
@@ -171,6 +171,12 @@ class Session:
     def end(self, *, draws):
         nodes, MACHINE.capture = MACHINE.capture, None
         return Segment([node for node, _ in nodes], [work for _, work in nodes], None) if nodes else None
+
+    def append_nodes(self, segment, nodes):
+        MACHINE.capture += [(segment.nodes[position], segment.graph[position]) for position in nodes]
+
+    def capture_nodes(self, segment, nodes):
+        return Segment(segment.nodes[nodes.start : nodes.stop], segment.graph[nodes.start : nodes.stop], None)
 
     def capture_moves(self, moves):
         return Segment([], [lambda: self.move(moves)], None)

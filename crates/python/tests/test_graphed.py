@@ -1,4 +1,4 @@
-"""`graphed`, `eager` and `why`, with real PyTorch on the host and on a GPU."""
+"""`graphed` and `why`, with real PyTorch on the host and on a GPU."""
 
 import collections
 import copy
@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pretend
 import pytest
+from graphed_checks import agrees, rand
 from same import bits, replays
 
 import graphlaunch as gl
@@ -20,22 +21,6 @@ from graphlaunch._tracing import kinds
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-
-
-def agrees(place, case, least, calls=30):
-    """`case(wrap)` gives a function and a way to call it, whose results are kept and only looked at in the end."""
-    seen = []
-    for wrap in (lambda function: function, gl.graphed):
-        torch.manual_seed(0)
-        function, call = case(wrap)
-        seen.append(bits([[call(number) for number in range(calls)], torch.rand(2, device=place)]))
-    assert seen[0] == seen[1]
-    assert replays(function) >= least
-    return function
-
-
-def rand(place, *shape, **options):
-    return torch.rand(*shape, device=place, **options)
 
 
 def test_a_module_is_replayed_and_its_results_are_the_callers(place):
@@ -384,73 +369,6 @@ def test_an_exception_comes_through_with_the_work_before_it(place):
     agrees(place, case, 0)
 
 
-def test_eight_levels_around_a_break_make_two_graphs(place):
-    def case(wrap):
-        kept = []
-
-        @gl.eager
-        def inner(x):
-            kept.append(x.mul_(2))
-            return x * (1 if x.sum().item() > 4 else -1)
-
-        def level(depth, x):
-            x = (x * 1.01).tanh()
-            return ((level(depth - 1, x) if depth > 1 else inner(x)) + x).sin()
-
-        function = wrap(functools.partial(level, 8))
-        return function, lambda _: [function(rand(place, 8)), list(kept)]
-
-    assert gl.why(agrees(place, case, 25)) == "It is replayed, as 2 graphs."
-
-
-def test_a_break_that_changes_its_shape_is_loud(place):
-    positive = gl.eager(lambda x: x[x > 0])
-    fast = gl.graphed(lambda x: positive(x + 0).sum())
-    assert [fast(torch.ones(3, device=place)).item() for _ in range(9)] == [3] * 9
-    with pytest.raises(gl.Error, match="other shapes"):
-        fast(-torch.ones(3, device=place))
-
-
-@pytest.mark.parametrize("recorded, later", [(0, 1), (1, 0), (1, 2)])
-def test_a_break_that_only_sometimes_returns_its_argument_is_loud(place, recorded, later):
-    ways, chosen = [lambda x: x, lambda x: x + 0, lambda x: x[:]], [recorded]
-    inner = gl.eager(lambda x: ways[chosen[0]](x))
-    fast = gl.graphed(lambda x: (inner(y := x + 1).add_(1), y)[1])
-    for _ in range(8):
-        assert fast(torch.zeros(2, device=place)).tolist() == [2 - recorded] * 2
-    chosen[0] = later
-    with pytest.raises(gl.Error, match="always return a new array"):
-        fast(torch.zeros(2, device=place))
-
-
-@pytest.mark.parametrize("returned", ["view", "kept", "new"])
-def test_a_write_to_what_a_break_returned_is_not_lost(place, returned, recwarn):
-    def case(wrap):
-        kept = torch.zeros(2, device=place)
-        inner = gl.eager(lambda x: {"view": x[:2], "kept": kept, "new": kept + 1}[returned])
-        fast = wrap(lambda x: (inner(y := x + 1).add_(1) + 0, y))
-        return fast, lambda _: [fast(rand(place, 3)), kept + 0]
-
-    agrees(place, case, 20 * (returned == "new"))
-    assert any("Return a copy" in str(one.message) for one in recwarn) == (returned != "new")
-
-
-def test_a_break_that_reads_what_the_call_binds_runs_plainly(place):
-    def case(wrap):
-        own, seen = Batch(rand(place, 2), ""), []
-        look = gl.eager(lambda: seen.append(own.x.tolist()))
-
-        @wrap
-        def function():
-            own.x = own.x + 1
-            look()
-
-        return function, lambda _: [function(), list(seen)]
-
-    with pytest.warns(gl.FallbackWarning, match="can reach `own.x`"):
-        agrees(place, case, 0)
-
-
 def test_why_gives_every_obstacle_with_its_line_and_remedy(place):
     losses = []
 
@@ -471,99 +389,6 @@ def test_why_gives_every_obstacle_with_its_line_and_remedy(place):
     assert gl.why(lambda u: u + 1, rand(place, 4)) == "It is replayed, as 1 graph."
 
 
-def test_a_result_that_autograd_follows_runs_plainly(place):
-    model = nn.Linear(2, 1).to(place)
-    fast = gl.graphed(model)
-    with pytest.warns(gl.FallbackWarning, match="no_grad"):
-        for _ in range(9):
-            fast(torch.ones(2, device=place)).backward()
-    assert model.bias.grad.item() == 9
-
-
-def optimizer_for(place, model, name):
-    # On the host, only the fused optimisers keep their counters where `host_torch` counts as the GPU.
-    options = {"fused": True} if place == "cpu" else {}
-    options |= {"momentum": 0.9} if name == "SGD" else {}
-    return gl.torch.capturable(getattr(torch.optim, name)(model.parameters(), lr=0.01, **options))
-
-
-@pytest.mark.parametrize("autocast", [False, True])
-@pytest.mark.parametrize("name", ["Adam", "AdamW", "SGD"])
-def test_training_with_a_scheduler_clipping_and_dropout(place, name, autocast):
-    def case(wrap):
-        model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Dropout(), nn.Linear(16, 3)).to(place)
-        optimizer = optimizer_for(place, model, name)
-        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 30)
-
-        @wrap
-        def train(x, y):
-            optimizer.zero_grad()
-            with torch.autocast(place, torch.bfloat16, enabled=autocast):
-                loss = nn.functional.cross_entropy(model(x), y)
-            loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
-            optimizer.step()
-            return loss
-
-        def call(_):
-            loss = train(rand(place, 5, 8), torch.randint(3, (5,), device=place))
-            scheduler.step()
-            return loss, [(weight.detach() + 0, weight.grad) for weight in model.parameters()]
-
-        return train, call
-
-    agrees(place, case, 22)
-
-
-def test_gradients_accumulate_over_calls(place):
-    def case(wrap):
-        model = nn.Linear(4, 2).to(place)
-        optimizer = optimizer_for(place, model, "SGD")
-
-        @wrap
-        def train(x, is_last):
-            model(x).square().mean().backward()
-            if is_last:
-                optimizer.step()
-                optimizer.zero_grad()
-
-        return train, lambda n: [train(rand(place, 3, 4), n % 3 == 2), model.weight.detach() + 0]
-
-    agrees(place, case, 40, calls=60)
-
-
-def test_an_optimiser_that_counts_on_the_host_names_its_remedy(place):
-    model = nn.Linear(2, 1).to(place)
-    optimizer = torch.optim.Adam(model.parameters())
-
-    def train(x):
-        model(x).sum().backward()
-        optimizer.step()
-
-    assert "gl.torch.capturable" in gl.why(train, rand(place, 2))
-
-
-def test_the_back_end_of_torch_compile(place, monkeypatch):
-    from graphlaunch.torch import _backend
-
-    pieces = []
-    monkeypatch.setattr(_backend, "Graphed", lambda function: pieces.append(gl.graphed(function)) or pieces[-1])
-    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh()).to(place)
-
-    def function(x):
-        x = model(x)
-        torch._dynamo.graph_break()
-        return model(x).sum()
-
-    torch._dynamo.reset()
-    fast = torch.compile(function, backend="graphlaunch")
-    for _ in range(12):
-        x = rand(place, 3, 4)
-        results = [(loss := own(x), torch.autograd.grad(loss, list(model.parameters()))) for own in (function, fast)]
-        assert bits(results[0]) == bits(results[1])
-    assert len(pieces) == 4 and all(replays(piece) >= 7 for piece in pieces)
-
-
 def test_compiled_code_inside_a_step_stays_compiled(torch):
     def case(wrap):
         weight = rand("cuda", 8, 8)
@@ -572,52 +397,6 @@ def test_compiled_code_inside_a_step_stays_compiled(torch):
         return function, lambda _: function(rand("cuda", 8, 8))
 
     agrees("cuda", case, 20)
-
-
-def test_training_under_torch_distributed(torch, tmp_path):
-    torch.distributed.init_process_group("nccl", f"file://{tmp_path}/group", rank=0, world_size=1)
-
-    def case(wrap):
-        model = nn.Linear(4, 2).cuda()
-        optimizer = optimizer_for("cuda", model, "Adam")
-
-        @wrap
-        def train(x):
-            optimizer.zero_grad()
-            model(x).square().mean().backward()
-            for weight in model.parameters():
-                torch.distributed.all_reduce(weight.grad, torch.distributed.ReduceOp.AVG)
-            optimizer.step()
-
-        return train, lambda _: [train(rand("cuda", 3, 4)), model.weight.detach() + 0]
-
-    try:
-        agrees("cuda", case, 20)
-    finally:
-        torch.distributed.destroy_process_group()
-
-
-def test_distributed_data_parallel_runs_plainly_and_names_its_remedy(place, tmp_path):
-    torch.distributed.init_process_group("nccl" if place == "cuda" else "gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
-
-    def case(wrap):
-        model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 2)).to(place)
-        parallel = nn.parallel.DistributedDataParallel(model)
-        optimizer = optimizer_for(place, model, "Adam")
-
-        @wrap
-        def train(x):
-            optimizer.zero_grad()
-            parallel(x).square().mean().backward()
-            optimizer.step()
-
-        return train, lambda _: [train(rand(place, 3, 4)), model[0].weight.detach() + 0]
-
-    try:
-        with pytest.warns(gl.FallbackWarning, match="`all_reduce` the gradients"):
-            agrees(place, case, 0)
-    finally:
-        torch.distributed.destroy_process_group()
 
 
 def test_a_transformers_model_generates_with_a_static_cache(place):

@@ -1,96 +1,16 @@
-"""Operators that are merged into our kernels, tiled across steps, or run side by side, with eager's bits."""
+"""Operators that are merged into our kernels, or run side by side, with eager's bits."""
 
-import concurrent.futures
-import functools
 import importlib
-import math
-import os
 import re
 import threading
-import types
 
 import numpy as np
 import pytest
+from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, same
 from same import bits
 
 import graphlaunch as gl
 from graphlaunch._lifting import arithmetic, branches, jobs, switch, vetting
-
-#: As in ``GRAPHLAUNCH_TEST_SEEDS=0:2000``.
-SEEDS = range(*map(int, os.environ.get("GRAPHLAUNCH_TEST_SEEDS", "0:12").split(":")))
-
-
-def at_once(machine, job):
-    future = concurrent.futures.Future()
-    try:
-        future.set_result(job())
-    except Exception as error:
-        future.set_exception(error)
-    return future
-
-
-@pytest.fixture
-def prompt(monkeypatch):
-    """Lifting starts with the first replay and needs no threads, and our kernels count as the quicker."""
-    monkeypatch.setenv("GRAPHLAUNCH_LIFT", "1")
-    monkeypatch.setattr(switch, "PATIENCE", 1)
-    monkeypatch.setattr(jobs, "start", at_once)
-    monkeypatch.setattr(switch.Machine, "seconds", lambda *_: 0.02)
-
-
-@pytest.fixture
-def lifting(place, prompt, monkeypatch):
-    """PyTorch, on the host or on a GPU."""
-    if place == "cpu":
-        importlib.import_module("host_lifting").install(monkeypatch)
-    return importlib.import_module("torch")
-
-
-@pytest.fixture(params=["host_torch", *[pytest.param(name, marks=pytest.mark.gpu) for name in ("torch", "cupy")]])
-def xp(request, prompt, monkeypatch):
-    """The part of PyTorch and CuPy that is spelt alike, and `field`, which makes a random array."""
-    library, name = request.getfixturevalue(request.param), request.param
-    if name == "host_torch":
-        importlib.import_module("host_lifting").install(monkeypatch)
-    new = (
-        library.asarray
-        if name == "cupy"
-        else functools.partial(library.tensor, device="cuda" if name == "torch" else "cpu")
-    )
-    shared = {one: getattr(library, one) for one in "roll stack concatenate where zeros_like abs maximum".split()}
-    return types.SimpleNamespace(
-        field=lambda *shape, seed=0: new(np.random.default_rng(seed).random(shape, np.float32)),
-        copy=library.copy if name == "cupy" else library.clone,
-        **shared,
-    )
-
-
-def same(tree):
-    """As `bits`, but one NaN is as good as another."""
-    if isinstance(tree, (list, tuple)):
-        return [same(part) for part in tree]
-    return bits(tree.nan_to_num(123.0, math.inf, -math.inf) if hasattr(tree, "nan_to_num") else tree)
-
-
-def assert_loop_is_eager(step, first, counts=(70, 1, 45), **options):
-    """Gives what `why` says of the loop."""
-    loop, state, until, steps = gl.Loop(step, *first(), **options), first(), options.get("until"), 0
-    for count in counts:
-        for _ in range(count):
-            result, steps = step(*state), steps + 1
-            state = state if result is None else [result] if len(state) == 1 else result
-            if until and until(*state):
-                break
-        assert same(loop.run(count)) == same(state[0] if len(state) == 1 else state)
-        assert loop.steps == steps
-    return gl.why(loop)
-
-
-def assert_calls_are_eager(function, first, calls=12):
-    fast, ours, theirs = gl.graphed(function), first(), first()
-    for _ in range(calls):
-        assert same([fast(*ours), ours]) == same([function(*theirs), theirs])
-    return gl.why(fast)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -103,138 +23,6 @@ def test_random_programs_have_eagers_bits(lifting, place, seed):
         assert same([results[0], ours]) == same([results[1], theirs])
         ours, theirs = (list(one[: len(ours)]) for one in results)
     assert "are merged into" in gl.why(fast), gl.why(fast)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_stencils_have_eagers_bits(lifting, place, seed):
-    programs = importlib.import_module("array_programs")
-    step, first, text = programs.program(seed, place, is_stencil=True, is_exact=place == "cpu")
-    print(text)
-    report = assert_loop_is_eager(step, first, (50, 21))
-    assert "are merged into" in report, report
-    assert re.search("In a long run|not tiled .*(keeps its kernel|strides over)", report), report
-
-
-def test_a_periodic_stencil_is_one_tiled_formula(xp):
-    def step(u):
-        return u + 0.1 * (xp.roll(u, 1, 0) + xp.roll(u, -1, 0) + xp.roll(u, 1, 1) + xp.roll(u, -1, 1) - 4 * u)
-
-    report = assert_loop_is_eager(step, lambda: [xp.field(12, 16)])
-    assert "merged into 1 kernel, and 0 keep" in report and "1 formula on a grid of 12 x 16, tiled" in report, report
-
-
-def test_each_stage_of_runge_kutta_is_computed_once(xp):
-    def slope(x):
-        return (xp.roll(x, -1, 0) - xp.roll(x, 2, 0)) * xp.roll(x, 1, 0) - x + 8.0
-
-    def step(x, dt=0.001):
-        a = slope(x)
-        b = slope(x + dt / 2 * a)
-        c = slope(x + dt / 2 * b)
-        return x + dt / 6 * (a + 2 * b + 2 * c + slope(x + dt * c))
-
-    report = assert_loop_is_eager(step, lambda: [xp.field(40)])
-    assert "7 formulas on a grid of 40, tiled" in report, report
-
-
-def test_slices_and_borders_are_tiled_in_place(xp):
-    def step(u, v):
-        old = xp.copy(u)
-        u[1:-1, 1:-1] = old[1:-1, 1:-1] - 0.1 * v[1:-1, 1:-1] * (old[1:-1, 1:-1] - old[:-2, 1:-1])
-        v[1:-1, 1:-1] += 0.1 * (old[1:-1, 2:] - 2 * old[1:-1, 1:-1] + old[1:-1, :-2])
-        u[0, :], u[-1, :] = u[1, :], 1
-        u[:, 0], u[:, -1] = u[:, -2], u[:, 1]
-
-    report = assert_loop_is_eager(step, lambda: [xp.field(11, 14), xp.field(11, 14, seed=1)])
-    assert "on a grid of 11 x 14, tiled" in report, report
-
-
-def test_staggered_fields_share_a_grid(xp):
-    depth = xp.field(9, 1, seed=3)
-
-    def step(h, u, v):
-        u[1:-1] -= 0.1 * (h[1:] - h[:-1])
-        v[:, 1:-1] -= 0.1 * (h[:, 1:] - h[:, :-1])
-        h -= depth * (u[1:] - u[:-1] + v[:, 1:] - v[:, :-1])
-
-    report = assert_loop_is_eager(step, lambda: [xp.field(9, 12), xp.field(10, 12, seed=1), xp.field(9, 13, seed=2)])
-    assert "on a grid of 10 x 13, tiled" in report, report
-
-
-def test_a_leading_axis_holds_fields(xp):
-    def step(cells):
-        moved = [xp.roll(cells[number], number - 1, 0) for number in range(3)]
-        mean = (moved[0] + moved[1] + moved[2]) * 0.33
-        return xp.stack([one + 0.6 * (mean - one) for one in moved])
-
-    assert "4 formulas on a grid of 20, tiled" in assert_loop_is_eager(step, lambda: [xp.field(3, 20)])
-
-
-def test_red_and_black_cells_are_tiled(xp):
-    def step(u):
-        u[1:-1:2] = 0.5 * (u[:-2:2] + u[2::2])
-        u[2:-1:2] = 0.5 * (u[1:-2:2] + u[3::2])
-
-    assert "on a grid of 21, tiled" in assert_loop_is_eager(step, lambda: [xp.field(21)])
-
-
-def test_a_source_that_depends_on_the_time_is_tiled(xp):
-    source = xp.field(10, 12, seed=2)
-
-    def step(before, now, t):
-        after = xp.zeros_like(now)
-        pull = now[2:, 1:-1] + now[:-2, 1:-1] + now[1:-1, 2:] + now[1:-1, :-2] - 4 * now[1:-1, 1:-1]
-        after[1:-1, 1:-1] = 2 * now[1:-1, 1:-1] - before[1:-1, 1:-1] + 0.2 * pull
-        after += source * math.sin(3 * t)
-        after[4, 5] += t if t < 13 else 0.0
-        return now, after, t + 0.1
-
-    report = assert_loop_is_eager(step, lambda: [xp.field(10, 12), xp.field(10, 12, seed=1), 0.0], (120, 1, 140))
-    assert "on a grid of 10 x 12, tiled" in report, report
-
-
-def test_a_time_on_the_gpu_is_tiled(xp):
-    def step(u, t):
-        return u * 0.5 + xp.roll(u, 1, 0) * t / (1 + t), t + 0.1
-
-    assert "on a grid of 20, tiled" in assert_loop_is_eager(step, lambda: [xp.field(20), xp.field(1)])
-
-
-@pytest.mark.parametrize("test", ["max below", "all", "min above", "max above", "any"])
-def test_a_tiled_loop_stops_on_eagers_step(xp, test):
-    def step(u, change):
-        new = xp.copy(u)
-        new[1:-1] = 0.5 * (u[2:] + u[:-2])
-        new[0], new[-1] = 2, 2
-        return new, xp.abs(new - u).max()
-
-    until = {
-        "max below": lambda u, change: change < 1e-3,
-        "all": lambda u, change: (u[1:-1] > 1.98).all(),
-        "min above": lambda u, change: u.min() >= 1.98,
-        "max above": lambda u, change: u[5:-5].max() > 1.98,
-        "any": lambda u, change: (u[5:-5] > 1.98).any(),
-    }[test]
-    report = assert_loop_is_eager(step, lambda: [xp.field(19), xp.field(1)[0]], (5000, 3), until=until)
-    assert "on a grid of 19, tiled" in report, report
-
-
-def test_a_reduction_that_no_step_reads_does_not_keep_a_loop_from_tiles(xp):
-    def step(u, energy):
-        return 0.5 * (u + xp.roll(u, 1, 0)), (u * u).sum()
-
-    report = assert_loop_is_eager(step, lambda: [xp.field(20), xp.field(1)[0]])
-    assert "kept sum" in report and "tiled across" in report, report
-
-
-def test_the_report_says_what_keeps_a_loop_from_tiles(xp):
-    def step(u):
-        return (u + xp.roll(u, 1, 0)) / u.sum()
-
-    report = assert_loop_is_eager(step, lambda: [xp.field(20)])
-    assert "not tiled across steps, because the next step needs the result of `sum`" in report, report
-    assert f"test_lifting.py:{step.__code__.co_firstlineno + 1}, in step: merged" in report
-    assert report._repr_html_().count("<rect") == 2
 
 
 def test_arrays_that_trade_their_neighbours_in_place_do_not_race(xp):

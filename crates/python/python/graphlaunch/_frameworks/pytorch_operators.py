@@ -109,6 +109,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         writes = tuple([one.storage for one in map(self._described, changed) if type(one) is Operand])
         bases = {tensor.untyped_storage().data_ptr() for tensor in tensors if tensor.layout is torch.strided}
         function = _fit_for_capture(operator, schema, arguments, resident) if call.is_capturing else operator
+        journal = call.journal if call.is_capturing else None
+        start = journal.now() if journal else (0, 0)
         with call.launching() if schema.is_known else contextlib.nullcontext():
             result = function(*arguments, **keywords)
         if operator is _aten.lift_fresh.default:
@@ -117,9 +119,9 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             self._read_back = result if arguments[0].dim() == 0 else None
         made = self._described(_without_seeds(schema, result), bases)
         call.trace.operators.append(Operator(schema.name, *given, made, writes, obstacles.here()))
-        if call.journal is not None:
-            made_call = lifting.Called(operator, function, arguments, keywords, result, changed)
-            lifting.note(call.journal, self._framework, made_call, call.trace.operators[-1].site)
+        if journal is not None:
+            made_call = lifting.Called(operator, function, arguments, keywords, result, tensors, changed, start)
+            lifting.note(journal, self._framework, made_call, call.trace.operators[-1].site)
         return result
 
     def _described(self, value: Any, bases: set[int] | None = None) -> Any:

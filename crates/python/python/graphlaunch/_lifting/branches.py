@@ -39,6 +39,17 @@ def dependencies_of(plan: Plan) -> list[set[int]]:
     return found
 
 
+def peak_of(plan: Plan) -> int:
+    """The most bytes that its temporaries take on one lane."""
+    homes = [(task.reads | task.writes) - plan.fixed.keys() for task in plan.tasks]
+    last = {home: number for number, own in enumerate(homes) for home in own}
+    held, peak = set[int](), 0
+    for number, own in enumerate(homes):
+        held = {home for home in held | own if last[home] >= number}
+        peak = max(peak, sum(plan.sizes[home] for home in held))
+    return peak
+
+
 def turns_of(plan: Plan, workspaces: Sequence[int | None], spare: int) -> list[Turn]:
     """`workspaces` are as `Dialect.workspace` gives them. The lanes may take `spare` bytes more than one would."""
     tasks, turns = plan.tasks, list[Turn]()

@@ -12,8 +12,6 @@ from .journal import Unfit
 from .machine import Machine
 from .program import Program
 
-#: The copies are on the host, so that they do not add to the GPU's peak.
-_MOST_BYTES = 512 << 20
 #: The forms are timed this often, or less once that has taken this many seconds.
 _MOST_ROUNDS, _ENOUGH_SECONDS = 12, 0.1
 
@@ -31,16 +29,32 @@ def spans_of(program: Program, blocks: Sequence[int]) -> list[Span]:
     return [Span(program.blocks[one.block].address + one.span[0], one.size * one.item_size, one.type) for one in frames]
 
 
-def check_size(program: Program) -> None:
-    if sum(span.size for span in spans_of(program, program.changed)) > _MOST_BYTES:
-        raise Unfit(f"it changes more than {_MOST_BYTES >> 20} MiB, which is too much to compare")
+class Timing(NamedTuple):
+    """The seconds of the two forms."""
+
+    ours: float
+    theirs: float
+    #: Whether others kept the GPU or the host so busy that the times mean little.
+    is_disturbed: bool
+
+    @property
+    def is_won(self) -> bool:
+        """Ours has fewer launches, so it gets the benefit of the doubt."""
+        return self.ours <= self.theirs or self.is_disturbed
 
 
 class Trial:
+    """The copies are on the host, so that they do not add to the GPU's peak. It may take a `share` of the usual time."""
+
     def __init__(
-        self, machine: Machine, changed: list[Span], compared: list[Span], generators: Sequence[Any] = ()
+        self,
+        machine: Machine,
+        changed: list[Span],
+        compared: list[Span],
+        generators: Sequence[Any] = (),
+        share: float = 1,
     ) -> None:
-        self._machine, self._changed, self._compared = machine, changed, compared
+        self._machine, self._changed, self._compared, self._share = machine, changed, compared, share
         self._before, self._positions = self._read(changed), [(one, one.get_state()) for one in generators]
 
     def _read(self, spans: list[Span]) -> list[bytes]:
@@ -61,8 +75,8 @@ class Trial:
             work()
             return self._read(self._compared)
 
-    def compare(self, ours: Work, theirs: Work) -> tuple[float, float]:
-        """Raises unless both leave the same bits. Gives the seconds that each takes.
+    def compare(self, ours: Work, theirs: Work) -> Timing:
+        """Raises unless both leave the same bits.
 
         Each run starts afresh, since a step too many could take an index out of its range.
         """
@@ -71,11 +85,12 @@ class Trial:
             raise Unfit("other kernels gave other bits on its data")
         # They take turns, and the quickest counts, since others may be using the GPU too.
         times: dict[Work, list[float]] = {theirs: [], ours: []}
-        start = time.perf_counter()
+        start, busy = time.perf_counter(), list[bool]()
         for made in range(_MOST_ROUNDS):
-            if made >= 2 and time.perf_counter() - start > _ENOUGH_SECONDS:
+            if made >= 2 and time.perf_counter() - start > _ENOUGH_SECONDS * self._share:
                 break
             for work, own in times.items():
                 with self._restoring():
                     own.append(self._machine.seconds(work))
-        return min(times[ours]), min(times[theirs])
+            busy.append(self._machine.is_busy())
+        return Timing(min(times[ours]), min(times[theirs]), 2 * sum(busy) >= len(busy))

@@ -1,7 +1,7 @@
 """CuPy's operators: how they are noted, and what they mean.
 
 CuPy has no dispatcher. Its ufuncs ask each argument whether it wants to stand in, and the rest is patched. What is
-missed here leaves nodes in the capture that no step accounts for, and then nothing is lifted.
+missed here leaves nodes in the capture that no step accounts for, which are barriers.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import cupy
@@ -20,11 +20,11 @@ from .._tracing import call as real
 from .._tracing.numbers import Number
 from .._tracing.obstacles import here
 from . import arithmetic, meanings, scalars
-from .journal import BareAllocation, Journal, Step, Unfit, View, mapped, views_in
+from .journal import Journal, Step, Unfit, View, mapped, views_in
 from .meanings import COPY, Assignment, Dialect, Node, Operation
 
 if TYPE_CHECKING:
-    from .._frameworks import Framework
+    from .._frameworks import Array, Framework
 
 _HOOK = "__cupy_override_elementwise_kernel__"
 _REDUCTIONS = ("max", "min", "all", "any", "sum", "prod", "mean", "std", "var", "argmax", "argmin")
@@ -51,6 +51,10 @@ def _is_basic(key: Any) -> bool:
     return all(
         part is None or part is Ellipsis or type(part) in (int, slice) or isinstance(part, np.integer) for part in parts
     )
+
+
+def _is_aligned(array: Any) -> bool:
+    return not any(size % array.itemsize for size in (array.data.ptr - array.data.mem.ptr, *array.strides))
 
 
 class _Noter:
@@ -92,28 +96,34 @@ class _Noter:
         return self._journal.view(own, scalars.type_of(own.dtype))
 
     def run(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any], written: Any) -> Any:
-        journal, session = self._journal, self._call.session
-        first_node, first_block = session.position(), len(journal.blocks)
+        journal = self._journal
+        (part, first_node), first_block = journal.now(), len(journal.blocks)
         with self._inside():
             result = function(*arguments, **keywords)
-        if self._call.is_capturing and (nodes := range(first_node, session.position())):
-            described = mapped((arguments, tuple(keywords.values()), result, written), cupy.ndarray, self._view)
-            given, values, results, writes = described
+        touched, arrays = (arguments, tuple(keywords.values()), result, written), list[Any]()
+        mapped(touched, cupy.ndarray, arrays.append)
+        last_part, end = journal.now()
+        if self._call.is_capturing and last_part == part and end > first_node and all(map(_is_aligned, arrays)):
+            given, values, results, writes = mapped(touched, cupy.ndarray, self._view)
             new = {view.block for view in views_in(results) if view.block >= first_block}
             makes = tuple(block for block in sorted(new) if journal.blocks[block].lasting is None)
             named = dict(zip(keywords, values, strict=True))
-            journal.speak(dialect_of(self._framework))
-            journal.steps.append(Step(name, function, given, named, results, tuple(views_in(writes)), makes, here()))
-            journal.nodes.update(nodes)
+            place = here(), dialect_of(self._framework), part, range(first_node, end)
+            journal.steps.append(Step(name, function, given, named, results, tuple(views_in(writes)), makes, *place))
         return result
 
     def note_allocation(self, address: int, size: int) -> None:
         journal = self._journal
-        block = journal.allocate(address, size)
-        if self.is_listening:
-            journal.bare_allocations.append(
-                BareAllocation(block, len(journal.steps), self._call.session.position(), here())
-            )
+        # What a break allocates is not in the pool, so it stays where it is.
+        if self._call.is_capturing:
+            block = journal.allocate(address, size, journal.now())
+            if self.is_listening:
+                journal.bare_allocations[block] = here()
+
+    def note_release(self, address: int) -> None:
+        block = self._journal.block_at(address)
+        if block is not None and not self._journal.blocks[block].lasting:
+            self._journal.free(address, block)
 
     def noting(self, name: str, *, writes_first: bool = False) -> Callable[[Any], Any]:
         def wrap(function: Any) -> Any:
@@ -148,6 +158,9 @@ class _Allocations(cupy.cuda.MemoryHook):  # type: ignore[misc]
     def malloc_postprocess(self, **details: int) -> None:
         if details["mem_ptr"]:
             self._noter.note_allocation(details["mem_ptr"], details["mem_size"])
+
+    def free_postprocess(self, **details: int) -> None:
+        self._noter.note_release(details["mem_ptr"])
 
 
 @contextlib.contextmanager
@@ -219,18 +232,28 @@ class CuPyDialect(Dialect):
     def __init__(self, framework: Framework) -> None:
         self.framework = framework
 
-    def complete(self, journal: Journal, nodes: Sequence[Node]) -> None:
+    def borrow(self, address: int, size: int, ordinal: int) -> Array:
+        pointer = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, None, ordinal), 0)
+        block = self.framework.describe(cupy.ndarray((size,), "uint8", pointer))
+        assert block is not None
+        return block
+
+    def complete(self, journal: Journal, graphs: Mapping[int, Sequence[Node]]) -> None:
         """`zeros` allocates an array and clears its bytes, which shows only in the capture."""
-        for block, steps, position, site in reversed(journal.bare_allocations):
+        taken = {(step.part, position) for step in journal.steps for position in step.nodes}
+        for block, site in journal.bare_allocations.items():
+            part, position = journal.blocks[block].born
+            nodes = graphs.get(part, ())
             name, shape, arguments = nodes[position] if position < len(nodes) else ("", "", [])
             if name != "fill" or int.from_bytes(arguments[0], "little") != journal.blocks[block].address:
                 continue
             (count, rows), _, width, value = ast.literal_eval(shape)
             views = (one for one in journal.wholes if one.block == block and one.size * one.item_size == count * width)
             whole = next((one for one in views if one.span == (0, count * width)), None)
-            if whole and rows == 1 and not value and position not in journal.nodes:
-                journal.steps.insert(steps, Step("assign", _assign, (whole, 0), {}, None, (whole,), (), site))
-                journal.nodes.add(position)
+            if whole and rows == 1 and not value and (part, position) not in taken:
+                place = site, self, part, range(position, position + 1)
+                journal.steps.append(Step("assign", _assign, (whole, 0), {}, None, (whole,), (), *place))
+                taken.add((part, position))
 
     def meaning(self, step: Step) -> list[Assignment]:
         name, arguments, result = _NAMES.get(step.name, step.name), step.arguments, step.results
@@ -248,6 +271,10 @@ class CuPyDialect(Dialect):
             ):
                 return [_pointwise(step, name, result)]
         raise Unfit("there is no formula for it")
+
+    def workspace(self, step: Step) -> int | None:
+        # Its pool keeps freed memory by stream, and its reductions take their scratch memory from there.
+        return 0
 
     def reduction(self, step: Step) -> str | None:
         return step.name if step.name in ("max", "min", "all", "any") and len(step.operands) == 1 else None

@@ -69,7 +69,7 @@ class Carry(NamedTuple):
 def grid_of(program: Program, carries: Sequence[Carry], tables: Sequence[int], flag: int | None) -> Grid:
     """`tables` are the addresses of the changing numbers, and `flag` that of the output that ends the loop."""
     flow = _Flow(program, carries)
-    table_blocks = {program.block_at(address) for address in tables}
+    table_blocks = {flow.block_around(address, is_lasting=True) for address in tables}
     reasons = []
     for has_fields in (True, False):
         try:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +13,10 @@ from .._frameworks import Array
 if TYPE_CHECKING:
     from .._tracing.obstacles import Site
     from .meanings import Dialect
+
+#: A part of the call, and the number of nodes that its graph has so far.
+Moment = tuple[int, int]
+ALWAYS, NEVER = (-1, 0), (sys.maxsize, 0)
 
 
 class Unfit(Exception):
@@ -65,6 +71,10 @@ class Block(NamedTuple):
     size: int
     #: An array in it, if it was there before the call.
     lasting: Array | None
+    born: Moment
+
+    def overlaps(self, other: Block) -> bool:
+        return max(self.address, other.address) < min(self.address + self.size, other.address + other.size)
 
 
 class Step(NamedTuple):
@@ -79,21 +89,16 @@ class Step(NamedTuple):
     writes: tuple[View, ...]
     makes: tuple[int, ...]
     site: Site | None
+    dialect: Dialect
+    #: The part of the call that it lies in, and the positions of its nodes in that graph.
+    part: int
+    nodes: range
     #: Whatever else its dialect needs to read it.
     schema: Any = None
 
     @property
     def operands(self) -> list[View]:
         return [view for view in views_in((self.arguments, tuple(self.keywords.values()))) if view.size]
-
-
-class BareAllocation(NamedTuple):
-    """A block that no step allocated, with the numbers of steps and of nodes before it."""
-
-    block: int
-    steps: int
-    position: int
-    site: Site | None
 
 
 def views_in(value: Any) -> Iterator[View]:
@@ -112,28 +117,39 @@ def mapped(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
 
 
 class Journal:
-    def __init__(self) -> None:
+    """What it leaves out of a call, as it must any operator whose effects are in doubt, is a barrier."""
+
+    def __init__(self, now: Callable[[], Moment]) -> None:
+        self.now = now
         self.steps: list[Step] = []
         self.blocks: list[Block] = []
         #: Whole arrays that the steps may name only by their parts.
         self.wholes: list[View] = []
-        self.dialect: Dialect | None = None
-        #: Why the steps are not all that the call did, or cannot be run again.
-        self.gap: str | None = None
-        #: The nodes of the capture that the steps account for, where the trace does not.
-        self.nodes: set[int] = set()
-        self.bare_allocations: list[BareAllocation] = []
+        #: The blocks that no step allocated, with the lines that did.
+        self.bare_allocations: dict[int, Site | None] = {}
+        self.freed: dict[int, Moment] = {}
         self._latest: dict[int, int] = {}
+        self._watchers: list[object] = []
 
-    def speak(self, dialect: Dialect) -> None:
-        if self.dialect not in (None, dialect):
-            self.gap = "it uses both PyTorch and CuPy"
-        self.dialect = dialect
+    def close(self) -> None:
+        self._watchers.clear()
+        self.now = lambda: NEVER
 
-    def allocate(self, address: int, size: int) -> int:
-        self._latest[address] = len(self.blocks)
-        self.blocks.append(Block(address, size, None))
-        return len(self.blocks) - 1
+    @property
+    def lasting_bytes(self) -> int:
+        return sum(block.size for block in self.blocks if block.lasting)
+
+    def allocate(self, address: int, size: int, born: Moment, owner: object = None) -> int:
+        """The block is freed with its `owner`, if it is given one."""
+        self._latest[address] = number = len(self.blocks)
+        self.blocks.append(Block(address, size, None, born))
+        if owner is not None:
+            self._watchers.append(weakref.ref(owner, lambda _: self.free(address, number)))
+        return number
+
+    def free(self, address: int, block: int | None) -> None:
+        if block is not None and self._latest.get(address) == block:
+            self.freed[self._latest.pop(address)] = self.now()
 
     def block_at(self, address: int) -> int | None:
         return self._latest.get(address)
@@ -141,9 +157,7 @@ class Journal:
     def view(self, array: Array, type: str) -> View:
         if array.base not in self._latest:
             self._latest[array.base] = len(self.blocks)
-            self.blocks.append(Block(array.base, array.size, array))
+            self.blocks.append(Block(array.base, array.size, array, ALWAYS))
         item = array.item_size
-        if array.offset % item or any(stride % item for stride in array.strides):
-            self.gap = "an array is not aligned to its elements"
         strides = tuple([stride // item for stride in array.strides])
         return View(self._latest[array.base], array.offset // item, array.shape, strides, array.dtype, type, item)

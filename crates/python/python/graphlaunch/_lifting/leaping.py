@@ -83,10 +83,10 @@ class Leaper:
         session.move(self._following.carries)
         changed = comparing.spans_of(program, sorted({*program.changed, *loop.state}))
         trial = Trial(self._machine, changed, comparing.spans_of(program, loop.state))
-        ours, theirs = trial.compare(lambda: loop.run(found.steps, found.columns, heeds_test=False), step_by_step)
-        if ours > theirs:
+        timing = trial.compare(lambda: loop.run(found.steps, found.columns, heeds_test=False), step_by_step)
+        if not timing.is_won:
             raise Unfit("it would be slower")
-        self._length = self._longest = max(int(_MOST_SECONDS * found.steps / ours), 4 * LEAST_STEPS)
+        self._length = self._longest = max(int(_MOST_SECONDS * found.steps / timing.ours), 4 * LEAST_STEPS)
         if loop.has_test:
             self._length, self._longest = min(self._longest, _FIRST_WITH_TEST), min(self._longest, _MOST_WITH_TEST)
         return True

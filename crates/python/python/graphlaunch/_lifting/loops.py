@@ -61,7 +61,7 @@ class TiledLoop:
             graph.reduce("w", self._verdict, op="max", w=self._buffers[self._witness])
         self._copies = self._copying_in(stencils.constants), self._copying_out()
         self._code = machine.compile(self._copies)
-        self.executable = graph.compile(wait=True)
+        self.executable = machine.tiled(graph)
 
     def _add_buffer(self, cell: Cell, shape: tuple[int, ...]) -> None:
         self._buffers[cell], self._homes[cell] = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,9 @@ from .. import _native
 from .._buffers import Buffer
 from .._code import Module
 from .._executable import Executable
+from .._graph import Graph
+from .._kept import Kept
+from .._options import options
 from .._streams import Event, Stream, foreign_stream
 from . import kernels
 from .kernels import Kernel
@@ -23,6 +27,9 @@ if TYPE_CHECKING:
 
 #: A buffer of ours, or the address and the bytes of a framework's memory.
 Place = Buffer | tuple[int, int]
+
+#: On an idle GPU, launching an empty kernel and waiting for it takes a tenth of this.
+_BUSY_SECONDS = 100e-6
 
 # As with a session's own stream, these are never destroyed, and have one user at a time.
 _spare_lanes: dict[int, list[int]] = collections.defaultdict(list)
@@ -45,7 +52,12 @@ class Machine:
         module = Module(self.device, _native.Module(self.device._native, source, [], []))
         return {name: module.kernel(name) for name in {kernel.name for kernel in wanted}}
 
-    def _stream(self, lane: int | None = None) -> Stream:
+    def tiled(self, graph: Graph) -> Executable:
+        """Takes the tiling that the model rates best. Timing several would take seconds to compile."""
+        native = graph._native.compile(options("auto", None, True, (), True).untimed())
+        return Executable(self.device, native, Kept().include(graph._kept))
+
+    def stream(self, lane: int | None = None) -> Stream:
         """A lane of the open capture, or else the stream that the session queues work on."""
         session = self.session
         handle = session.queue if lane is None else _lanes_of[session][lane - 1] if lane else session.capture_stream
@@ -53,10 +65,10 @@ class Machine:
 
     def launch(self, code: Any, kernel: Kernel, places: Sequence[Place], lane: int | None = None) -> None:
         addresses = [place.address if isinstance(place, Buffer) else place[0] for place in places]
-        self._stream(lane)._native.launch(code._native, kernel.blocks, kernels.THREADS, addresses)
+        self.stream(lane)._native.launch(code._native, kernel.blocks, kernels.THREADS, addresses)
 
     def run(self, executable: Executable) -> None:
-        executable._native.enqueue(self._stream()._native)
+        executable._native.enqueue(self.stream()._native)
 
     def write(self, buffer: Buffer, contents: bytes) -> None:
         self.session.upload(buffer.address, contents)
@@ -66,16 +78,25 @@ class Machine:
 
     def mark(self, lane: int | None = None) -> Event:
         event = self.device.event()
-        self._stream(lane).record(event)
+        self.stream(lane).record(event)
         return event
 
     def seconds(self, work: Callable[[], object]) -> float:
-        stream = self._stream()
+        stream = self.stream()
         stream.synchronize()
         start = time.perf_counter()
         work()
         stream.synchronize()
         return time.perf_counter() - start
+
+    @functools.cached_property
+    def _scratch(self) -> Buffer:
+        return self.device.zeros(1, "uint64")
+
+    def is_busy(self) -> bool:
+        """Whether other work is holding ours up just now."""
+        store = functools.partial(self.session.move, [(self._scratch.address, bytes(8))])
+        return self.seconds(store) > _BUSY_SECONDS
 
     def reserve_lanes(self, count: int, framework: Framework) -> None:
         """Comes before a capture that has this many."""
@@ -86,7 +107,7 @@ class Machine:
         while len(_lanes_of[session]) < count - 1:
             if spare:
                 _lanes_of[session].append(spare.pop())
-                framework.forget_workspaces(self._stream(len(_lanes_of[session])))
+                framework.forget_workspaces(self.stream(len(_lanes_of[session])))
             else:
                 _lanes_of[session].append(_native.new_stream(session.ordinal, False))
 
@@ -103,7 +124,7 @@ class Machine:
                 self.wait(0, self.mark(lane))
 
     def on_lane(self, lane: int, framework: Framework) -> contextlib.AbstractContextManager[object]:
-        return framework.on_stream(self._stream(lane)) if lane else contextlib.nullcontext()
+        return framework.on_stream(self.stream(lane)) if lane else contextlib.nullcontext()
 
     def wait(self, lane: int, event: Event) -> None:
-        self._stream(lane).wait(event)
+        self.stream(lane).wait(event)

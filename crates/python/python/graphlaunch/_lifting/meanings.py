@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +13,7 @@ from . import scalars
 from .journal import Journal, Step, Unfit, View
 
 if TYPE_CHECKING:
-    from .._frameworks import Framework
+    from .._frameworks import Array, Framework
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,8 +49,6 @@ class Dialect(abc.ABC):
     """What lifting must know of a framework's operators."""
 
     framework: Framework
-    #: Whether its allocator and libraries keep their scratch memory by stream, so that streams may run side by side.
-    has_streams = False
 
     @abc.abstractmethod
     def meaning(self, step: Step) -> list[Assignment]:
@@ -60,16 +58,20 @@ class Dialect(abc.ABC):
     def reduction(self, step: Step) -> str | None:
         """``max``, ``min``, ``all`` or ``any``, if the step combines its first argument in that way."""
 
-    def complete(self, journal: Journal, nodes: Sequence[Node]) -> None:
+    @abc.abstractmethod
+    def borrow(self, address: int, size: int, ordinal: int) -> Array:
+        """A block of bytes in memory that something else keeps alive."""
+
+    def complete(self, journal: Journal, graphs: Mapping[int, Sequence[Node]]) -> None:
         """Adds the steps that show only in the nodes of the capture."""
 
     def running(self) -> AbstractContextManager[object]:
         """Meanwhile a step's function does just what it did when it was noted."""
         return nullcontext()
 
+    @abc.abstractmethod
     def workspace(self, step: Step) -> int | None:
         """The bytes that a library keeps for each stream that runs the step. `None` if it must not change streams."""
-        return None
 
 
 def assigned(target: View, operation: Operation) -> Assignment:

@@ -50,14 +50,16 @@ class _Planner:
     def __init__(self, program: Program) -> None:
         self._program, self._frames, self._tasks = program, dict(program.frames), list[Task]()
         self._sizes = [block.size for block in program.blocks]
+        blocks, lasting, spent = program.blocks, program.stretch.lasting, program.stretch.spent
         made_by_kept = {block for number in program.kept for block in program.steps[number].makes}
-        #: A kept step allocates its own results, so those that the caller sees are copied to where they were.
-        self._delivered = sorted(program.outputs & made_by_kept)
-        lasting = [block for block in range(len(program.blocks)) if program.is_lasting(block)]
-        self._fixed = {block: program.blocks[block].address for block in {*lasting, *program.outputs} - made_by_kept}
+        #: The outputs that lie where a spent block did, which may be read until the end.
+        self._heirs = {one for one in program.changed if any(blocks[one].overlaps(blocks[other]) for other in spent)}
+        #: A kept step allocates its own results, so those that are needed afterwards are copied to where they were.
+        self._delivered = sorted(program.outputs & made_by_kept | self._heirs)
+        self._fixed = {block: blocks[block].address for block in (lasting | program.outputs) - {*self._delivered}}
         self._held: dict[int, Contents] = {block: Stored(block) for block in lasting}
         self._last_use = {view.block: number for number, step in enumerate(program.steps) for view in step.operands}
-        self._last_use |= dict.fromkeys([*lasting, *program.outputs], len(program.steps))
+        self._last_use |= dict.fromkeys((lasting - spent) | program.outputs, len(program.steps))
         self._now = 0
         #: For a temporary that a store goes to first, the block that it is meant for.
         self._detours: dict[int, int] = {}
@@ -77,12 +79,20 @@ class _Planner:
             self._tasks.append(Task(None, (self._now,), frozenset(reads), frozenset({*writes, *step.makes})))
             self._held |= {block: Stored(block) for block in (*writes, *step.makes)}
         self._now = len(program.steps)
+        spent = program.stretch.spent
+        if self._heirs:
+            self._store((self._fixed.keys() - spent) | self._heirs)
+        first_delivery = len(self._tasks)
         for block in self._delivered:
             twin = self._new_home(self._sizes[block])
             self._fixed[twin], self._last_use[twin] = program.blocks[block].address, self._now
             self._frames[twin] = self._frames[block]._replace(block=twin)
             self._assign(Assignment(self._frames[twin], COPY, (self._frames[block],)))
-        self._store(self._fixed)
+        self._store(self._fixed.keys() - spent)
+        if self._heirs:
+            self._tasks[first_delivery:] = [
+                one._replace(writes=one.writes | spent) for one in self._tasks[first_delivery:]
+            ]
         return Plan(self._tasks, self._sizes, self._fixed)
 
     def _new_home(self, size: int) -> int:

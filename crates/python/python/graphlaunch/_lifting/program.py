@@ -1,29 +1,27 @@
-"""A journal with the meaning of each step, and with what the world outside sees of its memory."""
+"""A stretch with the meaning of each step, and with what the world outside sees of its memory."""
 
 from __future__ import annotations
 
 import collections
 import copy
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping
 
-from .._frameworks import Array
 from . import frames
-from .journal import Journal, Unfit, View, views_in
+from .journal import Unfit, View, views_in
 from .meanings import Assignment, Operation
+from .stretches import Stretch
 
 #: Generated kernels have 32-bit indices.
 _MOST_BYTES = 1 << 30
+#: A trial copies all that a stretch changes to the host.
+_MOST_COMPARED = 512 << 20
 
 
 class Program:
-    """`outputs` are the arrays that hold the call's results."""
-
-    def __init__(self, journal: Journal, outputs: Sequence[Array]) -> None:
-        assert journal.dialect is not None
-        self.steps, self.blocks, self.dialect = journal.steps, journal.blocks, journal.dialect
-        self.block_at = journal.block_at
-        self.outputs_at = {array.base: array for array in outputs}
-        self.outputs = {block for address in self.outputs_at if (block := journal.block_at(address)) is not None}
+    def __init__(self, stretch: Stretch) -> None:
+        self.stretch, self.steps, self.blocks = stretch, stretch.steps, stretch.blocks
+        self.dialect, self.outputs = stretch.dialect, stretch.outputs
         #: The assignments of each lifted step, and the reason why each other step keeps its kernel.
         self.lifted: dict[int, list[Assignment]] = {}
         self.kept: dict[int, str] = {}
@@ -32,7 +30,7 @@ class Program:
                 self.lifted[number] = self.dialect.meaning(step)
             except Unfit as reason:
                 self.kept[number] = str(reason)
-        self.frames = self._find_frames(journal.wholes)
+        self.frames = self._find_frames(stretch.wholes)
         for number, assignments in list(self.lifted.items()):
             views = [view for one in assignments for view in (one.target, *one.sources)]
             if any(self.blocks[view.block].size > _MOST_BYTES for view in views):
@@ -58,14 +56,17 @@ class Program:
     def operations(self) -> list[Operation]:
         return list(dict.fromkeys(one.operation for own in self.lifted.values() for one in own if one.operation))
 
-    def settle(self, texts: Mapping[Operation, str | None]) -> None:
-        """Gives each operation the text that passed its vetting. A step that lacks one keeps its kernel."""
-        for number, assignments in list(self.lifted.items()):
-            self.lifted[number] = [
-                one._replace(text=texts[one.operation] or "") if one.operation else one for one in assignments
-            ]
-            if not all(one.text for one in self.lifted[number]):
-                self._keep(number, "no formula gives the framework's bits for it")
+    def settled(self, texts: Mapping[Operation, str | None]) -> Program:
+        """The same, with the text that passed its vetting for each operation. A step that lacks one keeps its kernel."""
+        other = copy.copy(self)
+        other.lifted, other.kept = {}, dict(self.kept)
+        for number, assignments in self.lifted.items():
+            own = [one._replace(text=texts[one.operation] or "") if one.operation else one for one in assignments]
+            if all(one.text for one in own):
+                other.lifted[number] = own
+            else:
+                other.kept[number] = "no formula gives the framework's bits for it"
+        return other
 
     def unlifted(self, reason: str) -> Program:
         """The same steps, all with their own kernels."""
@@ -75,10 +76,29 @@ class Program:
         return other
 
     def is_lasting(self, block: int) -> bool:
-        return self.blocks[block].lasting is not None
+        return block in self.stretch.lasting
 
     @property
     def changed(self) -> list[int]:
-        """The blocks that the call changes, and that are there before or after it."""
-        written = {view.block for step in self.steps for view in step.writes if self.is_lasting(view.block)}
-        return sorted((written | self.outputs) & self.frames.keys())
+        """The blocks that it writes, and that are needed after it."""
+        written = {one.target.block for own in self.lifted.values() for one in own}
+        for step in (self.steps[number] for number in self.kept):
+            written |= {*step.makes, *(view.block for view in step.writes)}
+        needed = (self.stretch.lasting - self.stretch.spent) | self.outputs
+        return sorted(written & needed & self.frames.keys())
+
+    @property
+    def disturbed(self) -> list[int]:
+        """All that must be put back for it to run again. The framework uses the memory of spent blocks for others."""
+        return sorted({*self.changed, *(self.stretch.spent & self.frames.keys())})
+
+    def check_memory(self) -> None:
+        stretch = self.stretch
+        if sum(self.frames[block].size * self.frames[block].item_size for block in self.disturbed) > _MOST_COMPARED:
+            raise Unfit(f"it changes more than {_MOST_COMPARED >> 20} MiB, which is too much to compare")
+        if self._overlap(stretch.lasting) or self._overlap((stretch.lasting - stretch.spent) | self.outputs):
+            raise Unfit("two of its arrays share memory without being views of one")
+
+    def _overlap(self, numbers: Iterable[int]) -> bool:
+        blocks = sorted((self.blocks[one] for one in numbers if self.blocks[one].size), key=lambda block: block.address)
+        return any(one.overlaps(other) for one, other in itertools.pairwise(blocks))

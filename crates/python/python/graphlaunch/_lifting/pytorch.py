@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from .._frameworks import Array
 from . import arithmetic, meanings, scalars
-from .journal import Journal, Step, Unfit, View, mapped, views_in
+from .journal import Journal, Moment, Step, Unfit, View, mapped, views_in
 from .meanings import COPY, Assignment, Dialect, Operation
 
 if TYPE_CHECKING:
@@ -45,19 +46,23 @@ def dialect_of(framework: Framework) -> PyTorchDialect:
 
 
 class Called(NamedTuple):
-    """An operator that has just run, by way of `function`. `changed` are the tensors that it wrote to."""
+    """An operator that has just run, by way of `function`. Of the `tensors` among its arguments, it wrote to `changed`."""
 
     operator: Any
     function: Any
     arguments: Any
     keywords: dict[str, Any]
     result: Any
+    tensors: list[Any]
     changed: list[Any]
+    start: Moment
 
 
 def note(journal: Journal, framework: Framework, called: Called, site: Site | None) -> None:
     operator, result = called.operator, called.result
-    journal.speak(dialect_of(framework))
+    # Another library's operator may do more than its schema says.
+    if operator.namespace not in ("aten", "prims") or not all(map(_is_plain, called.tensors)):
+        return
     bases: set[int] = set()
     makes: list[int] = []
 
@@ -66,10 +71,8 @@ def note(journal: Journal, framework: Framework, called: Called, site: Site | No
         if array is None:
             # A number on the host may change before the step is run again.
             return tensor.clone() if tensor.device.type == "cpu" and not tensor.dim() else tensor.shape
-        if tensor.is_conj() or tensor.is_neg() or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-            journal.gap = "it uses a lazily conjugated or negated tensor, or a subclass"
         if is_result and array.base not in bases and array.size:
-            makes.append(journal.allocate(array.base, array.size))
+            makes.append(journal.allocate(array.base, array.size, called.start, array.owner))
         bases.add(array.base)
         return journal.view(array, scalars.type_of(array.dtype))
 
@@ -77,16 +80,20 @@ def note(journal: Journal, framework: Framework, called: Called, site: Site | No
     keywords = {name: mapped(value, torch.Tensor, view) for name, value in called.keywords.items()}
     writes = tuple(one for one in views_in(mapped(called.changed, torch.Tensor, view)) if one.size)
     results = mapped(result, torch.Tensor, functools.partial(view, is_result=True))
-    if operator.namespace not in ("aten", "prims"):
-        journal.gap = f"`{operator}` may do more than its schema says"
     # A view makes and changes nothing. An assertion has no result.
     if makes or writes or (result is None and bases and "record_stream" not in str(operator)):
         name = operator._schema.name.partition("::")[2]
+        (part, first), (_, end) = called.start, journal.now()
+        place = site, dialect_of(framework), part, range(first, end)
         journal.steps.append(
-            Step(name, called.function, arguments, keywords, results, writes, tuple(makes), site, operator._schema)
+            Step(name, called.function, arguments, keywords, results, writes, tuple(makes), *place, operator._schema)
         )
     else:
         journal.wholes += views_in(arguments[:1])
+
+
+def _is_plain(tensor: Any) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_conj() and not tensor.is_neg()
 
 
 def _bound(step: Step) -> dict[str, Any]:
@@ -225,8 +232,6 @@ def _masked(target: View, source: View, bound: dict[str, Any]) -> list[Assignmen
 
 
 class PyTorchDialect(Dialect):
-    has_streams = True
-
     def __init__(self, framework: Framework) -> None:
         self.framework = framework
 
@@ -249,6 +254,11 @@ class PyTorchDialect(Dialect):
             if name in ("max", "min", "all", "any") and type(step.results) is View and len(step.operands) == 1
             else None
         )
+
+    def borrow(self, address: int, size: int, ordinal: int) -> Array:
+        nothing = self.framework.allocate(0, ordinal)
+        storage = torch._C._construct_storage_from_data_pointer(address, nothing.owner.device, size)
+        return nothing._replace(base=address, size=size, shape=(size,), owner=storage)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

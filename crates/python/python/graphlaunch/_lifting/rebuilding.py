@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._frameworks import Array
 from .branches import Turn
@@ -16,22 +16,31 @@ if TYPE_CHECKING:
     from .._tracing.session import Segment
 
 
-def capture(
-    program: Program,
-    plan: Plan,
-    turns: Sequence[Turn],
-    code: dict[str, Any],
-    machine: Machine,
-    generators: list[Any] | None,
-) -> Segment:
-    """`generators` is `None` if no step draws random numbers. Steps are called in order, so they draw the same."""
-    session, lanes = machine.session, 1 + max((turn.lane for turn in turns), default=0)
-    machine.reserve_lanes(lanes, program.dialect.framework)
-    queue = _Queue(program, plan, code, machine)
-    session.begin(generators or [])
+class Form(NamedTuple):
+    """A way to run a stretch. `code` has its kernels by name."""
+
+    program: Program
+    plan: Plan
+    turns: Sequence[Turn]
+    code: dict[str, Any]
+
+    @property
+    def lanes(self) -> int:
+        return 1 + max((turn.lane for turn in self.turns), default=0)
+
+
+def capture(pieces: Sequence[Form | range], graph: Segment, machine: Machine, generators: list[Any] | None) -> Segment:
+    """A range stands for those nodes of `graph`. `generators` is `None` if no step draws random numbers.
+
+    Steps are called in order, so they draw the same.
+    """
+    session, forms = machine.session, [piece for piece in pieces if isinstance(piece, Form)]
+    for form in forms:
+        machine.reserve_lanes(form.lanes, form.program.dialect.framework)
+    session.begin(generators or [], is_apart=not forms[0].program.stretch.is_whole)
     try:
-        with machine.forked(lanes), program.dialect.running():
-            queue.run(turns)
+        for piece in pieces:
+            queue(piece, machine) if isinstance(piece, Form) else session.append_nodes(graph, piece)
     finally:
         segment = session.end(draws=generators is not None)
     if segment is None:
@@ -39,13 +48,19 @@ def capture(
     return segment
 
 
+def queue(form: Form, machine: Machine) -> None:
+    """Adds a form to the capture that the session's stream takes part in."""
+    with machine.forked(form.lanes), form.program.dialect.running():
+        _Queue(form, machine).run(form.turns)
+
+
 class _Queue:
-    def __init__(self, program: Program, plan: Plan, code: dict[str, Any], machine: Machine) -> None:
-        self._program, self._plan, self._code, self._machine = program, plan, code, machine
-        self._framework = program.dialect.framework
+    def __init__(self, form: Form, machine: Machine) -> None:
+        self._program, self._plan, self._code, self._machine = form.program, form.plan, form.code, machine
+        self._framework = form.program.dialect.framework
         #: Letting go of one gives it back to the allocator.
         self._memory: dict[int, Array] = {
-            number: one.lasting for number, one in enumerate(program.blocks) if one.lasting
+            number: array for number in form.program.stretch.lasting if (array := form.program.blocks[number].lasting)
         }
 
     def run(self, turns: Sequence[Turn]) -> None:
@@ -62,13 +77,9 @@ class _Queue:
 
     def _block(self, home: int) -> Array:
         if home not in self._memory:
-            fixed = self._plan.fixed.get(home)
-            allocate = self._framework.allocate
-            self._memory[home] = (
-                self._program.outputs_at[fixed]
-                if fixed
-                else allocate(self._plan.sizes[home], self._machine.session.ordinal)
-            )
+            address, size, ordinal = self._plan.fixed.get(home), self._plan.sizes[home], self._machine.session.ordinal
+            borrow, allocate = self._program.dialect.borrow, self._framework.allocate
+            self._memory[home] = borrow(address, size, ordinal) if address else allocate(size, ordinal)
         return self._memory[home]
 
     def _launch(self, task: Task, lane: int) -> None:

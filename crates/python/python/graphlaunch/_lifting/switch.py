@@ -6,7 +6,6 @@ Threads plan and compile. All that needs the frameworks or the recording's memor
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,21 +14,23 @@ from .._errors import FaultError
 from .._frameworks import Array
 from .._tracing import call as real
 from .._tracing.regions import Ranges
-from . import branches, comparing, jobs, leaping, merging, rebuilding
-from .comparing import Trial
-from .journal import Journal, Unfit
+from .._tracing.session import Move, Segment
+from . import forms, jobs, leaping, stretches, vetting
+from .journal import Unfit
 from .leaping import Following, Leaper
 from .machine import Machine
+from .meanings import Operation
 from .program import Program
 from .report import Report
 from .vetting import Vetting
 
 if TYPE_CHECKING:
     from .._tracing.capture import CapturedCall
-    from .._tracing.session import Move, Segment
 
 #: The replays that show a recording to be worth the effort.
 PATIENCE = 16
+#: A timing that others have disturbed is made again after this many replays, and then ever more rarely.
+SECOND_TIMING, _TIMING_GROWTH = 1024, 8
 
 
 def is_on() -> bool:
@@ -37,27 +38,31 @@ def is_on() -> bool:
 
 
 class Lifting:
-    """`outputs` are the arrays in which the call has left its results."""
+    """Puts quicker graphs in the place of those among `call.parts`. `outputs` hold the call's results."""
 
     def __init__(self, call: CapturedCall, outputs: Sequence[Array]) -> None:
-        self.report = Report()
         self._session, self._tape, self._tables = call.session, call.tape, call.table_addresses
-        self._journal, self._outputs = call.journal, outputs
+        self._journal, self._outputs, self._parts = call.journal, outputs, call.parts
+        #: The framework's graphs. They are kept, since they own memory that ours use.
+        self._graphs = {number: part for number, part in enumerate(call.parts) if isinstance(part, Segment)}
         #: The random generators that it was given, or `None` if it draws from none, the default one included.
         self._generators = call.generators if call.draws else None
+        self.report = Report()
         self._replays = 0
         self._job: jobs.Job | None = None
-        #: Set once its operations have been vetted.
-        self._program: Program | None = None
-        #: Keeps our kernels loaded.
-        self._code: dict[str, Any] = {}
+        self._stretches: list[stretches.Stretch] = []
+        #: Set once the operations have been vetted: their texts, and the stretches with them.
+        self._texts: dict[Operation, str | None] | None = None
+        self._programs: list[Program] = []
+        #: The parts whose forms are yet to be chosen, each with the replay from which that is due.
+        self._due = dict.fromkeys(self._graphs, 0) if call.journal else {}
+        self._is_choosing = self._may_tile = bool(self._due)
+        #: The plan for tiles, and whether it only guesses the texts.
         self._loop_job: jobs.Job | None = None
+        self._is_guess = False
         self._leaper: Leaper | None = None
-        #: Whether `advance` has more to do.
-        self.is_pending = call.journal is not None and len(call.parts) == 1
-        if call.journal is not None and self.is_pending and (gap := _gap_in(call, call.journal)):
-            self.is_pending, self.report.refusal = False, gap
-        self._may_tile = self.is_pending
+        #: Whether replays have to go through `launch`.
+        self.is_pending = bool(self._due)
 
     @functools.cached_property
     def _machine(self) -> Machine:
@@ -66,118 +71,133 @@ class Lifting:
     @property
     def is_done_without_tiles(self) -> bool:
         """Whether a long run will go on launching the graph that it has now."""
-        return not self.is_pending and (self._program is None or not self._may_tile)
+        return not self._is_choosing and not self._may_tile
 
-    def advance(self, segment: Segment, before: list[Move]) -> Segment:
-        """Comes before a replay whose inputs `before` puts in place. Gives the graph to launch from now on."""
-        self._replays += 1
-        if self._job is None and self._replays >= PATIENCE:
-            self._job = jobs.start(self._machine, self._prepare)
-        if self._job is None or not self._job.done() or not real.turn.acquire(blocking=False):
-            return segment
+    def launch(self, part: int, before: list[Move], after: list[Move]) -> None:
+        """Replays one of the call's graphs between two lists of moves, and takes lifting further on the way."""
+        session = self._session
+        self._replays += part == next(iter(self._graphs))
+        is_due = self._replays >= max(self._due.get(part, self._replays + 1), PATIENCE)
+        if is_due and (self._job is None or self._job.done()) and real.turn.acquire(blocking=False):
+            try:
+                if chooser := self._advance():
+                    session.move(before)
+                    self._choose(part, chooser)
+                    session.move(after)
+                    return
+            finally:
+                real.turn.release()
+        session.launch(self._segment(part), before, after)
+
+    def _segment(self, part: int) -> Segment:
+        segment = self._parts[part]
+        assert isinstance(segment, Segment)
+        return segment
+
+    def _advance(self) -> forms.Chooser | None:
+        """Takes the next step that launches nothing of the user's. Gives a chooser once the kernels are ready."""
         try:
-            if self._program is None:
-                program, vetting = self._job.result()
-                program.settle(vetting.verdicts())
-                self._check_memory(program)
-                self._program, self._job = program, jobs.start(self._machine, functools.partial(self._merge, program))
-                return segment
-            self._session.move(before)
-            segment = self._adopt(segment, self._program, *self._job.result())
+            if self._job is None:
+                self._stretches = self._cut()
+                self._job = jobs.start(self._machine, self._prepare)
+            elif self._texts is None:
+                programs, trial = self._job.result()
+                self._texts = texts = {key: text for one in trial for key, text in one.verdicts().items()}
+                self._programs = [program.settled(texts) for program in programs]
+                self._job = jobs.start(self._machine, functools.partial(forms.compiled, self._programs, self._machine))
+            else:
+                return self._chooser(self._job.result()[1])
         except FaultError:
             raise
         except Exception as error:
-            self.report.refusal = jobs.reason_of(error)
-        finally:
-            real.turn.release()
-        self.is_pending, self._job = False, None
-        return segment
+            self.report.refusal, self._job = jobs.reason_of(error), None
+            self.is_pending = self._is_choosing = False
+            self._may_tile = self._may_tile and self._texts is not None
+        return None
 
-    def _prepare(self) -> tuple[Program, Vetting]:
+    def _cut(self) -> list[stretches.Stretch]:
         assert self._journal is not None
-        program = Program(self._journal, self._outputs)
-        comparing.check_size(program)
-        return program, Vetting(program.operations, program.dialect, self._machine)
+        journal, nodes = self._journal, {number: graph.nodes for number, graph in self._graphs.items()}
+        for dialect in {step.dialect for step in journal.steps}:
+            dialect.complete(journal, nodes)
+        self.report.note_barriers(journal.steps, nodes)
+        pool = Ranges(self._session.pool_ranges())
+        found = stretches.stretches_of(journal, nodes, len(self._parts), self._outputs, pool)
+        if not found:
+            raise Unfit("it launches only kernels whose effects are not known")
+        self._due = {stretch.part: 0 for stretch in found}
+        return found
 
-    def _check_memory(self, program: Program) -> None:
-        pool, lasting = Ranges(self._session.pool_ranges()), _lasting_memory(program)
-        if any(pool.overlap(*one) for one in lasting):
-            raise Unfit("it resizes an array")
-        if any(address + size > following for (address, size), (following, _) in itertools.pairwise(lasting)):
-            raise Unfit("two of its arrays share memory without being views of one")
+    def _prepare(self) -> tuple[list[Program], list[Vetting]]:
+        programs = list(map(Program, self._stretches))
+        return programs, vetting.vettings_of(programs, self._machine)
 
-    def _merge(self, program: Program) -> tuple[merging.Plan, dict[str, Any]]:
-        plan = merging.plan_of(program)
-        return plan, self._machine.compile([task.kernel for task in plan.tasks if task.kernel])
-
-    def _adopt(self, segment: Segment, program: Program, plan: merging.Plan, code: dict[str, Any]) -> Segment:
-        """Tries the merged form, and if that is no quicker, the framework's own kernels side by side."""
-        session, machine = self._session, self._machine
-        held = sum(size for _, size in _lasting_memory(program)) + sum(end - at for at, end in session.pool_ranges())
-        changed, defaults = comparing.spans_of(program, program.changed), program.dialect.framework.generators
-        drawn = [] if self._generators is None else [*defaults(session.ordinal), *self._generators]
+    def _chooser(self, code: dict[str, Any]) -> forms.Chooser:
+        assert self._journal is not None
+        session = self._session
         if jobs.has_company():
             # A capture on a blocking stream would make their work fail. Staying on one stream saves memory, though.
             session.choose_stream(is_blocking=False)
-        trial, slower = Trial(machine, changed, changed, drawn), None
-        for is_merged in (True, False):
-            if not is_merged:
-                program = program.unlifted("merging made it slower")
-                plan, code = self._merge(program)
-            turns = branches.turns_of(plan, _workspaces(program, plan), held // 2)
-            if not any(turn.lane for turn in turns) and not any(task.kernel and task.steps for task in plan.tasks):
-                break
-            other = rebuilding.capture(program, plan, turns, code, machine, self._generators)
-            ours, theirs = trial.compare(*(functools.partial(session.launch, one, [], []) for one in (other, segment)))
-            if ours <= theirs:
-                self._code = code
-                self.report.note_plan(program, plan, turns, ours, theirs)
-                return other
-            slower = slower or f"other kernels took {ours * 1e6:.0f} µs, and its own {theirs * 1e6:.0f}"
-        raise Unfit(slower or "none of its operators can be merged or run beside another")
+        held = self._journal.lasting_bytes + sum(end - start for start, end in session.pool_ranges())
+        return forms.Chooser(self._machine, code, self._generators, held // 2)
 
-    def leap(self, segment: Segment, following: Following, values: list[Any], most: int) -> int:
+    def _choose(self, part: int, chooser: forms.Chooser) -> None:
+        """Makes the replay too."""
+        assert self._job is not None
+        graph, pairs = self._graphs[part], zip(self._programs, self._job.result()[0], strict=True)
+        del self._due[part]
+        self.is_pending = bool(self._due)
+        choices = chooser.replay(graph, [pair for pair in pairs if pair[0].stretch.part == part])
+        try:
+            segment = chooser.joined(graph, choices)
+        except FaultError:
+            raise
+        except Exception as error:
+            segment, choices = graph, [forms.Choice(one.program, refusal=jobs.reason_of(error)) for one in choices]
+        if self._parts[part] is not graph:
+            # The graph that goes may hold the last reference to kernels that are still queued.
+            self._machine.mark().synchronize()
+        self._parts[part] = segment
+        self.report.note_choices(part, choices)
+        if any(choice.timing and choice.timing.is_disturbed for choice in choices):
+            self._due[part], self.is_pending = max(SECOND_TIMING, self._replays * _TIMING_GROWTH), True
+        self._is_choosing = 0 in self._due.values()
+
+    def leap(self, following: Following, values: list[Any], most: int) -> int:
         """After a replay, makes many more as a tiled loop if it can, and updates `values`. Gives their number."""
-        if not self._may_tile or self._program is None or most < leaping.LEAST_STEPS:
+        if not self._may_tile or not self._stretches or most < leaping.LEAST_STEPS:
             return 0
         if self._leaper is None:
             try:
-                self._leaper = self._proven_leaper(self._program, segment, following, values)
+                self._leaper = self._proven_leaper(following, values)
             except FaultError:
                 raise
             except Exception as error:
                 self._may_tile, self._loop_job, self.report.loop_refusal = False, None, jobs.reason_of(error)
-        return self._leaper.leap(segment, values, most) if self._leaper else 0
+        return self._leaper.leap(self._segment(0), values, most) if self._leaper else 0
 
-    def _proven_leaper(self, program: Program, segment: Segment, following: Following, values: list[Any]) -> Any:
+    def _proven_leaper(self, following: Following, values: list[Any]) -> Leaper | None:
         if self._generators is not None:
             raise Unfit("it draws random numbers")
+        if not self._stretches[0].is_whole:
+            raise Unfit("it launches kernels whose effects are not known")
+        if self._is_guess and self._texts is not None:
+            self._is_guess = False
+            self._loop_job = self._loop_job if self._texts == vetting.guesses(self._texts) else None
         if self._loop_job is None:
-            make = functools.partial(Leaper, program, following, self._tape, self._tables, self._machine)
-            self._loop_job = jobs.start(self._machine, make)
-        if self.is_pending or not self._loop_job.done():
+            # Tiles take the longest to compile, so they do not wait for the vetting.
+            self._is_guess = self._texts is None
+            self._loop_job = jobs.start(self._machine, functools.partial(self._plan_leaps, following, self._texts))
+        if self._is_choosing or not self._loop_job.done():
             return None
         leaper: Leaper = self._loop_job.result()
-        if not leaper.prove(segment, values):
+        if not leaper.prove(self._segment(0), values):
             return None
         self.report.note_loop(leaper.loop)
         return leaper
 
-
-def _gap_in(call: CapturedCall, journal: Journal) -> str | None:
-    if journal.dialect:
-        journal.dialect.complete(journal, getattr(call.parts[0], "nodes", ()))
-    if len(call.trace.launches) != len(journal.nodes):
-        return "it launches kernels whose effects are not known"
-    return journal.gap or (None if journal.steps else "it has no operators")
-
-
-def _lasting_memory(program: Program) -> list[tuple[int, int]]:
-    return sorted((one.address, one.size) for one in program.blocks if one.lasting and one.size)
-
-
-def _workspaces(program: Program, plan: merging.Plan) -> list[int | None]:
-    dialect = program.dialect
-    if not dialect.has_streams:
-        return [None] * len(plan.tasks)
-    return [0 if task.kernel else dialect.workspace(program.steps[task.steps[0]]) for task in plan.tasks]
+    def _plan_leaps(self, following: Following, texts: dict[Operation, str | None] | None) -> Leaper:
+        program = Program(self._stretches[0])
+        program = program.settled(vetting.guesses(program.operations) if texts is None else texts)
+        program.check_memory()
+        return Leaper(program, following, self._tape, self._tables, self._machine)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from .journal import View
 from .kernels import Store, Sweep
 from .machine import Machine
 from .meanings import Dialect, Operation
+from .program import Program
 from .scalars import REALS, SIZES
 
 #: The values that each operation is tried on, and the arrays that it may have.
@@ -54,6 +55,19 @@ def samples(type: str, column: int, count: int) -> bytes:
         first = np.array([one % 256 ** SIZES[type] for one in corners], unsigned).tobytes()
         last = ordinary.astype(np.int64).astype(unsigned).tobytes()
     return (first + random.bytes(count // 4 * SIZES[type]) + last)[: count * SIZES[type]]
+
+
+def guesses(operations: Iterable[Operation]) -> dict[Operation, str | None]:
+    """The texts that are likeliest to pass."""
+    return {operation: operation.candidates[0] for operation in operations}
+
+
+def vettings_of(programs: Sequence[Program], machine: Machine) -> list[Vetting]:
+    """One for each framework."""
+    wanted: dict[Dialect, dict[Operation, None]] = {}
+    for program in programs:
+        wanted.setdefault(program.dialect, {}).update(dict.fromkeys(program.operations))
+    return [Vetting(list(operations), dialect, machine) for dialect, operations in wanted.items()]
 
 
 class Vetting:

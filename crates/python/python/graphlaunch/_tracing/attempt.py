@@ -103,7 +103,7 @@ class Attempt:
             call.discard() if isinstance(failure, Exception) and not call.has_run else call.end(is_last=True)
         except Ruined as error:
             failure = error
-        call.tape.close()
+        call.close()
         if isinstance(failure, Ruined) and call.has_run:
             self.has_leaked = True
             raise Error(f"the call has stopped half-way, behind a break, because {failure}") from None

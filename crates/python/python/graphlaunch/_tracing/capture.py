@@ -12,7 +12,7 @@ from typing import Any
 from .. import _frameworks
 from .._frameworks import Framework
 from .._lifting import switch
-from .._lifting.journal import Journal
+from .._lifting.journal import Journal, Moment
 from . import numbers, trees
 from .call import Call, unfit_result
 from .obstacles import Obstacle
@@ -39,7 +39,7 @@ class CapturedCall(Call):
         super().__init__(inputs, known, finds_code=finds_code)
         self.session, self.indexes_by_array = session, watched.indexes_by_array
         self._generators, self.draws = watched.generators, watched.draws
-        self.journal = Journal() if finds_code and switch.is_on() else None
+        self.journal = Journal(self._now) if finds_code and switch.is_on() else None
         self.parts: list[Segment | Break] = []
         self.tape = numbers.Tape(values, self._table_entry)
         self.tables = {one: one.allocate(numbers.TABLE_SIZE, session.ordinal) for one in session.frameworks if values}
@@ -67,6 +67,14 @@ class CapturedCall(Call):
     @property
     def table_addresses(self) -> list[int]:
         return [self.tables[framework].base for framework in self._table_users]
+
+    def _now(self) -> Moment:
+        return len(self.parts), self.session.position() if self.is_capturing else 0
+
+    def close(self) -> None:
+        self.tape.close()
+        if self.journal:
+            self.journal.close()
 
     def begin(self) -> None:
         with self.paused():

@@ -93,8 +93,8 @@ class Recording:
         self._rebound = list(rebound.items())
         self._unflatten = trees.builder_of(outputs.structure)
         self._reads = [(number, call.inputs[number].start, call.inputs[number].size) for number in self.effects.read]
-        only = call.parts[0] if len(call.parts) == 1 else None
-        self._only = only if isinstance(only, Segment) else None
+        self._is_one_graph = len(call.parts) == 1 and isinstance(call.parts[0], Segment)
+        #: Lifting puts other graphs into this list.
         self._parts, self._tables = call.parts, call.table_addresses
         self.lifting = Lifting(call, [region.members[0].array for region in outputs.regions])
         self._dependencies = call.dependencies
@@ -186,14 +186,15 @@ class Recording:
         session = self.session
         if self._tables:
             before = before + [(address, table) for address in self._tables]
-        if self._only:
-            if self.lifting.is_pending:
-                self._only = self.lifting.advance(self._only, before)
-            session.launch(self._only, before, after)
-            return
-        for part in self._parts:
+        for number, part in enumerate(self._parts):
             if isinstance(part, Segment):
-                session.launch(part, before, [])
+                last = after if self._is_one_graph else []
+                if self.lifting.is_pending:
+                    self.lifting.launch(number, before, last)
+                else:
+                    session.launch(part, before, last)
+                if self._is_one_graph:
+                    return
                 before = []
                 continue
             session.move(before)
@@ -225,7 +226,7 @@ class Recording:
         following = Following(self._carries, self._next_values, address)
         try:
             while most and not interrupts and (address is None or session.download(address, 1) == b"\0"):
-                count = self._follow_at_once(self._only, following, values, most) if self._only else 0
+                count = self._follow_at_once(following, values, most) if self._is_one_graph else 0
                 if not count:
                     step = self.tape.evaluate([own if at is None else values[at] for at, own in following.numbers])
                     if step is None:
@@ -237,10 +238,12 @@ class Recording:
         finally:
             session.move(self.copies_back(starts, [one for one in self._staying if one in self.effects.written]))
 
-    def _follow_at_once(self, only: Segment, following: Following, values: list[Any], most: int) -> int:
+    def _follow_at_once(self, following: Following, values: list[Any], most: int) -> int:
         """Makes many replays as tiles or as a batch, if it can. Gives their number."""
-        if count := self.lifting.leap(only, following, values, most):
+        if count := self.lifting.leap(following, values, most):
             return count
+        (only,) = self._parts
+        assert isinstance(only, Segment)
         is_plain = not values and following.flag is None and self.lifting.is_done_without_tiles
         if not is_plain or not self.session.is_worth_batching(only, most):
             return 0

@@ -82,18 +82,23 @@ class Session:
         #: The stream that work is queued on, and the frameworks' others.
         self._queue, self._beside = self._current_streams()
         self._has_moved = False
-        self._pools = {one: one.new_pool() for one in self.frameworks if not one.has_operators}
+        #: The pools of the frameworks that need to be given one, by whether they are apart.
+        self._pools = {
+            is_apart: {one: one.new_pool() for one in self.frameworks if not one.has_operators}
+            for is_apart in (False, True)
+        }
         self._allocated: dict[int, int] = {}
         #: PyTorch's pool lasts only as long as one of its graphs.
-        self._first: Any = None
+        self._firsts: dict[bool, Any] = {}
         self._open: Any = None
+        self._is_apart = False
         self._stack = contextlib.ExitStack()
 
     def __del__(self) -> None:
         if hasattr(self, "_stack"):
             with contextlib.suppress(Error):
                 self.settle()
-                self._first = None
+                self._firsts.clear()
                 for is_blocking, stream in self._streams.items():
                     _spare_streams[self.ordinal, is_blocking].append(stream)
 
@@ -179,10 +184,10 @@ class Session:
 
     def pool_ranges(self) -> list[tuple[int, int]]:
         ranges = list(self._allocated.items())
-        if self._first is not None:
+        if False in self._firsts:
             # Asking for one pool's snapshot frees that pool's number twice, which corrupts Python's heap once the
             # number is above 256: https://github.com/pytorch/pytorch/pull/196366
-            pool = tuple(self._first.pool())
+            pool = tuple(self._firsts[False].pool())
             segments = [one for one in self._torch.cuda.memory_snapshot() if tuple(one["segment_pool_id"]) == pool]
             ranges += [(one["address"], one["address"] + one["total_size"]) for one in segments]
         return ranges
@@ -190,8 +195,12 @@ class Session:
     def _note_allocation(self, start: int, size: int) -> None:
         self._allocated[start] = max(start + size, self._allocated.get(start, 0))
 
-    def begin(self, generators: list[Any]) -> None:
-        """Has the frameworks queue their work into a graph. It may draw from `generators`, and the default one."""
+    def begin(self, generators: list[Any], *, is_apart: bool = False) -> None:
+        """Has the frameworks queue their work into a graph. It may draw from `generators`, and the default one.
+
+        With `is_apart` its temporaries come from a second pool, so that it can use the first as earlier graphs do.
+        """
+        self._is_apart = is_apart
         self.enter()
         with contextlib.ExitStack() as stack:
             # PyTorch sets its generators up on the capture's stream.
@@ -200,13 +209,14 @@ class Session:
             stack.enter_context(_frameworks.without_collection())
             for framework in self.frameworks:
                 stack.enter_context(framework.on_stream(self._stream))
-            for framework, pool in self._pools.items():
-                stack.enter_context(framework.allocating_from(pool, self._note_allocation))
+            for framework, pool in self._pools[is_apart].items():
+                stack.enter_context(framework.allocating_from(pool, None if is_apart else self._note_allocation))
             if self._torch:
                 self._open = self._torch.cuda.CUDAGraph(keep_graph=True)
                 for generator in generators:
                     self._open.register_generator_state(generator)
-                self._open.capture_begin(self._first and self._first.pool(), capture_error_mode="relaxed")
+                first = self._firsts.get(is_apart)
+                self._open.capture_begin(first and first.pool(), capture_error_mode="relaxed")
             else:
                 _native.begin_capture(self.capture_stream)
             self._stack = stack.pop_all()
@@ -251,7 +261,7 @@ class Session:
             if _native.capture_status(self.capture_stream) == _CAPTURING:
                 with contextlib.suppress(RuntimeError):
                     graph.capture_end()
-                    self._first = self._first or graph
+                    self._firsts.setdefault(self._is_apart, graph)
                     return graph
             # PyTorch tidies its allocator and generators only after a capture that ends well, so it is given one.
             self._end()
@@ -260,13 +270,25 @@ class Session:
         self._end()
         return None
 
-    def capture_moves(self, moves: list[Move]) -> Segment | None:
+    def append_nodes(self, segment: Segment, nodes: range) -> None:
+        """Adds some nodes of a graph to the open capture. That graph must outlive the new one."""
+        self._gpu.append_nodes(int(segment.graph.raw_cuda_graph()), nodes.start, nodes.stop, self.capture_stream)
+
+    def capture_nodes(self, segment: Segment, nodes: range) -> Segment:
+        return self._capture(functools.partial(self.append_nodes, segment, nodes))
+
+    def capture_moves(self, moves: list[Move]) -> Segment:
+        return self._capture(functools.partial(self._gpu.queue_moves, moves, self.capture_stream))
+
+    def _capture(self, queue: Callable[[], None]) -> Segment:
         _native.begin_capture(self.capture_stream)
         try:
-            self._gpu.queue_moves(moves, self.capture_stream)
+            queue()
         finally:
             graph = self._end()
-        return self._segment(graph)
+        segment = self._segment(graph)
+        assert segment is not None
+        return segment
 
     def is_worth_batching(self, segment: Segment, count: int) -> bool:
         is_long = count >= _LONG_RUN or segment.batched is not None

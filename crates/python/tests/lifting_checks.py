@@ -1,0 +1,39 @@
+"""What the tests of lifting share."""
+
+import math
+import os
+
+from same import bits
+
+import graphlaunch as gl
+
+#: As in ``GRAPHLAUNCH_TEST_SEEDS=0:2000``.
+SEEDS = range(*map(int, os.environ.get("GRAPHLAUNCH_TEST_SEEDS", "0:12").split(":")))
+
+
+def same(tree):
+    """As `bits`, but one NaN is as good as another."""
+    if isinstance(tree, (list, tuple)):
+        return [same(part) for part in tree]
+    return bits(tree.nan_to_num(123.0, math.inf, -math.inf) if hasattr(tree, "nan_to_num") else tree)
+
+
+def assert_loop_is_eager(step, first, counts=(70, 1, 45), **options):
+    """Gives what `why` says of the loop."""
+    loop, state, until, steps = gl.Loop(step, *first(), **options), first(), options.get("until"), 0
+    for count in counts:
+        for _ in range(count):
+            result, steps = step(*state), steps + 1
+            state = state if result is None else [result] if len(state) == 1 else result
+            if until and until(*state):
+                break
+        assert same(loop.run(count)) == same(state[0] if len(state) == 1 else state)
+        assert loop.steps == steps
+    return gl.why(loop)
+
+
+def assert_calls_are_eager(function, first, calls=12):
+    fast, ours, theirs = gl.graphed(function), first(), first()
+    for _ in range(calls):
+        assert same([fast(*ours), ours]) == same([function(*theirs), theirs])
+    return gl.why(fast)
