@@ -97,6 +97,8 @@ static double device_time(void* graph, int count, double host_each) {
     return median(times);
 }
 
+// `creation` includes a first launch, which uploads the graph. cuGraphUpload would leave the GPU in the slower state
+// that docs/performance.md describes, and every node would then seem a quarter slower than it is.
 static void* line_of(int nodes, double* creation) {
     double times[ROUNDS];
     void *graph, *executable = NULL;
@@ -107,7 +109,7 @@ static void* line_of(int nodes, double* creation) {
         queue(NULL, nodes);
         CU("cuStreamEndCapture", stream, &graph, 0);
         CU("cuGraphInstantiateWithFlags", &executable, graph, 0);
-        CU("cuGraphUpload", executable, stream, 0);
+        queue(executable, 1);
         times[round] = now() - start;
         CU("cuStreamSynchronize", stream, 0, 0);
         CU("cuGraphDestroy", graph, 0, 0);
@@ -150,6 +152,6 @@ int main(int count, char** arguments) {
     printf("{\"plain_launch\":%.3f,\"traced_launch\":%.3f,\"plain_kernel\":%.3f,\"node\":%.3f,"
            "\"replay_launch\":%.3f,\"replay_gap\":%.3f,\"create_graph\":%.3f,\"create_node\":%.3f}\n",
            plain_launch, traced_launch, plain_kernel, node, replay_launch, replay_one - node,
-           create_one - create_node, create_node);
+           create_one - create_node - replay_launch, create_node);
     return 0;
 }
