@@ -115,7 +115,14 @@ fn export_and_read(report: &Path) -> Result<Trace> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(refusal("`nsys` is not on PATH".into())),
         Err(error) => Err(refusal(format!("`nsys` cannot be run ({error})"))),
         Ok(done) if !done.status.success() => {
-            Err(refusal(format!("`nsys` failed ({})", String::from_utf8_lossy(&done.stderr).trim())))
+            // Its progress bar goes to the same place, and starts each drawing with a carriage return.
+            let said = String::from_utf8_lossy(&done.stderr);
+            let said = said.trim().rsplit('\r').next().unwrap_or_default();
+            Err(Failure::input(format!(
+                "cannot read {}: `nsys export` failed ({said}). The report may be damaged, or come from a newer \
+                 Nsight Systems",
+                report.display()
+            )))
         }
         Ok(_) => Trace::open(&export)
             .map_err(|error| refusal(format!("what `nsys` wrote cannot be read ({error})"))),

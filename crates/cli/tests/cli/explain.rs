@@ -40,8 +40,8 @@ fn a_report_of_nsight_is_exported_or_the_command_is_given() {
         .ends(2, &["not on PATH", "`nsys export --type sqlite --output 'my run.sqlite' 'my run.nsys-rep'`"]);
     folder.write("nsys", "#!/bin/sh\ntest -f \"$6\" && /bin/cp t.json.gz \"$5\"");
     assert!(explain("chmod +x nsys;").ends(0, &[]).stdout.contains("1. copy-engine"));
-    folder.write("nsys", "#!/bin/sh\necho too new >&2; exit 1");
-    explain("").ends(2, &["`nsys` failed (too new)"]);
+    folder.write("nsys", "#!/bin/sh\nprintf '[=5%%]\\rtoo new\\n' >&2; exit 1");
+    explain("").ends(2, &["`nsys export` failed (too new)"]);
 }
 
 #[test]

@@ -53,12 +53,15 @@ pub enum ReadError {
 impl Trace {
     /// Reads a trace, plain or gzipped. JSON that is cut short is read as far as it goes.
     pub fn read(input: impl Read) -> Result<Self, ReadError> {
-        let (start, input) = match peek(Box::new(input))? {
-            (start, input) if start.starts_with(&[0x1f, 0x8b]) => peek(Box::new(MultiGzDecoder::new(input)))?,
-            plain => plain,
-        };
+        let (start, input) = peek(Box::new(input))?;
+        let is_gzipped = start.starts_with(&[0x1f, 0x8b]);
+        let (start, input) =
+            if is_gzipped { peek(Box::new(MultiGzDecoder::new(input)))? } else { (start, input) };
         match &start[..] {
             SQLITE => nsight::read_copy(input),
+            NSIGHT_REPORT if is_gzipped => Err(ReadError::NotATrace(
+                "it is a report of Nsight Systems that must first be unpacked with gunzip",
+            )),
             NSIGHT_REPORT => Err(ReadError::NsightReport),
             _ => json::read(as_utf8(&start, input)?),
         }

@@ -30,7 +30,7 @@ impl From<rusqlite::Error> for ReadError {
 
 pub fn read_file(path: &Path) -> Result<Trace> {
     // Without locks or a journal, its folder may be read-only.
-    read(&connect(path, "immutable=1")?)
+    read(&connect(path, "immutable=1")?, path.metadata()?.len())
 }
 
 /// SQLite reads only files, so this one is unpacked into a temporary one.
@@ -40,7 +40,7 @@ pub fn read_copy(mut input: impl Read) -> Result<Trace> {
     let connection = connect(copy.path(), "nolock=1")?;
     // Without a name, the file goes with the process however that ends.
     let mut copy = copy.into_file();
-    io::copy(&mut input, &mut copy).map_err(|error| match error.kind() {
+    let bytes = io::copy(&mut input, &mut copy).map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput => {
             ReadError::Database(format!("gzip: {error}"))
         }
@@ -48,7 +48,7 @@ pub fn read_copy(mut input: impl Read) -> Result<Trace> {
     })?;
     // These two bytes could ask for a write-ahead log, which would need the name.
     copy.write_all_at(&[1, 1], 18)?;
-    read(&connection)
+    read(&connection, bytes)
 }
 
 fn connect(path: &Path, option: &str) -> Result<Connection> {
@@ -132,7 +132,12 @@ impl Strings {
     }
 }
 
-fn read(database: &Connection) -> Result<Trace> {
+fn read(database: &Connection, bytes: u64) -> Result<Trace> {
+    // SQLite would take the missing end of a last page for zeros.
+    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    if database.query_row(size, [], |row| row.get::<_, i64>(0))? as u64 > bytes {
+        return Err(ReadError::Database("its last page is not whole".into()));
+    }
     let mut strings = Strings(HashMap::new());
     let is_export = each_row(database, "StringIds", "id value", |row| {
         strings.0.extend(row.number(0).zip(row.text(1).map(Vec::from)));
@@ -145,9 +150,18 @@ fn read(database: &Connection) -> Result<Trace> {
     read_host(database, &strings, &mut builder)?;
     let mut trace = builder.trace;
     read_machine(database, &strings, &mut trace)?;
+    find_lone_process(&mut trace);
     trace.profiler = Profiler::Nsight;
     trace.link();
     Ok(trace)
+}
+
+/// Work without a `globalPid` belongs to the process that made the calls, if only one did.
+fn find_lone_process(trace: &mut Trace) {
+    let Some(process) = trace.calls.first().map(|call| call.process) else { return };
+    if trace.calls.iter().all(|call| call.process == process) {
+        trace.works.iter_mut().filter(|work| work.process == 0).for_each(|work| work.process = process);
+    }
 }
 
 /// Takes a row that starts with the columns of [`WORK`].

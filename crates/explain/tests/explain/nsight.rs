@@ -55,6 +55,7 @@ fn an_export_is_read_plain_or_gzipped_or_by_its_path() {
     );
     assert_eq!(explain(&gzipped(&export(""))), report);
     assert_eq!(explain(&export("PRAGMA journal_mode = WAL")), report);
+    assert_eq!(explain(&export("PRAGMA page_size = 65536; VACUUM")), report);
 
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("100% a?b#c.sqlite");
@@ -66,6 +67,7 @@ fn an_export_is_read_plain_or_gzipped_or_by_its_path() {
 fn tables_and_columns_may_be_missing() {
     let old = "DROP TABLE NVTX_EVENTS; DROP TABLE TARGET_INFO_GPU; DROP TABLE TARGET_INFO_CUDA_DEVICE;
                ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL DROP COLUMN graphNodeId;
+               ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL DROP COLUMN globalPid;
                ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL DROP COLUMN demangledName;";
     let report = explain(&export(old));
     assert_eq!((causes(&report), &report["device"]), (vec!["launch-bound"], &Value::Null));
@@ -93,11 +95,15 @@ fn a_graph_that_was_timed_as_a_whole_keeps_the_gpu_busy() {
 fn a_damaged_export_is_refused_and_never_panics() {
     let whole = export("");
     let zipped = gzipped(&whole);
-    for cut in [&whole[..whole.len() / 2], &whole[..40], &zipped[..zipped.len() / 2]] {
+    for cut in
+        [&whole[..whole.len() / 2], &whole[..40], &whole[..whole.len() - 10], &zipped[..zipped.len() / 2]]
+    {
         let error = Trace::read(cut).unwrap_err().to_string();
         assert!(error.contains("damaged or cut short"), "{error}");
     }
     assert!(matches!(Trace::read(&export("DROP TABLE StringIds")[..]), Err(ReadError::NotATrace(_))));
+    let packed_report = Trace::read(&gzipped(b"NVIDIA Tegra Profiler Report")[..]).unwrap_err().to_string();
+    assert!(packed_report.contains("gunzip"), "{packed_report}");
     let mut refused = 0;
     for at in (16..whole.len()).step_by(331) {
         let mut damaged = whole.clone();
