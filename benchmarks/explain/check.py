@@ -11,11 +11,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
@@ -23,6 +23,12 @@ CAUSES = (
     "launch-bound gpu-bound gpu-full lazy-loading copy-engine pageable-copy host-sync implicit-sync "
     "default-stream same-stream graph-rebuilt graph-too-small"
 ).split()
+SOURCES = [
+    HERE.parent / "handwritten/handwritten.cu",
+    *(HERE / f"{name}.cu" for name in [*CAUSES, "lazy-threads", "workload", "occupancy", "mishaps"]),
+]
+# Importing PyTorch takes seconds and no GPU, so it is done while other programs are checked.
+AFTER_IMPORT = "import runpy, sys, torch; sys.stdin.read(); runpy.run_path(sys.argv.pop(), run_name='__main__')"
 # What the first finding must say, apart from its cause.
 WORDS = {"gpu-full": "only the last wave", "lazy-loading": "`solve<double>` was loaded"}
 # Name, size and steps: the launch-bound sizes, then the largest.
@@ -61,6 +67,17 @@ class Explained:
         return " ".join(self.report["notes"])
 
 
+def finish(started: "subprocess.Popen[str]") -> Explained:
+    """Closes the program's standard input, and waits for the report."""
+    try:
+        report, output = started.communicate(timeout=120)
+    finally:
+        started.terminate()
+    if '"findings"' not in report:
+        sys.exit(f"no report from {started.args!r}:\n{output}")
+    return Explained(started.returncode, output, json.loads(report))
+
+
 @dataclass
 class Bench:
     graphlaunch: str
@@ -68,16 +85,18 @@ class Bench:
     traces: Path | None
 
     def build(self, source: Path) -> None:
-        flags = ["-O3", "-std=c++17", "-arch=native", "-ldl"]
-        subprocess.run(["nvcc", *flags, source, "-o", self.programs / source.stem], check=True)
+        program = self.programs / source.stem
+        changed = max(file.stat().st_mtime for file in [source, *HERE.parent.glob("*/*.cuh")])
+        if not program.exists() or program.stat().st_mtime < changed:
+            subprocess.run(["nvcc", "-O3", "-std=c++17", "-arch=native", "-ldl", source, "-o", program], check=True)
 
-    def trace(self, name: str, command: list[str]) -> Explained:
+    def start(self, name: str, command: list[str]) -> "subprocess.Popen[str]":
         saving = ["--trace", str(self.traces / f"{name}.json.gz")] if self.traces else []
         words = [self.graphlaunch, "explain", "--json", *saving, "--", *command]
-        done = subprocess.run(words, capture_output=True, text=True, timeout=120, check=False)
-        if '"findings"' not in done.stdout:
-            sys.exit(f"no report on {name}:\n{done.stderr}")
-        return Explained(done.returncode, done.stderr, json.loads(done.stdout))
+        return subprocess.Popen(words, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True)
+
+    def trace(self, name: str, command: list[str]) -> Explained:
+        return finish(self.start(name, command))
 
     def explain(self, program: str, *arguments: object) -> Explained:
         words = [str(argument) for argument in arguments]
@@ -93,12 +112,23 @@ def check_causes(bench: Bench) -> Iterator[Row]:
         repaired = fixed.launches > 0 and set(fixed.causes) <= allowed
         seen = f"{', '.join(broken.causes) or 'nothing'}; repaired: {', '.join(fixed.causes) or 'nothing'}"
         yield found and repaired and broken.status == fixed.status == 0, cause, seen
+    broken, fixed = bench.explain("lazy-threads"), bench.explain("lazy-threads", "fixed")
+    found = "lazy-loading" in broken.causes and "gpu-bound" not in broken.causes
+    seen = f"{', '.join(broken.causes) or 'nothing'}; repaired: {', '.join(fixed.causes) or 'nothing'}"
+    yield found and fixed.launches > 0 and "lazy-loading" not in fixed.causes, "lazy-threads", seen
+    run = bench.trace("children", ["sh", "-c", '"$0" && "$0"', str(bench.programs / "same-stream")])
+    processes = len({finding["process"] for finding in run.report["findings"]})
+    yield processes == 2, "child processes", f"findings in {processes} processes"
 
 
 def compare(bench: Bench, workload: tuple[str, int, int]) -> tuple[float, str]:
     """How far the real speed-up lies from the predicted one, and both in words."""
     words = [str(bench.programs / "handwritten"), *map(str, workload), "3"]
-    times = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
+    line = subprocess.run(words, stdout=PIPE, text=True, check=True).stdout
+    if bench.traces:
+        with open(bench.traces / "handwritten.jsonl", "a") as saved:
+            saved.write(line)
+    times = json.loads(line)
     real = times["stream_us"] / times["graph_us"]
     guess = bench.explain("workload", *workload).report["prediction"]
     if not guess:
@@ -118,59 +148,77 @@ def check_predictions(bench: Bench) -> Iterator[Row]:
         yield abs(error) <= TOLERANCE, f"{workload[0]} {workload[1]}", seen
 
 
-def check_occupancy(bench: Bench) -> Iterator[Row]:
+def check_occupancy(bench: Bench) -> Row:
     run = bench.explain("occupancy")
     rows = [[int(word) for word in line.split()] for line in run.output.splitlines() if line[:1].isdigit()]
     # A launch, and so a trace, has at least 16 registers.
     driver = {(max(registers, 16), *rest) for registers, *rest in rows}
     keys = ("threads", "shared_bytes", "blocks_per_multiprocessor")
     ours = {(max(kernel["registers"], 16), *map(kernel.get, keys)) for kernel in run.report["kernels"]}
-    yield bool(driver) and ours == driver, "occupancy", f"{len(ours & driver)} of {len(driver)} shapes as the driver"
+    return bool(driver) and ours == driver, "occupancy", f"{len(ours & driver)} of {len(driver)} shapes as the driver"
 
 
-def check_mishaps(bench: Bench) -> Iterator[Row]:
-    for mishap, status in [("exit", 7), ("crash", 128 + signal.SIGSEGV), ("interrupt", 128 + signal.SIGINT)]:
-        run = bench.explain("mishaps", mishap)
-        passed = (run.status, run.launches) == (status, 10) and "ten kernels ran" in run.output
-        yield passed, mishap, f"status {run.status}, {run.launches} kernels kept"
-    run = bench.trace("children", ["sh", "-c", '"$0" && "$0"', str(bench.programs / "same-stream")])
-    processes = len({finding["process"] for finding in run.report["findings"]})
-    yield processes == 2, "child processes", f"findings in {processes} processes"
-    run = bench.explain("mishaps", "profiled")
-    yield "another profiler" in run.notes, "another profiler", run.notes[:70]
-    run = bench.trace("no-cuda", ["true"])
-    yield "never used CUDA" in run.notes, "no CUDA", run.notes[:70]
+def check_ending(bench: Bench, mishap: str, status: int) -> Row:
+    run = bench.explain("mishaps", mishap)
+    passed = (run.status, run.launches) == (status, 10) and "ten kernels ran" in run.output
+    return passed, mishap, f"status {run.status}, {run.launches} kernels kept"
 
 
-def check_pytorch(bench: Bench) -> Row:
-    run = bench.trace("pytorch", [sys.executable, str(HERE / "eager_model.py")])
+def check_note(run: Explained, what: str, words: str) -> Row:
+    return words in run.notes, what, run.notes[:70]
+
+
+def check_untimed(bench: Bench) -> list[Row]:
+    """These can share the GPU."""
+    checks: list[Callable[[], Row]] = [
+        lambda: check_occupancy(bench),
+        lambda: check_ending(bench, "exit", 7),
+        lambda: check_ending(bench, "crash", 128 + signal.SIGSEGV),
+        lambda: check_ending(bench, "interrupt", 128 + signal.SIGINT),
+        lambda: check_note(bench.explain("mishaps", "profiled"), "another profiler", "another profiler"),
+        lambda: check_note(bench.trace("no-cuda", ["true"]), "no CUDA", "never used CUDA"),
+    ]
+    with ThreadPoolExecutor(len(checks)) as pool:
+        return list(pool.map(lambda check: check(), checks))
+
+
+def check_pytorch(run: Explained) -> Row:
     if run.status != 0:
         return False, "PyTorch", run.output.strip().rpartition("\n")[2]
     passed = run.causes[:1] == ["launch-bound"] and run.report["prediction"] is not None
     return passed, "PyTorch", f"{', '.join(run.causes)}; {run.launches} kernels on {run.report['device']}"
 
 
+def check_all(bench: Bench, caches: Path) -> Iterator[Row]:
+    # A calibration is kept in the cache, and one that was made on a busy machine would mislead the later checks.
+    os.environ["GRAPHLAUNCH_CACHE_DIR"] = str(caches / "untimed")
+    yield from check_untimed(bench)
+    os.environ["GRAPHLAUNCH_CACHE_DIR"] = str(caches / "causes")
+    with bench.start("pytorch", [sys.executable, "-c", AFTER_IMPORT, str(HERE / "eager_model.py")]) as pytorch:
+        yield from check_causes(bench)
+        yield check_pytorch(finish(pytorch))
+    os.environ["GRAPHLAUNCH_CACHE_DIR"] = str(caches / "predictions")
+    yield from check_predictions(bench)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphlaunch", default="graphlaunch", metavar="PATH", help="the program to check")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="keep the traces, such as for test fixtures")
+    parser.add_argument("--programs", type=Path, metavar="FOLDER", help="keep the programs, and reuse those there")
+    parser.add_argument("--build-only", action="store_true", help="stop once the programs are built")
     options = parser.parse_args()
-    if options.save:
-        options.save.mkdir(parents=True, exist_ok=True)
+    for folder in filter(None, [options.save, options.programs]):
+        folder.mkdir(parents=True, exist_ok=True)
     # A shell's background jobs ignore Ctrl-C, and would pass that on. A handler is not inherited.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    with tempfile.TemporaryDirectory() as programs, ThreadPoolExecutor(os.cpu_count()) as pool:
-        bench = Bench(options.graphlaunch, Path(programs), options.save)
-        # PyTorch takes as long to start as the rest takes to compile.
-        pytorch = pool.submit(check_pytorch, bench)
-        list(pool.map(bench.build, [HERE.parent / "handwritten/handwritten.cu", *HERE.glob("*.cu")]))
-        first = pytorch.result()
-        # The calibration that it left was made on a busy machine.
-        os.environ["GRAPHLAUNCH_CACHE_DIR"] = str(Path(programs) / "cache")
-        checks = [check_causes, check_predictions, check_occupancy, check_mishaps]
-        failures = 0
-        for passed, what, seen in chain([first], *(check(bench) for check in checks)):
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options.graphlaunch, (options.programs or Path(scratch)).resolve(), options.save)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(bench.build, SOURCES))
+        for passed, what, seen in [] if options.build_only else check_all(bench, Path(scratch)):
             print(f"{'ok' if passed else 'FAILED':6}  {what:18}  {seen}", flush=True)
             failures += not passed
     return 1 if failures else 0
