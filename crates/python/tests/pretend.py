@@ -81,7 +81,8 @@ class Vector:
 
 class Pretend(Framework):
     array_type = Vector
-    _new_lender = stream_ordinal = on_stream = new_pool = allocating_from = stream_probe = truth = stack = None
+    _new_lender = stream_ordinal = on_stream = new_pool = allocating_from = stream_probe = None
+    truth = stack = concatenate = None
 
     def describe(self, array):
         block = array.block

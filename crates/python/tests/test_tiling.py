@@ -4,8 +4,12 @@ import importlib
 import math
 import re
 
+import numpy as np
 import pytest
-from lifting_checks import SEEDS, assert_loop_is_eager
+from lifting_checks import SEEDS, assert_loop_is_eager, same
+
+import graphlaunch as gl
+from graphlaunch._tracing.scan import Scan
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -138,3 +142,108 @@ def test_the_report_says_what_keeps_a_loop_from_tiles(xp):
     assert "not tiled across steps, because the next step needs the result of `sum`" in report, report
     assert f"test_tiling.py:{step.__code__.co_firstlineno + 1}, in step: merged" in report
     assert report._repr_html_().count("<rect") == 2
+
+
+def relaxed(u, spare):
+    spare[1:-1] = 0.5 * (u[2:] + u[:-2])
+    return spare, u
+
+
+@pytest.mark.parametrize("test", ["norm", "sum of squares", "relative", "mean above", "distance", "either", "mirrored"])
+def test_a_tiled_loop_stops_on_eagers_step_for_sums_and_norms(xp, test):
+    def first():
+        u = xp.field(19)
+        u[0], u[-1] = 2, 2
+        return [u, xp.copy(u)]
+
+    until = {
+        "norm": lambda u, old: xp.linalg.norm(u - old) < 1e-2,
+        "sum of squares": lambda u, old: ((u - old)[1:-1] ** 2).sum() <= 1e-4,
+        "relative": lambda u, old: xp.linalg.norm(u - old) / xp.linalg.norm(u) < 1e-3,
+        "mean above": lambda u, old: u.mean() > 1.98,
+        "distance": lambda u, old: xp.abs(u.sum() - 37.5) < 0.01,
+        "either": lambda u, old: (xp.abs(u - old).sum() < 1e-2) | (u.max() > 3),
+        "mirrored": lambda u, old: np.float32(1e-3) > xp.abs(u - old).max(),
+    }[test]
+    report = assert_loop_is_eager(relaxed, first, (3000, 3), until=until)
+    assert "on a grid of 19, tiled" in report, report
+
+
+def test_a_test_that_is_true_for_one_step_only_is_not_missed(xp):
+    def step(u):
+        return xp.roll(u, 1, 0) * 1
+
+    def first():
+        u = xp.zeros_like(xp.field(150))
+        u[0] = 1
+        return [u]
+
+    weights = xp.roll(first()[0], 140, 0)
+    report = assert_loop_is_eager(step, first, (400, 400), until=lambda u: (u * weights).sum() > 0.5)
+    assert "tiled across" in report, report
+
+
+def test_the_report_names_a_test_that_has_no_bounds(xp):
+    report = assert_loop_is_eager(relaxed, lambda: [xp.field(19), xp.field(19)], until=lambda u, old: u.std() < 0)
+    assert "not tiled across steps, because its test is no" in report, report
+
+
+@pytest.mark.parametrize("kind", ["two in place", "three in place", "one dropped", "one idle"])
+def test_arrays_that_trade_places_under_a_test_stay_the_callers(xp, kind):
+    def three(old, now, new):
+        new[1:-1] = 2 * now[1:-1] - old[1:-1] + 0.25 * (now[2:] - 2 * now[1:-1] + now[:-2])
+        return now, new, old
+
+    step, count = {
+        "two in place": (relaxed, 2),
+        "three in place": (three, 3),
+        "one dropped": (lambda old, now: (now, 2 * now - old + 0.25 * (xp.roll(now, 1, 0) - now)), 2),
+        "one idle": (lambda u, spare, idle: (idle, *relaxed(u, spare)), 3),
+    }[kind]
+    ours, theirs = ([xp.field(21, seed=seed) for seed in range(count)] for _ in range(2))
+    loop, state = gl.Loop(step, *ours, until=lambda first, *_: first.max() > 1e30), theirs
+    for steps in (70, 1, 45, 2, 18):
+        for _ in range(steps):
+            state = step(*state)
+        assert same([loop.run(steps), ours]) == same([state, theirs])
+        assert [[one is own for own in ours] for one in loop.state] == [[one is own for own in theirs] for one in state]
+    assert "tiled across steps:" in gl.why(loop) or kind == "one idle", gl.why(loop)
+
+
+def test_a_reduction_now_and_then_does_not_keep_a_loop_from_tiles(xp):
+    def step(u, number):
+        u = 0.5 * (u + xp.roll(u, 1, 0))
+        return u / u.sum() if number % 50 == 49 else u, number + 1
+
+    report = assert_loop_is_eager(step, lambda: [xp.field(20), 0], (420, 1, 130))
+    assert "tiled across steps:" in report, report
+
+
+@pytest.mark.parametrize("result", ["none", "probe", "row", "column", "several", "sum", "field"])
+def test_a_scan_is_tiled(xp, result):
+    def step(state, x):
+        before, now = state
+        after = xp.zeros_like(now)
+        pull = now[2:, 1:-1] + now[:-2, 1:-1] + now[1:-1, 2:] + now[1:-1, :-2] - 4 * now[1:-1, 1:-1]
+        after[1:-1, 1:-1] = 2 * now[1:-1, 1:-1] - before[1:-1, 1:-1] + 0.2 * pull
+        after[4, 5] += x[0] * x[1]
+        return (now, after), results[result](after)
+
+    results = {
+        "none": lambda u: [],
+        "probe": lambda u: [u[13, 17]],
+        "row": lambda u: [u[1, 3:15] * 2],
+        "column": lambda u: [u[:, 16] - u[:, 15]],
+        "several": lambda u: [u[0, 0] + 1, u[18]],
+        "sum": lambda u: [u.sum()],
+        "field": lambda u: [u],
+    }
+    xs, first = (xp.field(130, seed=2), xp.field(130, 3, seed=3)[:, 1]), (xp.field(20, 22), xp.field(20, 22, seed=1))
+    state, rows = first, []
+    for x in zip(*xs, strict=True):
+        state, row = step(state, x)
+        rows.append(row)
+    scan = Scan(step, xs)
+    assert same(scan.run(first)) == same((state, [xp.stack(column) for column in zip(*rows, strict=True)]))
+    report = "\n".join(line for one in scan.replayer.recordings for line in one.lifting.report.lines())
+    assert ("tiled across steps:" in report) == (result not in ("sum", "field")) and "failed" not in report, report

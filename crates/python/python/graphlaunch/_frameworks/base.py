@@ -220,3 +220,6 @@ class Framework(abc.ABC):
 
     @abc.abstractmethod
     def stack(self, arrays: Sequence[Any]) -> Any: ...
+
+    @abc.abstractmethod
+    def concatenate(self, arrays: Sequence[Any]) -> Any: ...

@@ -130,3 +130,6 @@ class CuPy(Framework):
 
     def stack(self, arrays: Sequence[Any]) -> Any:
         return cupy.stack(arrays)
+
+    def concatenate(self, arrays: Sequence[Any]) -> Any:
+        return cupy.concatenate(arrays)

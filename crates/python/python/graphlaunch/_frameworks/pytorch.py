@@ -195,6 +195,9 @@ class PyTorch(Framework):
     def stack(self, arrays: Sequence[Any]) -> Any:
         return torch.stack(list(arrays))
 
+    def concatenate(self, arrays: Sequence[Any]) -> Any:
+        return torch.cat(list(arrays))
+
 
 def _guards_of(arrays: Sequence[Any]) -> Any:
     """Their `check` compares the type, the layout, the device and `requires_grad` of each argument with these."""

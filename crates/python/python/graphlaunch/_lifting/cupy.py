@@ -35,6 +35,7 @@ _NAMES = dict(
         less=lt less_equal=le greater=gt greater_equal=ge equal=eq not_equal=ne invert=bitwise_not rint=round clip=clamp
         arcsin=asin arccos=acos arctan=atan arctan2=atan2 arcsinh=asinh arccosh=acosh arctanh=atanh positive=copy""".split()
 )
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 @functools.cache
@@ -225,6 +226,8 @@ def _pointwise(step: Step, name: str, target: View) -> Assignment:
 
     key = kernel, target.dtype, *(one.dtype if type(one) is View else (type(one), repr(one)) for one in given)
     columns = tuple((view, False) for view in views)
+    # An operation's name reads from its first array, and ``1 > x`` says that `x` is less.
+    name = name if type(given[0]) is View else _MIRRORED.get(name, name)
     return meanings.assigned(target, Operation(key, name, call, columns, target.type, tuple(texts)))
 
 
@@ -277,4 +280,5 @@ class CuPyDialect(Dialect):
         return 0
 
     def reduction(self, step: Step) -> str | None:
-        return step.name if step.name in ("max", "min", "all", "any") and len(step.operands) == 1 else None
+        name = "sum" if step.name == "mean" else step.name
+        return name if name in ("max", "min", "all", "any", "sum") and len(step.operands) == 1 else None

@@ -8,15 +8,14 @@ The plan leaves out all that the next pass does not read, so the last step of a 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from . import cells
 from .cells import Cell, Index
-from .contents import Contents, Layer, Lowering, Pins, Stored, laid_over, reached, sole_axis
+from .contents import Contents, Layer, Lowering, Pins, Stored, reached, sole_axis
+from .flow import Flow
 from .journal import Unfit, View
-from .meanings import COPY
-from .program import Program
 
 #: An axis is taken for a list of fields if it is this short, or is the first and as short as a lattice's velocities.
 _SHORT_AXIS, _SHORT_FIRST_AXIS, _MOST_FIELDS = 4, 27, 48
@@ -38,105 +37,25 @@ class Tap(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A changing number, by the byte at which the table has it."""
+    """A number that the host knows for each pass, by the byte at which its block has it."""
 
+    block: int
     offset: int
 
 
-class Witness(NamedTuple):
-    """A field that shows whether the loop's test may have been true after any pass so far."""
+class Extra(NamedTuple):
+    """A field that is no part of the state. Each run starts with `start` in all its cells."""
 
-    #: If `start` is 1, it has not while some cell is still 1. If it is 0, it has not while all cells are 0.
-    start: int
+    name: Hashable
+    start: float
 
 
 class Grid(NamedTuple):
     shape: tuple[int, ...]
-    #: For each cell that holds state, its value in the next pass. The source of such a cell is a `Field` or a `Witness`.
+    #: For each cell that holds state, its value in the next pass. The source of such a cell is a `Field` or an `Extra`.
     updates: dict[Cell, Cell]
     #: The steps that take part.
     steps: frozenset[int]
-
-
-class Carry(NamedTuple):
-    """A copy from a call's outputs to the next call's inputs."""
-
-    to: int
-    source: int
-    size: int
-
-
-def grid_of(program: Program, carries: Sequence[Carry], tables: Sequence[int], flag: int | None) -> Grid:
-    """`tables` are the addresses of the changing numbers, and `flag` that of the output that ends the loop."""
-    flow = _Flow(program, carries)
-    table_blocks = {flow.block_around(address, is_lasting=True) for address in tables}
-    reasons = []
-    for has_fields in (True, False):
-        try:
-            return _GridLowering(flow, table_blocks, has_fields).grid(flag)
-        except Unfit as reason:
-            reasons.append(reason)
-    raise reasons[0]
-
-
-class _Flow:
-    """Follows the contents of every block through one pass."""
-
-    def __init__(self, program: Program, carries: Sequence[Carry]) -> None:
-        self.program = program
-        self.held: dict[int, Contents] = {block: Stored(block) for block in program.frames if program.is_lasting(block)}
-        #: What each kept step was given as its first operand.
-        self.given: dict[int, tuple[Contents, View]] = {}
-        first, read = dict(self.held), list[Contents]()
-        for number, step in enumerate(program.steps):
-            for assignment in program.lifted.get(number, ()):
-                block = assignment.target.block
-                read += [self.held.get(view.block) for view in assignment.sources]
-                self.held[block] = laid_over(self.held, program.frames[block], assignment, number)
-            if number in program.kept:
-                if not step.makes or any(program.is_lasting(view.block) for view in step.writes):
-                    raise Unfit(f"`{step.name}` keeps its kernel, and has an effect in every step")
-                read += [self.held.get(view.block) for view in step.operands]
-                self.given |= {number: (self.held.get(view.block), view) for view in step.operands[:1]}
-                self.held |= {
-                    block: Stored(block, number) for block in (*step.makes, *(one.block for one in step.writes))
-                }
-        #: For each block of the state, the contents that the next pass finds in it, and their view in its frame's shape.
-        self.state = {
-            block: (self.held[block], program.frames[block]) for block in first if self.held[block] is not first[block]
-        }
-        for carry in carries:
-            if (target := self.block_around(carry.to, is_lasting=True)) is not None:
-                self.state[target] = self._carried(target, carry)
-        is_read = reached(read)
-        self.state = {block: own for block, own in self.state.items() if first[block] in is_read}
-        if not self.state:
-            raise Unfit("no step reads what the one before has computed")
-
-    def block_around(self, address: int, *, is_lasting: bool) -> int | None:
-        program = self.program
-        blocks = (
-            block for block in program.frames if (program.is_lasting(block) if is_lasting else block in program.outputs)
-        )
-        return next(
-            (one for one in blocks if 0 <= address - program.blocks[one].address < program.blocks[one].size), None
-        )
-
-    def _carried(self, block: int, carry: Carry) -> tuple[Contents, View]:
-        program, frame = self.program, self.program.frames[block]
-        source = self.block_around(carry.source, is_lasting=False)
-        start = program.blocks[block].address + frame.span[0] - carry.to
-        if (
-            source is None
-            or source not in program.frames
-            or start < 0
-            or start + frame.size * frame.item_size > carry.size
-        ):
-            raise Unfit("its state is not what its operators return")
-        offset, rest = divmod(carry.source + start - program.blocks[source].address, frame.item_size)
-        if rest:
-            raise Unfit("its state changes its type")
-        return self.held.get(source), frame._replace(block=source, offset=offset)
 
 
 def _is_field_axis(shape: tuple[int, ...], axis: int) -> bool:
@@ -149,13 +68,15 @@ def varies(cell: Cell, known: dict[Cell, bool]) -> bool:
     if cell not in known:
         for one in cells.needed([cell], known.__contains__):
             if one not in known:
-                known[one] = isinstance(one.source, (Field, Entry, Witness)) or any(known[own] for own in one.operands)
+                known[one] = isinstance(one.source, (Field, Entry, Extra)) or any(known[own] for own in one.operands)
     return known[cell]
 
 
-class _GridLowering(Lowering):
-    def __init__(self, flow: _Flow, tables: set[int | None], has_fields: bool) -> None:
-        self._flow, self._tables, self._has_fields = flow, tables, has_fields
+class GridLowering(Lowering):
+    """Lowers the state's `updates`, to which others may add fields. `tables` are the blocks of the changing numbers."""
+
+    def __init__(self, flow: Flow, tables: set[int | None], has_fields: bool) -> None:
+        self.flow, self._tables, self._has_fields = flow, tables, has_fields
         shapes = [self._spatial(flow.program.frames[block].shape) for block in flow.state]
         rank = max(map(len, shapes))
         if rank > 3:
@@ -167,7 +88,10 @@ class _GridLowering(Lowering):
         self._stages: set[Cell] = set()
         self._varying: dict[Cell, bool] = {}
         #: While the loop's test is lowered, the term that stands for the reduction in it.
-        self._terms: dict[Stored, Cell] = {}
+        self.terms: dict[Stored, Cell] = {}
+        self.updates = self._state_updates()
+        #: The contents that the updates are made of.
+        self.roots = [contents for contents, _ in flow.state.values()]
 
     def _spatial(self, shape: tuple[int, ...]) -> dict[int, int]:
         return {
@@ -188,20 +112,27 @@ class _GridLowering(Lowering):
         ]
         return (Field(block, coordinates) for coordinates in itertools.product(*choices))
 
-    def grid(self, flag: int | None) -> Grid:
+    def _state_updates(self) -> dict[Cell, Cell]:
         fields = list(
-            itertools.islice((one for block in self._flow.state for one in self._fields(block)), _MOST_FIELDS + 1)
+            itertools.islice((one for block in self.flow.state for one in self._fields(block)), _MOST_FIELDS + 1)
         )
         if len(fields) > _MOST_FIELDS:
             raise Unfit(f"its state has more than {_MOST_FIELDS} fields")
         updates = {}
         for field in fields:
-            contents, view = self._flow.state[field.block]
+            contents, view = self.flow.state[field.block]
             updates[self.cells.make("", view.type, source=field)] = self.read(contents, view, field.coordinates)
-        roots = [contents for contents, _ in self._flow.state.values()]
-        if flag is not None:
-            updates |= self._witness(flag, roots)
-        return Grid(self.shape, updates, frozenset(one.step for one in reached(roots) if isinstance(one, Layer)))
+        return updates
+
+    @property
+    def grid(self) -> Grid:
+        steps = frozenset(one.step for one in reached(self.roots) if isinstance(one, Layer))
+        return Grid(self.shape, self.updates, steps)
+
+    def is_varying(self, contents: Contents) -> bool:
+        """Whether it is computed from the state, or from numbers that change."""
+        homes = {one.home for one in reached([contents]) if isinstance(one, Stored)}
+        return not homes.isdisjoint({*self.flow.state, *self._tables})
 
     def _unpinned(self, block: int, coordinates: tuple[Index, ...], pins: Pins) -> tuple[tuple[Index, ...], Pins]:
         """Where only one row of the grid matters, a fixed row of an array is a neighbour of it."""
@@ -214,15 +145,16 @@ class _GridLowering(Lowering):
 
     def load(self, contents: Stored, view: View, index: tuple[Index, ...], pins: Pins) -> Cell:
         block = contents.home
-        if contents in self._terms:
-            return self._terms[contents]
+        if contents in self.terms:
+            return self.terms[contents]
         if contents.step is not None:
             raise Unfit(
-                f"the next step needs the result of `{self._flow.program.steps[contents.step].name}`, which keeps its kernel"
+                f"the next step needs the result of `{self.flow.program.steps[contents.step].name}`, which keeps its kernel"
             )
         if block in self._tables:
-            return self.cells.make("", view.type, source=Entry(view.offset * view.item_size))
-        if block not in self._flow.state:
+            address = self.address(view, index)
+            return self.cells.make("", view.type, source=Entry(block, int(address[0]) * view.item_size))
+        if block not in self.flow.state:
             return super().load(contents, view, index, pins)
         coordinates, _ = self._unpinned(block, self.coordinates(view, index), pins)
         axes, offsets, own = self._grid_axes(block), [0] * self.rank, list(coordinates)
@@ -236,11 +168,11 @@ class _GridLowering(Lowering):
                 own[axis] = cells.along(
                     -1, self.rank, min(max(int(coordinate[0]), 0), self.frames[block].shape[axis] - 1)
                 )
-        return self._tap(self.cells.make("", view.type, source=Field(block, tuple(own))), offsets)
+        return self.tap(self.cells.make("", view.type, source=Field(block, tuple(own))), offsets)
 
-    def _tap(self, cell: Cell, offsets: Sequence[int]) -> Cell:
+    def tap(self, cell: Cell, offsets: Sequence[int]) -> Cell:
         if isinstance(cell.source, Tap):
-            return self._tap(
+            return self.tap(
                 cell.operands[0], [one + other for one, other in zip(offsets, cell.source.offsets, strict=True)]
             )
         nearest = tuple(
@@ -273,7 +205,7 @@ class _GridLowering(Lowering):
         offsets = [0] * self.rank
         for at, axis in moving.items():
             offsets[axis] = int(coordinates[at][0] - anchor[at][0])
-        return self._tap(cell, offsets)
+        return self.tap(cell, offsets)
 
     def _is_cheap(self, cell: Cell) -> bool:
         def stops(one: Cell) -> bool:
@@ -285,58 +217,3 @@ class _GridLowering(Lowering):
             and len(computed) <= _CHEAP
             and not any("f(" in one.text or "/" in one.text for one in computed)
         )
-
-    def _witness(self, flag: int, roots: list[Contents]) -> dict[Cell, Cell]:
-        """A test on the greatest or least of some terms is the same test on each of them, for all or for any."""
-        flow, block = self._flow, self._flow.block_around(flag, is_lasting=False)
-        if block is None or self.frames[block].shape:
-            raise Unfit("its test is no array of its own")
-        contents, tests, needs_all = flow.held[block], list[str](), False
-        roots.append(contents)
-        if totals := [one for one in reached([contents]) if isinstance(one, Stored) and one.step is not None]:
-            needs_all = self._needs_all(contents, totals)
-            assert totals[0].step is not None
-            terms, view = flow.given[totals[0].step]
-            long = [axis for axis, extent in enumerate(view.shape) if extent > 1]
-            if len(long) != self.rank or any(
-                view.shape[axis] > extent for axis, extent in zip(long, self.shape, strict=True)
-            ):
-                raise Unfit("its test reduces an array that does not lie on the grid")
-            index = [cells.along(-1, self.rank)] * len(view.shape)
-            for own, axis in enumerate(long):
-                index[axis] = cells.along(own, self.rank, (view.shape[axis] - self.shape[own] + 1) // 2)
-                tests += self.within(index[axis], 0, view.shape[axis] - 1)
-            if view.type != self.frames[totals[0].home].type:
-                raise Unfit("its test reduces to another type")
-            self._terms[totals[0]] = self.read(terms, view, tuple(index))
-            roots.append(terms)
-        witness = self.cells.make("", "bool", source=Witness(int(needs_all)))
-        operands = (
-            witness,
-            self.cells.make(" & ".join(tests) or "true", "bool"),
-            self.read(contents, self.frames[block], ()),
-        )
-        return {witness: self.cells.make("{0} & {1} & !{2}" if needs_all else "{0} | ({1} & {2})", "bool", operands)}
-
-    def _needs_all(self, contents: Contents, totals: list[Stored]) -> bool:
-        program, test = self._flow.program, ""
-        while isinstance(contents, Layer) and contents.below is None and contents.sources:
-            _, text, sources, operation = contents.assignment
-            is_test = operation is not None and operation.name in ("lt", "le", "gt", "ge") and not test
-            if (text != COPY and not is_test) or totals[0] in reached(contents.sources[1:]):
-                break
-            test, contents = operation.name[0] if is_test and operation else test, contents.sources[0]
-        step = program.steps[totals[0].step or 0]
-        is_whole = totals == [contents] and not self.frames[totals[0].home].shape
-        kinds = {
-            ("max", "l"): True,
-            ("min", "g"): True,
-            ("all", ""): True,
-            ("max", "g"): False,
-            ("min", "l"): False,
-            ("any", ""): False,
-        }
-        needs_all = kinds.get((program.dialect.reduction(step) or "", test)) if is_whole else None
-        if needs_all is None:
-            raise Unfit("its test is no `all` or `any`, and no comparison of a `max` or `min`")
-        return needs_all

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .journal import Unfit
-from .machine import Machine
+from .machine import THREAD_NAME, Machine
 
 Job = concurrent.futures.Future[Any]
-_NAME = "graphlaunch-lifting"
 
 
 def start(machine: Machine, work: Callable[[], object]) -> Job:
@@ -24,13 +23,13 @@ def start(machine: Machine, work: Callable[[], object]) -> Job:
         except Exception as error:
             job.set_exception(error)
 
-    threading.Thread(target=run, name=_NAME, daemon=False).start()
+    threading.Thread(target=run, name=THREAD_NAME, daemon=False).start()
     return job
 
 
 def has_company() -> bool:
     """Whether the program has another thread, which could be using the GPU."""
-    return sum(thread.name != _NAME for thread in threading.enumerate()) > 1
+    return sum(not thread.name.startswith(THREAD_NAME) for thread in threading.enumerate()) > 1
 
 
 def reason_of(error: Exception) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import concurrent.futures
 import contextlib
 import functools
 import time
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 #: A buffer of ours, or the address and the bytes of a framework's memory.
 Place = Buffer | tuple[int, int]
 
+THREAD_NAME = "graphlaunch-lifting"
 #: On an idle GPU, launching an empty kernel and waiting for it takes a tenth of this.
 _BUSY_SECONDS = 100e-6
 
@@ -52,10 +54,12 @@ class Machine:
         module = Module(self.device, _native.Module(self.device._native, source, [], []))
         return {name: module.kernel(name) for name in {kernel.name for kernel in wanted}}
 
-    def tiled(self, graph: Graph) -> Executable:
-        """Takes the tiling that the model rates best. Timing several would take seconds to compile."""
-        native = graph._native.compile(options("auto", None, True, (), True).untimed())
-        return Executable(self.device, native, Kept().include(graph._kept))
+    def compile_both(self, wanted: Sequence[Kernel], graph: Graph) -> tuple[dict[str, Any], Executable]:
+        """The graph gets the tiling that the model rates best. Timing several would take seconds to compile."""
+        with concurrent.futures.ThreadPoolExecutor(1, THREAD_NAME) as threads:
+            code = threads.submit(self.in_background, functools.partial(self.compile, wanted))
+            native = graph._native.compile(options("auto", None, True, (), True).untimed())
+        return code.result(), Executable(self.device, native, Kept().include(graph._kept))
 
     def stream(self, lane: int | None = None) -> Stream:
         """A lane of the open capture, or else the stream that the session queues work on."""

@@ -56,7 +56,10 @@ class Dialect(abc.ABC):
 
     @abc.abstractmethod
     def reduction(self, step: Step) -> str | None:
-        """``max``, ``min``, ``all`` or ``any``, if the step combines its first argument in that way."""
+        """How the step combines the elements of its one array, if that is monotonic.
+
+        That is ``max``, ``min``, ``all`` or ``any``, ``sum`` for means too, or ``norm`` if only their sizes count.
+        """
 
     @abc.abstractmethod
     def borrow(self, address: int, size: int, ordinal: int) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,6 +34,7 @@ _PADS = {
     for name, mode in [("replication", "replicate"), ("reflection", "reflect")]
     for rank in "123"
 }
+_REDUCTIONS = {"amax": "max", "amin": "min", "mean": "sum"} | {name: name for name in "max min all any sum".split()}
 _PRODUCTS = ("mm", "mv", "dot", "linear", "matmul", "einsum", "conv", "attention")
 #: These share plans or handles between streams.
 _BOUND_TO_A_STREAM = ("fft", "linalg", "cholesky", "solve", "rnn", "lstm", "gru", "ctc", "sparse")
@@ -248,11 +250,13 @@ class PyTorchDialect(Dialect):
         raise Unfit("there is no formula for it")
 
     def reduction(self, step: Step) -> str | None:
-        name = {"amax": "max", "amin": "min"}.get(step.name, step.name)
+        if type(step.results) is not View or len(set(step.operands)) != 1 or step.writes:
+            return None
+        if step.name in ("norm", "linalg_vector_norm"):
+            bound = _bound(step)
+            return "norm" if bound.get("ord", bound.get("p")) in (1, 2, math.inf) else None
         return (
-            name
-            if name in ("max", "min", "all", "any") and type(step.results) is View and len(step.operands) == 1
-            else None
+            "norm" if step.name in ("dot", "vdot") else _REDUCTIONS.get(step.name) if len(step.operands) == 1 else None
         )
 
     def borrow(self, address: int, size: int, ordinal: int) -> Array:

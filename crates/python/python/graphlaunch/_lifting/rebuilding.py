@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._frameworks import Array
+from .._frameworks import Array, Framework
 from .branches import Turn
 from .journal import Step, Unfit, View, mapped, views_in
 from .machine import Machine
@@ -54,6 +54,15 @@ def queue(form: Form, machine: Machine) -> None:
         _Queue(form, machine).run(form.turns)
 
 
+def array_in(framework: Framework, block: Array, view: View) -> Any:
+    """The framework's array for a view, with `block` as its memory."""
+    size = view.item_size
+    strides, offset = tuple(stride * size for stride in view.strides), view.offset * size if view.size else 0
+    return framework.view(
+        block._replace(offset=offset, shape=view.shape, strides=strides, dtype=view.dtype, item_size=size)
+    )
+
+
 class _Queue:
     def __init__(self, form: Form, machine: Machine) -> None:
         self._program, self._plan, self._code, self._machine = form.program, form.plan, form.code, machine
@@ -89,12 +98,7 @@ class _Queue:
 
     def _array(self, view: View) -> Any:
         block = self._block(view.block) if view.size else self._framework.allocate(0, self._machine.session.ordinal)
-        size = view.item_size
-        strides = tuple(stride * size for stride in view.strides)
-        offset = view.offset * size if view.size else 0
-        return self._framework.view(
-            block._replace(offset=offset, shape=view.shape, strides=strides, dtype=view.dtype, item_size=size)
-        )
+        return array_in(self._framework, block, view)
 
     def _call(self, step: Step) -> None:
         keywords = {name: mapped(value, View, self._array) for name, value in step.keywords.items()}

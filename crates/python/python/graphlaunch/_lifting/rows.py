@@ -6,6 +6,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._tracing.numbers import Tape
 from .._tracing.trace import Computed
 
@@ -16,6 +18,11 @@ class Rows(NamedTuple):
     last: list[Any]
     #: The values of each entry of the table, by its offset.
     columns: dict[int, bytes]
+
+
+def packed(span: bytes, count: int, stride: int, size: int) -> bytes:
+    """Rows of `size` bytes, without the gaps between them."""
+    return np.ndarray((count,), f"V{size}", span, 0, (stride,)).tobytes()
 
 
 def evaluator(tape: Tape, following: Sequence[tuple[int | None, Any]]) -> Callable[[int, list[Any]], Rows]:

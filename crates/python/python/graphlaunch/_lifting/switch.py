@@ -16,8 +16,8 @@ from .._tracing import call as real
 from .._tracing.regions import Ranges
 from .._tracing.session import Move, Segment
 from . import forms, jobs, leaping, stretches, vetting
-from .journal import Unfit
-from .leaping import Following, Leaper
+from .journal import Journal, Unfit
+from .leaping import Leaper
 from .machine import Machine
 from .meanings import Operation
 from .program import Program
@@ -26,6 +26,7 @@ from .vetting import Vetting
 
 if TYPE_CHECKING:
     from .._tracing.capture import CapturedCall
+    from .._tracing.chain import Following
 
 #: The replays that show a recording to be worth the effort.
 PATIENCE = 16
@@ -73,6 +74,22 @@ class Lifting:
         """Whether a long run will go on launching the graph that it has now."""
         return not self._is_choosing and not self._may_tile
 
+    def may_write(self, address: int) -> bool:
+        """Whether the call may change the block that has this address."""
+        if self._journal is None:
+            return True
+        journal, nodes = self._completed(), {number: len(graph.nodes) for number, graph in self._graphs.items()}
+        if len(nodes) < len(self._parts) or any(stretches.barriers_in(journal.steps, *one) for one in nodes.items()):
+            return True
+        written = (journal.blocks[view.block] for step in journal.steps for view in step.writes)
+        return any(0 <= address - block.address < block.size for block in written)
+
+    def _completed(self) -> Journal:
+        assert self._journal is not None
+        for dialect in {step.dialect for step in self._journal.steps}:
+            dialect.complete(self._journal, {number: graph.nodes for number, graph in self._graphs.items()})
+        return self._journal
+
     def launch(self, part: int, before: list[Move], after: list[Move]) -> None:
         """Replays one of the call's graphs between two lists of moves, and takes lifting further on the way."""
         session = self._session
@@ -116,10 +133,7 @@ class Lifting:
         return None
 
     def _cut(self) -> list[stretches.Stretch]:
-        assert self._journal is not None
-        journal, nodes = self._journal, {number: graph.nodes for number, graph in self._graphs.items()}
-        for dialect in {step.dialect for step in journal.steps}:
-            dialect.complete(journal, nodes)
+        journal, nodes = self._completed(), {number: graph.nodes for number, graph in self._graphs.items()}
         self.report.note_barriers(journal.steps, nodes)
         pool = Ranges(self._session.pool_ranges())
         found = stretches.stretches_of(journal, nodes, len(self._parts), self._outputs, pool)
@@ -163,20 +177,20 @@ class Lifting:
             self._due[part], self.is_pending = max(SECOND_TIMING, self._replays * _TIMING_GROWTH), True
         self._is_choosing = 0 in self._due.values()
 
-    def leap(self, following: Following, values: list[Any], most: int) -> int:
+    def leap(self, following: Following, values: list[Any], replay: int, most: int) -> int:
         """After a replay, makes many more as a tiled loop if it can, and updates `values`. Gives their number."""
         if not self._may_tile or not self._stretches or most < leaping.LEAST_STEPS:
             return 0
         if self._leaper is None:
             try:
-                self._leaper = self._proven_leaper(following, values)
+                self._leaper = self._proven_leaper(following, values, replay, most)
             except FaultError:
                 raise
             except Exception as error:
                 self._may_tile, self._loop_job, self.report.loop_refusal = False, None, jobs.reason_of(error)
-        return self._leaper.leap(self._segment(0), values, most) if self._leaper else 0
+        return self._leaper.leap(self._segment(0), following, values, replay, most) if self._leaper else 0
 
-    def _proven_leaper(self, following: Following, values: list[Any]) -> Leaper | None:
+    def _proven_leaper(self, following: Following, values: list[Any], replay: int, most: int) -> Leaper | None:
         if self._generators is not None:
             raise Unfit("it draws random numbers")
         if not self._stretches[0].is_whole:
@@ -191,7 +205,7 @@ class Lifting:
         if self._is_choosing or not self._loop_job.done():
             return None
         leaper: Leaper = self._loop_job.result()
-        if not leaper.prove(self._segment(0), values):
+        if not leaper.prove(self._segment(0), following, values, replay, most):
             return None
         self.report.note_loop(leaper.loop)
         return leaper

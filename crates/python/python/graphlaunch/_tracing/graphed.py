@@ -36,20 +36,25 @@ def graphed(function: _Function, /) -> _Function:
     return cast(_Function, Graphed(function))
 
 
+def replayer_of(function: Callable[..., Any], traced: Callable[..., Any], *, serves_threads: bool) -> Replayer:
+    """`traced` is the user's `function`, or calls it. The replayer warns of each refusal once."""
+    name, warned = getattr(function, "__name__", type(function).__name__), set[str]()
+
+    def warn(obstacles: list[Obstacle]) -> None:
+        if (reasons := listed(obstacles)) not in warned:
+            warned.add(reasons)
+            warn_of_fallback(f"`{name}` runs plainly, because:\n{reasons}")
+
+    return Replayer(traced, {name: function}, warn, _PATIENCE, serves_threads)
+
+
 class Graphed:
     _followed_attributes = ("__wrapped__",)
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        name, warned = getattr(function, "__name__", type(function).__name__), set[str]()
-
-        def warn(obstacles: list[Obstacle]) -> None:
-            if (reasons := listed(obstacles)) not in warned:
-                warned.add(reasons)
-                warn_of_fallback(f"`{name}` runs plainly, because:\n{reasons}")
-
         self.__wrapped__ = function
-        self._replayer = Replayer(function, {name: function}, warn, _PATIENCE, serves_threads=True)
+        self._replayer = replayer_of(function, function, serves_threads=True)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._replayer.call(arguments, keywords)

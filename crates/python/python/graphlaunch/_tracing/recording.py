@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _frameworks
 from .._errors import Error
-from .._lifting.leaping import Following
 from .._lifting.switch import Lifting
 from . import trees
 from .call import Call, shares_memory
+from .chain import Broken, Chain, Following
 from .effects import Effects
 from .regions import Region
 from .session import Move, Segment, Session
@@ -104,19 +105,13 @@ class Recording:
         self.needs_capture = bool(call.trace.launches or call.tape.values or call.indexes_by_array)
         #: The replays since a real call agreed, and how many there may be before the next.
         self.unaudited = self.audit_interval = self.replays = 0
-        #: Where the next call's numbers come from, if its inputs are this call's outputs.
-        self._next_values: list[tuple[int | None, Any]] | None = None
-        self._carries: list[Move] = []
-        self._staying: list[int] = []
+        #: Set if a call's outputs can be the inputs of the next.
+        self.chain: Chain | None = None
         self._carry: Segment | None = None
 
     @property
     def graphs(self) -> int:
         return sum(not isinstance(part, Break) for part in self._parts)
-
-    @property
-    def can_follow_itself(self) -> bool:
-        return self._next_values is not None
 
     def holds(self) -> bool:
         for probe, answer in self._dependencies.items():
@@ -126,34 +121,18 @@ class Recording:
 
     def link(self, leaves: list[Any], number_positions: list[int]) -> None:
         """Prepares for a loop, in which the first outputs are the next `leaves`, position for position."""
-        outputs = self.outputs
-        made = {region.members[0].position: region for region in outputs.regions}
-        copied = {own.position for region in self.inputs for own in region.members}
-        carries: list[Move] = []
-        staying = []
-        for number, region in enumerate(self.inputs):
-            source = made.get(region.members[0].position)
-            # One array under two names is one member of an output, but two of an input.
-            distinct = tuple(own for own in region.members if own.position not in outputs.repeats)
-            repeats = [own.position for own in region.members if own.position in outputs.repeats]
-            if all(outputs.passed.get(own.position) == own.position for own in region.members):
-                staying.append(number)
-            elif source is None or source.layout != region._replace(members=distinct).layout:
-                return
-            elif any(leaves[position] is not leaves[outputs.repeats[position]] for position in repeats):
-                return
-            elif number in self.effects.read:
-                carries.append((region.start, source.start, region.size))
-        values = []
-        for position, leaf in enumerate(leaves):
-            line, constant = outputs.lines.get(position), outputs.constants[position]
-            if position in number_positions:
-                values.append((line, constant))
-                if type(constant if line is None else self.tape.values[line]) is not type(leaf):
-                    return
-            elif position not in copied and (line is not None or trees.comparable(constant) != trees.comparable(leaf)):
-                return
-        self._next_values, self._carries, self._staying = values, carries, staying
+        with contextlib.suppress(Broken):
+            self.chain = Chain(self.inputs, self.outputs, self.effects, self.tape, leaves, number_positions)
+
+    def may_write(self, inputs: Sequence[int]) -> bool:
+        """Whether a call may change one of these inputs. Where the trace does not tell, the journal may."""
+        regions = [self.inputs[number] for number in inputs if number in self.effects.written]
+        return any(self.lifting.may_write(region.start) for region in regions)
+
+    def flag_address(self) -> int | None:
+        """Where a replay leaves its last output, unless that is no array."""
+        last = len(self.outputs.constants) - 1
+        return next((one.start for one in self.outputs.regions if one.members[0].position == last), None)
 
     def replay(self, starts: list[int], values: list[Any], table: bytes, given: list[Any]) -> Any:
         """Stands for a call whose leaves are `given`, and gives its result."""
@@ -209,46 +188,40 @@ class Recording:
 
     def follow(
         self,
-        starts: list[int],
+        following: Following,
         values: list[Any],
         most: int,
         done: Callable[[int], None],
-        flag: int | None,
         interrupts: list[object],
     ) -> None:
         """After a replay, makes up to `most` more, each from the outputs of the last, and updates `values`.
 
-        It stops once the output at position `flag` is set, or `interrupts` has one. It tells `done` of each.
+        It stops once the flag is set, or `interrupts` has one. It tells `done` of each.
         """
-        assert self._next_values is not None
-        session = self.session
-        address = next((one.start for one in self.outputs.regions if one.members[0].position == flag), None)
-        following = Following(self._carries, self._next_values, address)
-        try:
-            while most and not interrupts and (address is None or session.download(address, 1) == b"\0"):
-                count = self._follow_at_once(following, values, most) if self._is_one_graph else 0
-                if not count:
-                    step = self.tape.evaluate([own if at is None else values[at] for at, own in following.numbers])
-                    if step is None:
-                        return
-                    self._launch(self._carries, *step, [])
-                    values[:], count = step[0], 1
-                done(count)
-                most -= count
-        finally:
-            session.move(self.copies_back(starts, [one for one in self._staying if one in self.effects.written]))
+        session, flag, made = self.session, following.flag, 0
+        session.move(following.after(0))
+        while made < most and not interrupts and (flag is None or session.download(flag, 1) == b"\0"):
+            count = self._follow_at_once(following, values, made + 1, most - made) if self._is_one_graph else 0
+            if not count:
+                step = self.tape.evaluate(following.numbers_after(values))
+                if step is None:
+                    return
+                self._launch(following.before(made + 1), *step, following.after(made + 1))
+                values[:], count = step[0], 1
+            done(count)
+            made += count
 
-    def _follow_at_once(self, following: Following, values: list[Any], most: int) -> int:
+    def _follow_at_once(self, following: Following, values: list[Any], replay: int, most: int) -> int:
         """Makes many replays as tiles or as a batch, if it can. Gives their number."""
-        if count := self.lifting.leap(following, values, most):
+        if count := self.lifting.leap(following, values, replay, most):
             return count
         (only,) = self._parts
         assert isinstance(only, Segment)
-        is_plain = not values and following.flag is None and self.lifting.is_done_without_tiles
-        if not is_plain or not self.session.is_worth_batching(only, most):
+        is_uniform = not (values or following.saves or following.feeds) and following.flag is None
+        if not (is_uniform and self.lifting.is_done_without_tiles and self.session.is_worth_batching(only, most)):
             return 0
-        if self._carries and self._carry is None:
-            self._carry = self.session.capture_moves(self._carries)
+        if following.carries and self._carry is None:
+            self._carry = self.session.capture_moves([*following.carries])
         count = min(most, max(_NODES_BETWEEN_INTERRUPTS // len(only.nodes), 1))
         self.session.repeat([self._carry, only] if self._carry else [only], count)
         return count

@@ -9,13 +9,14 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _frameworks, _native
 from .._errors import Error
 from . import call as real
 from . import numbers, trace, trees
 from .attempt import Attempt, ran_unguarded_code
+from .chain import Following
 from .inputs import Given, Inputs
 from .interrupts import deferring_interrupts
 from .kinds import FEW_REPLAYS, Kind, Kinds
@@ -25,6 +26,9 @@ from .recording import Recording
 from .session import Session
 from .shortcut import Shortcut, Unfit
 from .slots import ABSENT, Memory
+
+if TYPE_CHECKING:
+    from .scan import Scan
 
 #: Each shortcut that a call passes by costs about a microsecond.
 _MOST_SHORTCUTS = 12
@@ -52,6 +56,8 @@ class Run(NamedTuple):
     #: Whether to stop after a call whose result is set.
     stops: bool = False
     audits: bool = False
+    #: Has the call's last arguments for each step, and takes its last results.
+    rows: Scan | None = None
 
 
 class Replayer:
@@ -107,7 +113,7 @@ class Replayer:
                     try:
                         if self._caller != threading.get_ident():
                             self._caller, self._is_shared = threading.get_ident(), self._caller is not None
-                        for shortcut in self._shortcuts:
+                        for shortcut in () if run else self._shortcuts:
                             if (result := shortcut.replay(arguments, keywords)) is not ABSENT:
                                 self._count(shortcut.recording, 1)
                                 return result
@@ -139,6 +145,7 @@ class Replayer:
             if recording.unaudited >= recording.audit_interval or (run and run.audits and recording.unaudited):
                 return self._audit(kind, recording, given)
             if run:
+                self._shortcuts = shortcuts
                 return self._run(recording, given, starts, step, run)
             self._keep_shortcut(shortcuts, kind, recording, given)
             result = recording.replay(starts, *step, given.leaves)
@@ -172,17 +179,21 @@ class Replayer:
             self._count(recording, count)
             run.done(count)
 
-        values = step[0]
+        values, leaves, session, first = step[0], given.leaves, recording.session, recording.replays
+        most = min(run.most, recording.audit_interval - recording.unaudited)
+        following = _following(recording, given, starts, run, most) if most > 1 else None
         with deferring_interrupts() as interrupts:
             recording.begin_loop(starts, *step)
             try:
                 done(1)
-                if run.most > 1 and recording.can_follow_itself:
-                    most = min(run.most - 1, recording.audit_interval - recording.unaudited)
-                    flag = len(recording.outputs.constants) - 1 if run.stops else None
-                    recording.follow(starts, values, most, done, flag, interrupts)
+                if following and recording.chain:
+                    session.move(recording.chain.unread(starts))
+                    recording.follow(following, values, most - 1, done, interrupts)
             finally:
-                result = recording.deliver(recording.outputs.leaves(recording.session, values, given.leaves))
+                if following and recording.chain:
+                    leaves, moves = recording.chain.ending(starts, leaves, recording.replays - first - 1)
+                    session.move(moves)
+                result = recording.deliver(recording.outputs.leaves(session, values, leaves))
         return result
 
     def _meet(self, given: Given) -> Any:
@@ -400,6 +411,15 @@ class Replayer:
             recording.audit_interval = min(recording.audit_interval * _AUDIT_GROWTH, _RAREST_AUDIT)
         recording.unaudited = 0
         return attempt.result
+
+
+def _following(recording: Recording, given: Given, starts: list[int], run: Run, most: int) -> Following | None:
+    """How `most` replays go on from this call, if they can."""
+    if run.rows:
+        return run.rows.following(recording, given, starts, most)
+    if recording.chain is None or not recording.chain.allows(starts):
+        return None
+    return recording.chain.following()._replace(flag=recording.flag_address() if run.stops else None)
 
 
 def _are_alike(one: Given, other: Given) -> bool:

@@ -55,8 +55,8 @@ def _verdict(replayer: Replayer) -> str:
         return f"{'Some calls run' if recordings else 'It runs'} plainly, because:\n{listed(obstacles)}"
     if not recordings:
         return "Nothing has stood in its way so far, but it is not yet recorded."
-    graphs = recordings[-1].graphs
-    report = recordings[-1].lifting.report
+    busiest = max(reversed(recordings), key=lambda recording: recording.replays)
+    graphs, report = busiest.graphs, busiest.lifting.report
     text = Explanation("\n".join([f"It is replayed, as {graphs} graph{'s' * (graphs != 1)}.", *report.lines()]))
     text.report = report
     return text
