@@ -41,6 +41,9 @@ class Machine(machine.Machine):
     def run(self, executable):
         executable.run()
 
+    def append(self, executable, lane):
+        MACHINE.queue(executable.run)
+
     def write(self, buffer, contents):
         values = np.frombuffer(contents, buffer.dtype)
         buffer[: len(values)].write(values)

@@ -49,7 +49,7 @@ class Deferring(TorchDispatchMode):
             return result
         if torch.Tag.data_dependent_output in operator.tags:
             raise RuntimeError("operation not permitted when stream is capturing")
-        copies = {id(tensor): tensor.clone() for tensor in tensors}
+        copies = {id(tensor): copy_of(tensor) for tensor in tensors}
         originals = {id(copies[id(tensor)]): tensor for tensor in tensors}
         generators = [torch.default_generator, *filter(None, [keywords.get("generator")])]
         states = [generator.get_state() for generator in generators]
@@ -75,9 +75,15 @@ class Deferring(TorchDispatchMode):
         return tree_map_only(torch.Tensor, lambda tensor: originals.get(id(tensor), tensor), result)
 
 
-def alias(tensor):
+def copy_of(tensor):
+    """With its gaps, since the layout of a result may follow them."""
+    is_plain = tensor.layout is torch.strided and not tensor.is_neg() and not tensor.is_conj()
+    return alias(tensor, tensor.untyped_storage().clone()) if is_plain else tensor.clone()
+
+
+def alias(tensor, storage=None):
     layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage(), *layout)
+    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage() if storage is None else storage, *layout)
 
 
 class HostTorch(PyTorch):

@@ -6,9 +6,10 @@ import re
 
 import numpy as np
 import pytest
-from lifting_checks import SEEDS, assert_loop_is_eager, same
+from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, same
 
 import graphlaunch as gl
+from graphlaunch._lifting import unrolled
 from graphlaunch._tracing.scan import Scan
 
 
@@ -247,3 +248,72 @@ def test_a_scan_is_tiled(xp, result):
     assert same(scan.run(first)) == same((state, [xp.stack(column) for column in zip(*rows, strict=True)]))
     report = "\n".join(line for one in scan.replayer.recordings for line in one.lifting.report.lines())
     assert ("tiled across steps:" in report) == (result not in ("sum", "field")) and "failed" not in report, report
+
+
+@pytest.mark.parametrize("kind", ["new arrays", "in place", "swapped", "two levels", "reduced now and then"])
+def test_a_loop_inside_a_function_is_tiled(xp, kind):
+    def function(u, v):
+        rate = v * 0.125
+        for number in range(45):
+            if kind == "in place":
+                u[1:-1] += rate[1:-1] * (u[2:] - u[:-2])
+            elif kind == "swapped":
+                u, v = relaxed(u, v)
+            elif kind == "two levels":
+                v, u = u, 2 * u - v + 0.25 * (xp.roll(u, 1, 0) - u)
+            else:
+                u = u + rate * (xp.roll(u, 1, 0) - u)
+            if kind == "reduced now and then" and number % 20 == 19:
+                u = u / u.sum()
+        return u * 1, v.sum()
+
+    report = assert_calls_are_eager(function, lambda: [xp.field(21), xp.field(21, seed=1)])
+    assert report.count("on a grid of 21, tiled") == 1 + (kind == "reduced now and then"), report
+
+
+def test_a_loop_inside_a_function_is_not_tiled_if_its_passes_are_kept(xp):
+    def function(u):
+        kept = []
+        for _ in range(20):
+            kept.append(u := u + xp.roll(u, 1, 0))
+        return kept[9], kept[-1]
+
+    report = assert_calls_are_eager(function, lambda: [xp.field(21)])
+    assert "is not tiled, because it keeps an array of one of its passes" in report, report
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_stencils_inside_a_function_have_eagers_bits(lifting, place, seed):
+    programs = importlib.import_module("array_programs")
+    step, first, text = programs.program(seed, place, is_stencil=True, is_exact=place == "cpu")
+    print(text)
+
+    def function(*state):
+        for _ in range(unrolled.LEAST_PASSES + 3):
+            state = step(*state)
+            state = state if isinstance(state, tuple) else (state,)
+        return state
+
+    report = assert_calls_are_eager(function, first, 9)
+    assert "are merged into" in report and not re.search("failed|other bits", report), report
+
+
+def test_the_back_end_of_torch_compile_tiles_a_loop(lifting, place, monkeypatch):
+    from graphlaunch.torch import _backend
+
+    def function(u):
+        for _ in range(16):
+            new = u.clone()
+            new[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+            new[0], new[:, -1] = new[1], new[:, -2]
+            u = new
+        return u
+
+    pieces = []
+    monkeypatch.setattr(_backend, "Graphed", lambda function: pieces.append(gl.graphed(function)) or pieces[-1])
+    lifting._dynamo.reset()
+    fast = lifting.compile(function, backend=_backend.compile_graph)
+    for _ in range(12):
+        u = lifting.rand(9, 12, device=place)
+        assert same(fast(u)) == same(function(u))
+    assert "on a grid of 9 x 12, tiled" in gl.why(pieces[0]), gl.why(pieces[0])

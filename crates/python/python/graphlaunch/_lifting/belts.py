@@ -13,6 +13,7 @@ from typing import NamedTuple
 from . import cells
 from .cells import Cell, Index
 from .contents import Contents, Pins
+from .flow import block_around
 from .grid import Extra, GridLowering, Tap
 from .journal import Unfit, View
 
@@ -29,7 +30,7 @@ class Belt(NamedTuple):
 
 def belt_of(lowering: GridLowering, address: int) -> Belt:
     """Adds its field to `lowering`. `address` is that of an output, which is dense."""
-    block = lowering.flow.block_around(address, is_lasting=False)
+    block = block_around(lowering.flow.program, address, is_lasting=False)
     if block is None:
         raise Unfit("a result is not what its operators return")
     contents, frame = lowering.flow.held.get(block), lowering.frames[block]

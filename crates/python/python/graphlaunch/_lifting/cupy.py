@@ -93,7 +93,7 @@ class _Noter:
     def _view(self, array: Any) -> View:
         whole, own = (self._framework.describe(one) for one in (array if array.base is None else array.base, array))
         assert own is not None and whole is not None
-        self._journal.wholes.append(self._journal.view(whole, scalars.type_of(whole.dtype)))
+        self._journal.note_wholes([self._journal.view(whole, scalars.type_of(whole.dtype))])
         return self._journal.view(own, scalars.type_of(own.dtype))
 
     def run(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any], written: Any) -> Any:
@@ -251,7 +251,7 @@ class CuPyDialect(Dialect):
             if name != "fill" or int.from_bytes(arguments[0], "little") != journal.blocks[block].address:
                 continue
             (count, rows), _, width, value = ast.literal_eval(shape)
-            views = (one for one in journal.wholes if one.block == block and one.size * one.item_size == count * width)
+            views = (one for one in journal.wholes.get(block, ()) if one.size * one.item_size == count * width)
             whole = next((one for one in views if one.span == (0, count * width)), None)
             if whole and rows == 1 and not value and (part, position) not in taken:
                 place = site, self, part, range(position, position + 1)

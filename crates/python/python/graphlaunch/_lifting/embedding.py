@@ -56,9 +56,10 @@ class Embedded:
         program = Program(found[0])
         (trial,) = vetting.vettings_of([program], machine)
         program = program.settled(trial.verdicts())
-        (plan,), code = forms.compiled([program], machine)
+        # Tiles would have memory that the other capture knows nothing of.
+        planned, code = forms.compiled([program], machine, tiles=False)
         held = call.journal.lasting_bytes + sum(end - start for start, end in pool)
-        (choice,) = forms.Chooser(machine, code, None, held // 2).replay(graph, [(program, plan)])
+        (choice,) = forms.Chooser(machine, code, None, held // 2).replay(graph, planned)
         machine.mark().synchronize()
         self.report.note_choices(0, [choice._replace(segment=None)])
         # The other capture must find no workspace of a library in the pool of these graphs.

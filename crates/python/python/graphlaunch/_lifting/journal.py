@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._frameworks import Array
@@ -123,8 +123,8 @@ class Journal:
         self.now = now
         self.steps: list[Step] = []
         self.blocks: list[Block] = []
-        #: Whole arrays that the steps may name only by their parts.
-        self.wholes: list[View] = []
+        #: Whole arrays that the steps may name only by their parts, by their blocks.
+        self.wholes: dict[int, dict[View, None]] = {}
         #: The blocks that no step allocated, with the lines that did.
         self.bare_allocations: dict[int, Site | None] = {}
         self.freed: dict[int, Moment] = {}
@@ -150,6 +150,10 @@ class Journal:
     def free(self, address: int, block: int | None) -> None:
         if block is not None and self._latest.get(address) == block:
             self.freed[self._latest.pop(address)] = self.now()
+
+    def note_wholes(self, views: Iterable[View]) -> None:
+        for view in views:
+            self.wholes.setdefault(view.block, {})[view] = None
 
     def block_at(self, address: int) -> int | None:
         return self._latest.get(address)

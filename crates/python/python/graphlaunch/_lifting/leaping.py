@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import comparing, loops, rows
 from .comparing import Span, Trial
-from .flow import Carry, Flow
+from .flow import Flow, block_around, carried_by
 from .journal import Unfit
 from .loops import MOST_ROWS, TiledLoop
 from .machine import Machine
@@ -39,8 +39,9 @@ class Leaper:
         self._program, self._tape, self._tables = program, tape, tables
         self._machine, self._session = machine, machine.session
         traded = {spare: source for spare, source, _ in following.saves}
-        flow = Flow(program, [Carry(to, traded.get(source, source), size) for to, source, size in following.carries])
-        blocks = [flow.block_around(feed.own, is_lasting=True) for feed in following.feeds]
+        copies = [(to, traded.get(source, source), size) for to, source, size in following.carries]
+        flow = Flow(program, carried_by(program, copies))
+        blocks = [block_around(program, feed.own, is_lasting=True) for feed in following.feeds]
         if any(block is not None and program.frames[block].size > 1 for block in blocks):
             raise Unfit("a row of `xs` has more than one element")
         if any(block in flow.state for block in blocks):

@@ -14,7 +14,7 @@ from . import belts, cells, kernels, rebuilding, stopping
 from .belts import Belt
 from .cells import Cell, Cells, Index, Load
 from .contents import sole_axis
-from .flow import Flow
+from .flow import Flow, block_around
 from .grid import Entry, Extra, Field, Grid, GridLowering
 from .journal import Unfit, View, mapped
 from .kernels import Kernel, Store, Sweep
@@ -36,10 +36,10 @@ class LoopPlan(NamedTuple):
 
 def plan_of(flow: Flow, tables: Sequence[int] = (), flag: int | None = None, results: Sequence[int] = ()) -> LoopPlan:
     """The addresses are those of the numbers that change, of the output that ends the loop, and of those that are kept."""
-    reasons = []
+    reasons, blocks = [], {block_around(flow.program, address, is_lasting=True) for address in tables}
     for has_fields in (True, False):
         try:
-            lowering = GridLowering(flow, {flow.block_around(one, is_lasting=True) for one in tables}, has_fields)
+            lowering = GridLowering(flow, blocks, has_fields)
             test = None if flag is None else stopping.test_of(lowering, flag)
             kept = [belts.belt_of(lowering, address) for address in results]
             return LoopPlan(flow, lowering.grid, test, kept)
@@ -75,7 +75,7 @@ class TiledLoop:
             if type(cell.source) is Entry
         }
         verdict, self._verdict = self._new_buffer((1,), "i32")
-        self.entering, self.leaving = self._copying_in(stencils.constants), self._copying_out()
+        self._entering, self._leaving = self._copying_in(stencils.constants), self._copying_out()
         self._judging: list[Kernel] = []
         if isinstance(self._test, Bounds):
             doubt = Cell("(int){0}", "i32", (self._test.doubt,), None, self._test.doubt.number + 1)
@@ -85,7 +85,7 @@ class TiledLoop:
             ]
             self._judging = [kernels.kernel_of(own, self._sizes) for own in sweeps]
         graph = self._graph(stencils, passes)
-        self._code, self.executable = machine.compile_both([self.entering, self.leaving, *self._judging], graph)
+        self._code, self.executable = machine.compile_both([self._entering, self._leaving, *self._judging], graph)
 
     def _new_home(self, size: int) -> int:
         self._sizes.append(size)
@@ -170,6 +170,17 @@ class TiledLoop:
         return sorted({cell.source.block for cell in self.grid.updates if type(cell.source) is Field})
 
     @property
+    def inputs(self) -> list[int]:
+        """The blocks that a run reads."""
+        return [home for home in self._entering.homes if home < len(self._program.blocks)]
+
+    @property
+    def tiling(self) -> tuple[bool, str]:
+        """Whether the compiler has tiled it, and how, or why not."""
+        notes = [text for topic, text in self.executable.report().notes if topic == "tile"]
+        return not any(text.startswith("not ") for text in notes), "; ".join(text.partition(": ")[2] for text in notes)
+
+    @property
     def has_test(self) -> bool:
         return self._test is not None
 
@@ -201,22 +212,28 @@ class TiledLoop:
         for cell, table in self._tables.items():
             address = blocks[cell.source.block].address + cell.source.offset
             machine.write(table, columns[address][: passes * SIZES[cell.type]])
-        self.launch(self.entering, self._address_of)
+        self._launch(self._entering, self._address_of)
         self.executable.set(passes=passes)
         machine.run(self.executable)
         if heeds_test and self._may_have_stopped():
             return False
-        self.launch(self.leaving, self._address_of)
+        self._launch(self._leaving, self._address_of)
         rows = zip(results, self._rows, map(_row_bytes, self._belts), strict=True)
         ends = [(to, self._address_of(home) + self._sizes[home], passes * size) for to, home, size in rows]
         machine.session.move([(to, end - size, size) for to, end, size in ends])
         return True
 
+    def queue(self, first: Callable[[int], int], last: Callable[[int], int], lane: int) -> None:
+        """Adds a run to the open capture. The two functions give the address of each block before it and after it."""
+        self._launch(self._entering, first, lane)
+        self._machine.append(self.executable, lane)
+        self._launch(self._leaving, last, lane)
+
     def _address_of(self, home: int) -> int:
         blocks = self._program.blocks
         return blocks[home].address if home < len(blocks) else self._staging[home].base
 
-    def launch(self, kernel: Kernel, address_of: Callable[[int], int], lane: int | None = None) -> None:
+    def _launch(self, kernel: Kernel, address_of: Callable[[int], int], lane: int | None = None) -> None:
         """Queues one of its own kernels. `address_of` is asked for the homes that are not its buffers."""
         places = [
             self._places[home] if home in self._places else (address_of(home), self._sizes[home])
@@ -230,13 +247,13 @@ class TiledLoop:
         if self._test is None:
             return False
         session, dialect = self._machine.session, self._program.dialect
-        self.launch(self._judging[0], self._address_of)
+        self._launch(self._judging[0], self._address_of)
         session.leave()
         with dialect.running():
             totals = list(map(self._reduced, self._totals, self._terms))
         session.enter()
         addresses = dict(zip(self._results, map(dialect.framework.address, totals), strict=True))
-        self.launch(self._judging[1], lambda home: addresses.get(home) or self._address_of(home))
+        self._launch(self._judging[1], lambda home: addresses.get(home) or self._address_of(home))
         return any(self._machine.read(self._verdict, 4))
 
     def _reduced(self, total: Total, home: int) -> Any:

@@ -74,6 +74,9 @@ class Machine:
     def run(self, executable: Executable) -> None:
         executable._native.enqueue(self.stream()._native)
 
+    def append(self, executable: Executable, lane: int) -> None:
+        executable._native.add_to_capture(self.stream(lane)._native)
+
     def write(self, buffer: Buffer, contents: bytes) -> None:
         self.session.upload(buffer.address, contents)
 

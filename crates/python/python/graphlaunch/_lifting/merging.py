@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import cells, frames, kernels
 from .cells import Load
@@ -19,19 +19,35 @@ from .meanings import COPY, Assignment
 from .program import Program
 from .scalars import SIZES
 
+if TYPE_CHECKING:
+    from .loops import TiledLoop
+
 #: Bounds on a kernel, for the depth of Python's stack, its 4 KiB of parameters and its time to compile.
 _MOST_DEPTH, _MOST_POINTERS, _MOST_SWEEPS = 100, 192, 32
 #: Computing about this many operators again takes as long as one more launch.
 _WORK_OF_A_LAUNCH = 4_000_000
 
 
+class Tiles(NamedTuple):
+    """Stands for some `steps`. It leaves each block of its state in that block's successor."""
+
+    steps: range
+    loop: TiledLoop
+    successors: dict[int, int]
+
+
 class Task(NamedTuple):
-    """A kernel of ours, or else the one step that keeps its own. Memory is named by its home."""
+    """A kernel of ours, or tiles, or else the one step that keeps its own. Memory is named by its home."""
 
     kernel: Kernel | None
     steps: tuple[int, ...]
     reads: frozenset[int]
     writes: frozenset[int]
+    tiles: Tiles | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return bool(self.kernel or self.tiles)
 
 
 class Plan(NamedTuple):
@@ -42,8 +58,8 @@ class Plan(NamedTuple):
     fixed: dict[int, int]
 
 
-def plan_of(program: Program) -> Plan:
-    return _Planner(program).plan()
+def plan_of(program: Program, loops: Sequence[Tiles] = ()) -> Plan:
+    return _Planner(program).plan(loops)
 
 
 class _Planner:
@@ -67,17 +83,21 @@ class _Planner:
         self._pending: dict[int, Layer] = {}
         self._views: dict[Layer, set[View]] = collections.defaultdict(set)
 
-    def plan(self) -> Plan:
-        program = self._program
+    def plan(self, loops: Sequence[Tiles]) -> Plan:
+        program, tiled = self._program, {number: tiles for tiles in loops for number in tiles.steps}
         for self._now, step in enumerate(program.steps):
-            if self._now in program.lifted:
+            if tiles := tiled.get(self._now):
+                if self._now == tiles.steps.start:
+                    reads, writes = frozenset(tiles.loop.inputs), frozenset(tiles.successors.values())
+                    self._add(Task(None, tuple(tiles.steps), reads, writes, tiles))
+            elif self._now in program.lifted:
                 for assignment in program.lifted[self._now]:
                     self._assign(assignment)
-                continue
-            reads, writes = {view.block for view in step.operands}, {view.block for view in step.writes}
-            self._store(reads, writes)
-            self._tasks.append(Task(None, (self._now,), frozenset(reads), frozenset({*writes, *step.makes})))
-            self._held |= {block: Stored(block) for block in (*writes, *step.makes)}
+            else:
+                reads = frozenset(view.block for view in step.operands)
+                self._add(
+                    Task(None, (self._now,), reads, frozenset({*(one.block for one in step.writes), *step.makes}))
+                )
         self._now = len(program.steps)
         spent = program.stretch.spent
         if self._heirs:
@@ -94,6 +114,12 @@ class _Planner:
                 one._replace(writes=one.writes | spent) for one in self._tasks[first_delivery:]
             ]
         return Plan(self._tasks, self._sizes, self._fixed)
+
+    def _add(self, task: Task) -> None:
+        """A task that needs its operands in memory."""
+        self._store(task.reads, task.writes & self._held.keys())
+        self._tasks.append(task)
+        self._held |= {block: Stored(block) for block in task.writes}
 
     def _new_home(self, size: int) -> int:
         self._sizes.append(size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from . import frames
 from .journal import Unfit, View, views_in
@@ -73,6 +73,16 @@ class Program:
         other = copy.copy(self)
         other.kept = self.kept | {number: reason for number, own in self.lifted.items() if own}
         other.lifted = {number: own for number, own in self.lifted.items() if not own}
+        return other
+
+    def excerpt(self, numbers: range, used: Collection[int]) -> Program:
+        """Some of its lifted steps, which use these blocks."""
+        other = copy.copy(self)
+        other.steps, other.kept = self.steps[numbers.start : numbers.stop], {}
+        other.lifted = {place: self.lifted[number] for place, number in enumerate(numbers)}
+        other.frames = {block: self.frames[block] for block in used}
+        other.outputs = frozenset(block for step in other.steps for block in step.makes)
+        other.stretch = self.stretch._replace(lasting=frozenset(used) - other.outputs, outputs=other.outputs)
         return other
 
     def is_lasting(self, block: int) -> bool:

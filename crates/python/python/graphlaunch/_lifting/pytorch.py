@@ -29,6 +29,8 @@ _FILLS = {
     "scalar_tensor": "s",
 }
 _COPIES = ("clone", "_to_copy", "to", "contiguous", "lift_fresh_copy")
+#: Given a slice, these return the same slice of a new block.
+_LAID_OUT_AS_SELF = ("copy", "slice_scatter", "select_scatter")
 _PADS = {
     f"{name}_pad{rank}d": mode
     for name, mode in [("replication", "replicate"), ("reflection", "reflect")]
@@ -90,8 +92,13 @@ def note(journal: Journal, framework: Framework, called: Called, site: Site | No
         journal.steps.append(
             Step(name, called.function, arguments, keywords, results, writes, tuple(makes), *place, operator._schema)
         )
+        if name in _LAID_OUT_AS_SELF and makes and type(arguments[0]) is View:
+            alike = journal.wholes.get(arguments[0].block, ())
+            journal.note_wholes(
+                [one._replace(block=makes[0]) for one in alike if one.span[1] <= journal.blocks[-1].size]
+            )
     else:
-        journal.wholes += views_in(arguments[:1])
+        journal.note_wholes(views_in(arguments[:1]))
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -213,11 +220,25 @@ def _moved(name: str, bound: dict[str, Any], target: View) -> list[Assignment] |
         for axis in (axis % len(source.shape) for axis in bound["dims"]):
             source = source.cut(axis, source.shape[axis] - 1, source.shape[axis], -1)
         return [_copied(target, source)]
+    if name in ("slice_scatter", "select_scatter"):
+        part = _scattered(target, bound)
+        return [_copied(target, source), *([_copied(part, bound["src"])] if part.size else [])]
     if name == "index_put":
         return _masked(target, source, bound)
     if name == "constant_pad_nd":
         return [_copied(target, bound["value"]), *meanings.padded(target, source, bound["pad"], "constant", _copied)]
     return meanings.padded(target, source, bound["padding"], _PADS[name], _copied) if name in _PADS else None
+
+
+def _scattered(target: View, bound: dict[str, Any]) -> View:
+    """The part that gets `src`. `torch.compile` writes each assignment to a slice in this way."""
+    axis = bound["dim"] % len(target.shape)
+    if "index" in bound:
+        row = target.cut(axis, bound["index"] % target.shape[axis], 1)
+        shape, strides = ((*own[:axis], *own[axis + 1 :]) for own in (row.shape, row.strides))
+        return row._replace(shape=shape, strides=strides)
+    places = range(target.shape[axis])[bound["start"] : bound["end"] : bound["step"]]
+    return target.cut(axis, places.start, len(places), places.step)
 
 
 def _masked(target: View, source: View, bound: dict[str, Any]) -> list[Assignment] | None:

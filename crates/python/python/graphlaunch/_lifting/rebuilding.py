@@ -80,7 +80,7 @@ class _Queue:
             for home in turn.frees:
                 self._memory.pop(home, None)
             with machine.on_lane(turn.lane, self._framework):
-                self._launch(task, turn.lane) if task.kernel else self._call(self._program.steps[task.steps[0]])
+                self._queue(task, turn.lane)
             if number in awaited:
                 marks[number] = machine.mark(turn.lane)
 
@@ -91,10 +91,15 @@ class _Queue:
             self._memory[home] = borrow(address, size, ordinal) if address else allocate(size, ordinal)
         return self._memory[home]
 
-    def _launch(self, task: Task, lane: int) -> None:
-        assert task.kernel is not None
-        places = [(self._block(home).base, self._plan.sizes[home]) for home in task.kernel.homes]
-        self._machine.launch(self._code[task.kernel.name], task.kernel, places, lane)
+    def _queue(self, task: Task, lane: int) -> None:
+        if task.kernel:
+            places = [(self._block(home).base, self._plan.sizes[home]) for home in task.kernel.homes]
+            self._machine.launch(self._code[task.kernel.name], task.kernel, places, lane)
+        elif task.tiles:
+            _, loop, successors = task.tiles
+            loop.queue(lambda home: self._block(home).base, lambda home: self._block(successors[home]).base, lane)
+        else:
+            self._call(self._program.steps[task.steps[0]])
 
     def _array(self, view: View) -> Any:
         block = self._block(view.block) if view.size else self._framework.allocate(0, self._machine.session.ordinal)

@@ -11,7 +11,7 @@ from .branches import dependencies_of
 from .stretches import barriers_in
 
 if TYPE_CHECKING:
-    from .forms import Choice
+    from .forms import Choice, Planned
     from .journal import Step
     from .loops import TiledLoop
     from .meanings import Node
@@ -29,6 +29,12 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(f"{name}{f' ×{count}' if count > 1 else ''}" for name, count in collections.Counter(names).items())
 
 
+def _described(loop: TiledLoop) -> str:
+    is_tiled, how = loop.tiling
+    grid = f"{_counted(loop.formulas, 'formula')} on a grid of {' x '.join(map(str, loop.grid.shape))}"
+    return f"{grid}, {'tiled across steps' if is_tiled else 'but not tiled'}: {how}"
+
+
 class Report:
     def __init__(self) -> None:
         #: Why a call keeps the framework's graph, and why a loop of calls is not tiled.
@@ -38,6 +44,7 @@ class Report:
         #: The name of each node whose effects are not known, by its part and its position.
         self._barriers: dict[tuple[int, int], str] = {}
         self._loop = ""
+        self._untiled: dict[str, None] = {}
 
     def note_barriers(self, steps: Sequence[Step], graphs: Mapping[int, Sequence[Node]]) -> None:
         for part, nodes in graphs.items():
@@ -51,15 +58,13 @@ class Report:
     def _all_choices(self) -> list[Choice]:
         return [choice for _, own in sorted(self._choices.items()) for choice in own]
 
+    def note_untiled(self, planned: Sequence[Planned]) -> None:
+        for program, _, untiled in planned:
+            for first, reason in untiled.items():
+                self._untiled[f"The loop around {program.steps[first].site} is not tiled, because {reason}."] = None
+
     def note_loop(self, loop: TiledLoop) -> None:
-        tiling = "; ".join(text.partition(": ")[2] for topic, text in loop.executable.report().notes if topic == "tile")
-        is_tiled = not any(
-            topic == "tile" and text.startswith("not ") for topic, text in loop.executable.report().notes
-        )
-        self._loop = (
-            f"In a long run, {len(loop.grid.steps)} of them are {_counted(loop.formulas, 'formula')} on a grid of "
-            f"{' x '.join(map(str, loop.grid.shape))}, {'tiled across steps:' if is_tiled else 'but not tiled:'} {tiling}."
-        )
+        self._loop = f"In a long run, {len(loop.grid.steps)} of them are {_described(loop)}."
 
     def lines(self) -> list[str]:
         choices = self._all_choices
@@ -67,6 +72,11 @@ class Report:
         refusal = self.refusal or next((choice.refusal for choice in choices), None)
         lines = [self._summary() if is_lifted else refusal and f"It keeps the framework's kernels, because {refusal}."]
         lines.append(f"It is not tiled across steps, because {self.loop_refusal}." if self.loop_refusal else self._loop)
+        for form in (choice.form for choice in choices if choice.form):
+            for steps, loop, _ in (task.tiles for task in form.plan.tasks if task.tiles):
+                line = form.program.steps[steps.start].site
+                lines.append(f"The loop around {line} has {len(steps)} of them, as {_described(loop)}.")
+        lines += self._untiled
         if is_lifted and self._barriers:
             names = _names(list(self._barriers.values()))
             lines.append(f"Nothing is merged across launches whose effects are not known: {names}.")
@@ -85,7 +95,7 @@ class Report:
     def _summary(self) -> str:
         choices = self._all_choices
         forms = [choice.form for choice in choices if choice.form]
-        timings = [choice.timing for choice in choices if choice.timing]
+        timings = [choice.timing for choice in choices if choice.form and choice.timing]
         steps, merged = sum(len(one.program.steps) for one in choices), sum(len(form.program.lifted) for form in forms)
         kernels = sum(task.kernel is not None for form in forms for task in form.plan.tasks)
         lanes = max(len({turn.lane for turn in form.turns}) for form in forms)
@@ -136,8 +146,8 @@ class _Picture:
                 f"M{corners[one][0] + _WIDTH // 2} {corners[one][1] + _HEIGHT}L{x + _WIDTH // 2} {y}" for one in after
             ]
             steps = [form.program.steps[number] for number in task.steps]
-            reason = "merged" if task.kernel else f"kept: {form.program.kept[task.steps[0]]}"
-            self.add_box((x, y), "copy", steps, reason, _MERGED if task.kernel else _KEPT)
+            reason = "merged" if task.kernel else "tiled" if task.tiles else f"kept: {form.program.kept[task.steps[0]]}"
+            self.add_box((x, y), "copy", steps, reason, _MERGED if task.is_ours else _KEPT)
 
     def add_box(self, corner: tuple[int, int], name: str, steps: Sequence[Step], reason: str, colour: str) -> None:
         """It has the `name` only if it has no steps."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from . import cells
 from .cells import Cell, Index, Load
 from .contents import Contents, Layer, Lowering, Stored, reached
+from .flow import block_around
 from .grid import Extra, GridLowering
 from .journal import Unfit, View
 from .meanings import COPY
@@ -54,7 +55,7 @@ class Bounds(NamedTuple):
 def test_of(lowering: GridLowering, flag: int) -> Witness | Bounds:
     """Adds the fields that it needs to `lowering`. `flag` is the address of the output that ends the loop."""
     flow = lowering.flow
-    block = flow.block_around(flag, is_lasting=False)
+    block = block_around(flow.program, flag, is_lasting=False)
     if block is None or lowering.frames[block].shape:
         raise Unfit("its test is no array of its own")
     contents = flow.held[block]

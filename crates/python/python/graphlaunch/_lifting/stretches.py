@@ -52,11 +52,11 @@ def stretches_of(
         is_last = part == parts - 1 and nodes.stop == len(graphs[part])
         is_whole = is_last and (part, nodes.start) == (0, 0) and not is_pool_used
         used = {view.block for step in steps for view in (*step.operands, *views_in(step.results))}
-        used |= {view.block for view in journal.wholes if is_whole}
+        used |= journal.wholes.keys() if is_whole else set()
         lasting = frozenset(block for block in used if blocks[block].born < (part, nodes.start))
         alive = {block for block in used if freed.get(block, NEVER) > (part, nodes.stop)}
         outputs = frozenset((returned & used if is_last else alive) - lasting)
-        wholes = [view for view in journal.wholes if view.block in used]
+        wholes = [view for block in sorted(used) for view in journal.wholes.get(block, ())]
         found.append(Stretch(part, nodes, steps, blocks, wholes, lasting, lasting - alive, outputs, is_whole))
     return found
 

@@ -52,9 +52,8 @@ class Lifting:
         self._replays = 0
         self._job: jobs.Job | None = None
         self._stretches: list[stretches.Stretch] = []
-        #: Set once the operations have been vetted: their texts, and the stretches with them.
+        #: Set once the operations have been vetted.
         self._texts: dict[Operation, str | None] | None = None
-        self._programs: list[Program] = []
         #: The parts whose forms are yet to be chosen, each with the replay from which that is due.
         self._due = dict.fromkeys(self._graphs, 0) if call.journal else {}
         self._is_choosing = self._may_tile = bool(self._due)
@@ -120,8 +119,8 @@ class Lifting:
             elif self._texts is None:
                 programs, trial = self._job.result()
                 self._texts = texts = {key: text for one in trial for key, text in one.verdicts().items()}
-                self._programs = [program.settled(texts) for program in programs]
-                self._job = jobs.start(self._machine, functools.partial(forms.compiled, self._programs, self._machine))
+                programs = [program.settled(texts) for program in programs]
+                self._job = jobs.start(self._machine, functools.partial(forms.compiled, programs, self._machine))
             else:
                 return self._chooser(self._job.result()[1])
         except FaultError:
@@ -158,10 +157,10 @@ class Lifting:
     def _choose(self, part: int, chooser: forms.Chooser) -> None:
         """Makes the replay too."""
         assert self._job is not None
-        graph, pairs = self._graphs[part], zip(self._programs, self._job.result()[0], strict=True)
+        graph, planned = self._graphs[part], [one for one in self._job.result()[0] if one.program.stretch.part == part]
         del self._due[part]
         self.is_pending = bool(self._due)
-        choices = chooser.replay(graph, [pair for pair in pairs if pair[0].stretch.part == part])
+        choices = chooser.replay(graph, planned)
         try:
             segment = chooser.joined(graph, choices)
         except FaultError:
@@ -173,6 +172,7 @@ class Lifting:
             self._machine.mark().synchronize()
         self._parts[part] = segment
         self.report.note_choices(part, choices)
+        self.report.note_untiled(planned)
         if any(choice.timing and choice.timing.is_disturbed for choice in choices):
             self._due[part], self.is_pending = max(SECOND_TIMING, self._replays * _TIMING_GROWTH), True
         self._is_choosing = 0 in self._due.values()
