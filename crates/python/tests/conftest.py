@@ -11,7 +11,7 @@ import pretend
 import pytest
 
 import graphlaunch as gl
-from graphlaunch._lifting import jobs, switch
+from graphlaunch._lifting import comparing, jobs, switch
 
 KERNELS = """
 struct Pair { float* to; int value; };
@@ -107,6 +107,7 @@ def prompt(monkeypatch):
     """Lifting starts with the first replay and needs no threads, and our kernels count as the quicker."""
     monkeypatch.setenv("GRAPHLAUNCH_LIFT", "1")
     monkeypatch.setattr(switch, "PATIENCE", 1)
+    monkeypatch.setattr(comparing, "MOST_ROUNDS", 1)
     monkeypatch.setattr(jobs, "start", at_once)
     monkeypatch.setattr(switch.Machine, "seconds", lambda *_: 0.02)
     monkeypatch.setattr(switch.Machine, "is_busy", lambda _: False)

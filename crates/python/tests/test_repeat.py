@@ -10,9 +10,9 @@ import types
 import pretend
 import pytest
 import steps
+from interrupting import assert_interrupts_keep_count
 
 import graphlaunch as gl
-from graphlaunch._tracing.recording import Recording
 
 NEEDS_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch", "cupy")]
 
@@ -151,20 +151,10 @@ def test_ctrl_c_leaves_the_state_at_the_step_that_it_gives(new):
     assert made.state.item() == made.steps > 2000
 
 
-@pytest.mark.parametrize("moment", ["begin_loop", "follow", "deliver"])
-def test_ctrl_c_at_any_moment_of_a_run_leaves_the_count_true(new, moment, monkeypatch):
+def test_ctrl_c_at_any_line_of_a_run_leaves_the_count_true(new):
     made = gl.Loop(lambda u: u + 1, new([0]))
     made.run(20)
-    original = getattr(Recording, moment)
-
-    def interrupted(*arguments):
-        signal.raise_signal(signal.SIGINT)
-        return original(*arguments)
-
-    monkeypatch.setattr(Recording, moment, interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        made.run(10)
-    assert made.state.item() == made.steps > 20
+    assert_interrupts_keep_count(made, 40, lambda: made.state.item())
 
 
 @pytest.mark.parametrize("own_generator", [False, True])

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from interrupting import assert_interrupts_keep_count
 from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, same
 
 import graphlaunch as gl
@@ -317,3 +318,10 @@ def test_the_back_end_of_torch_compile_tiles_a_loop(lifting, place, monkeypatch)
         u = lifting.rand(9, 12, device=place)
         assert same(fast(u)) == same(function(u))
     assert "on a grid of 9 x 12, tiled" in gl.why(pieces[0]), gl.why(pieces[0])
+
+
+def test_ctrl_c_at_any_line_of_a_tiled_run_leaves_the_count_true(xp):
+    loop = gl.Loop(lambda u: xp.roll(u, 1, 0) + 1, xp.zeros_like(xp.field(9)))
+    loop.run(70)
+    assert_interrupts_keep_count(loop, 40, lambda: loop.state[0].item())
+    assert "tiled across steps:" in gl.why(loop)

@@ -13,7 +13,7 @@ from .machine import Machine
 from .program import Program
 
 #: The forms are timed this often, or less once that has taken this many seconds.
-_MOST_ROUNDS, _ENOUGH_SECONDS = 12, 0.1
+MOST_ROUNDS, _ENOUGH_SECONDS = 12, 0.1
 
 Work = Callable[[], object]
 
@@ -86,7 +86,7 @@ class Trial:
         # They take turns, and the quickest counts, since others may be using the GPU too.
         times: dict[Work, list[float]] = {theirs: [], ours: []}
         start, busy = time.perf_counter(), list[bool]()
-        for made in range(_MOST_ROUNDS):
+        for made in range(MOST_ROUNDS):
             if made >= 2 and time.perf_counter() - start > _ENOUGH_SECONDS * self._share:
                 break
             for work, own in times.items():

@@ -13,6 +13,7 @@ from .call import Call
 from .capture import CapturedCall
 from .effects import Effects
 from .inputs import Given, Inputs
+from .interrupts import deferring_interrupts
 from .obstacles import Obstacle, is_infrastructure, site_of
 from .reach import Change, Snapshot
 from .recording import Recording
@@ -57,6 +58,11 @@ class Attempt:
 
     def capture(self, session: Session, watched: Call, *, finds_code: bool) -> Call | None:
         """Gives nothing if the call had to be made plainly."""
+        # Until the graph has run and its results are delivered, the caller's variables are bound to empty memory.
+        with deferring_interrupts():
+            return self._capture(session, watched, finds_code)
+
+    def _capture(self, session: Session, watched: Call, finds_code: bool) -> Call | None:
         given = self.given
         regions = regions_of(given.leaves, given.arrays)
         starts = Effects(watched, self.snapshot).allow(regions, given.leaves) if _alike(watched, regions) else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._errors import Error
+from .interrupts import Interrupts
 from .obstacles import Obstacle
 from .reach import Snapshot
 from .session import Session
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from .loop import Loop
 
 
-def run_twice(loop: Loop, end: int) -> None:
+def run_twice(loop: Loop, end: int, interrupts: Interrupts) -> None:
     recording = loop._replayer.recordings[0]
     session, before, first = recording.session, loop._replayer.snapshot(), loop.steps
     blocks = {array.base: array for array in before.arrays.values()} | recording.outside
@@ -32,7 +33,7 @@ def run_twice(loop: Loop, end: int) -> None:
         generator.set_state(position)
     loop.steps = first
     while loop.steps < end and not loop._make_plain_step():
-        pass
+        interrupts.release()
     eager = _contents(session, loop._replayer.snapshot())
     for path in replayed:
         if eager.get(path) != replayed[path]:

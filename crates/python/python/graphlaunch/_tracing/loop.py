@@ -11,6 +11,7 @@ from .._errors import warn_of_fallback
 from . import call as real
 from . import check as checking
 from . import period
+from .interrupts import Interrupts, deferring_interrupts
 from .obstacles import Obstacle, listed
 from .replayer import Replayer, Run
 
@@ -123,11 +124,20 @@ class Loop:
         return state[0] if len(state) == 1 else tuple(state) or None
 
     def run(self, count: int, /, *, check: bool = False) -> Any:
-        """Makes `count` more steps, or fewer with `until`, in order with the current stream, and gives the `state`."""
+        """Makes `count` more steps, or fewer with `until`, in order with the current stream, and gives the `state`.
+
+        Ctrl-C takes effect between two steps, so that `steps` and `state` agree. A second one does not wait.
+        """
         end = self.steps + count_of(count, "the number of steps")
+        with deferring_interrupts() as interrupts:
+            self._run_to(end, check, interrupts)
+        return self.state
+
+    def _run_to(self, end: int, check: bool, interrupts: Interrupts) -> None:
         audits, has_warned, has_stopped = end - self.steps >= _AUDITED_RUN, False, False
         is_plain = _native.is_forced_plain() or real.is_inside_call()
         while self.steps < end and not has_stopped:
+            interrupts.release()
             if self._refusal and not has_warned and not is_plain:
                 has_warned = True
                 warn_of_fallback(f"the step runs as a plain loop, because:\n{listed(self._refusal)}")
@@ -141,13 +151,12 @@ class Loop:
             ):
                 has_stopped = self._make_plain_step()
             elif check and self._replayer.recordings:
-                checking.run_twice(self, end)
+                checking.run_twice(self, end, interrupts)
                 break
             else:
                 has_stopped, audits = self._make_periods((end - self.steps) // size, audits), False
             if self._history is not None and not is_plain:
                 self._seek_period(self._history)
-        return self.state
 
     def _make_plain_step(self) -> bool:
         """Gives whether the loop is to stop."""

@@ -13,6 +13,7 @@ from . import trees
 from .call import Call, shares_memory
 from .chain import Broken, Chain, Following
 from .effects import Effects
+from .interrupts import Interrupts
 from .regions import Region
 from .session import Move, Segment, Session
 from .template import Template
@@ -192,7 +193,7 @@ class Recording:
         values: list[Any],
         most: int,
         done: Callable[[int], None],
-        interrupts: list[object],
+        interrupts: Interrupts,
     ) -> None:
         """After a replay, makes up to `most` more, each from the outputs of the last, and updates `values`.
 
