@@ -18,10 +18,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from lifted_models import MODELS, model_of
 from lifted_solvers import PERIODIC, SLICED, Library, Solver
 
-MODELS = ("googlenet", "llama", "bert", "training", "llama_large", "googlenet_large")
 WAYS = ("graph", "compile", "torch", "cupy", "jax")
+SCAN = "seismogram"
 #: A solver with a test stops long before this.
 MOST_STEPS = 1_000_000
 #: Prepares a way, and gives the function that times it.
@@ -168,47 +169,34 @@ def solver_in_jax(make: Callable[[Library], Solver]) -> Timer:
     return lambda: {"us": round(least_seconds(lambda: jax.block_until_ready(compiled(state))) / 2000 * 1e6, 3)}
 
 
-def model_of(name: str) -> tuple[Callable[..., Any], Any]:
-    """A function, and its argument."""
+def seismogram() -> Timer:
+    """A wave under `scan`: a source's signal goes in, and a row of receivers comes out. Compiling is counted."""
     import torch
 
     import graphlaunch as gl
 
-    torch.manual_seed(0)
-    torch.set_grad_enabled(name == "training")
-    if name.startswith("googlenet"):
-        import torchvision
+    def step(state: Any, signal: Any) -> Any:
+        before, now = state
+        pull = now[2:, 1:-1] + now[:-2, 1:-1] + now[1:-1, 2:] + now[1:-1, :-2] - 4 * now[1:-1, 1:-1]
+        after = torch.zeros_like(now)
+        after[1:-1, 1:-1] = 2 * now[1:-1, 1:-1] - before[1:-1, 1:-1] + 0.2 * pull
+        after[128, 128] += signal
+        return (now, after), after[2]
 
-        net = (
-            torchvision.models.googlenet(init_weights=False).cuda().half().eval().to(memory_format=torch.channels_last)
-        )
-        images = torch.randn(64 if "large" in name else 1, 3, 224, 224, device="cuda")
-        return net, images.half().to(memory_format=torch.channels_last)
-    if name == "training":
-        layers = [torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 256), torch.nn.ReLU()]
-        mlp = torch.nn.Sequential(*layers, torch.nn.Linear(256, 10)).cuda()
-        optimizer, labels = gl.torch.capturable(torch.optim.Adam(mlp.parameters())), torch.randint(10, (32,)).cuda()
+    first = tuple(torch.zeros(256, 256, device="cuda") for _ in range(2))
+    signals = torch.arange(2_000_000, device="cuda").mul(0.07).sin()
 
-        def train(x: Any) -> Any:
-            optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(mlp(x), labels)
-            loss.backward()
-            optimizer.step()
-            return loss.detach()
+    def timer() -> dict[str, Any]:
+        start = time.perf_counter()
+        _, rows = gl.scan(step, first, signals)
+        torch.cuda.synchronize()
+        seconds, state, is_eager = time.perf_counter() - start, first, True
+        for signal, row in zip(signals[:500], rows, strict=False):
+            state, expected = step(state, signal)
+            is_eager = is_eager and torch.equal(row, expected)
+        return {"us": round(seconds / len(signals) * 1e6, 3), "eagers_bits": is_eager}
 
-        return train, torch.randn(32, 64).cuda()
-    import transformers as t
-
-    with torch.device("cuda"):
-        sizes = {"hidden_size": 1024, "intermediate_size": 3072, "num_attention_heads": 16, "num_key_value_heads": 8}
-        model = (
-            t.BertModel(t.BertConfig())
-            if name == "bert"
-            else t.LlamaForCausalLM(t.LlamaConfig(num_hidden_layers=8, **sizes))
-        )
-        tokens = torch.randint(1000, {"bert": (1, 64), "llama": (1, 4), "llama_large": (8, 128)}[name])
-    model = model.bfloat16().eval()
-    return lambda given: model(given, use_cache=False)[0], tokens
+    return timer
 
 
 def model_by(way: str, name: str) -> Timer:
@@ -267,6 +255,8 @@ def work(job: str, ways: list[str]) -> None:
         try:
             if job in MODELS:
                 timers[way] = model_by(way, job)
+            elif job == SCAN:
+                timers[way] = seismogram()
             elif way == "jax":
                 timers[way] = solver_in_jax((PERIODIC | SLICED)[job])
             elif way in ("graph", "compile"):
@@ -284,6 +274,8 @@ def work(job: str, ways: list[str]) -> None:
 
 def groups_of(job: str) -> list[list[str]]:
     """The ways that share a process."""
+    if job == SCAN:
+        return [["torch"]]
     if job in MODELS:
         return [["graph", "torch"], *[["compile"]] * ("large" not in job)]
     return [["torch", "graph", "compile"], ["jax"], *[["cupy"]] * (job in SLICED)]
@@ -317,7 +309,7 @@ def timings_of(worker: subprocess.Popen[str]) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=[*PERIODIC, *SLICED, *MODELS])
+    parser.add_argument("jobs", nargs="*", default=[*PERIODIC, *SLICED, SCAN, *MODELS])
     parser.add_argument("--ways", default=",".join(WAYS))
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

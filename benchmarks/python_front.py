@@ -92,6 +92,8 @@ def lifted() -> None:
         if "jax" in ways:
             gain = min(ways[way]["us"] for way in ("compile", "jax")) / ours["us"]
             solvers.append([job, *times(job, "graph", "compile", "jax", "torch", "cupy"), gain])
+        elif "graph" not in ways:
+            solvers.append([job, *times(job, "graph", "compile", "jax", "torch", "cupy"), ""])
         else:
             peaks = [ways[way]["peak_mib_beyond_model"] + ways[way]["model_mib"] for way in ("torch", "graph")]
             gain = ways["graph"]["us"] / ours["us"]

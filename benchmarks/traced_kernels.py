@@ -1,4 +1,4 @@
-"""The Triton and Numba kernels of `traced_jobs.py`."""
+"""The Triton and Numba kernels of `traced_jobs.py` and `lifted_models.py`."""
 
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 
@@ -24,6 +24,19 @@ def triton_smoothing() -> Any:
         return following
 
     return step
+
+
+@triton.jit
+def normalize(source, to, WIDTH: tl.constexpr):
+    i = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    row = tl.load(source + i)
+    tl.store(to + i, row * tl.rsqrt(tl.sum(row * row) / WIDTH + 1e-6))
+
+
+def normalized(x: Any) -> Any:
+    result = torch.empty_like(x)
+    normalize[(len(x),)](x, result, WIDTH=x.shape[1])
+    return result
 
 
 def numba_smoothing() -> Any:

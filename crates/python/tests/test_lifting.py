@@ -206,3 +206,24 @@ def test_the_usual_operators_are_lifted_on_a_gpu(torch, prompt, dtype, monkeypat
     assert "are merged" in report and set(re.findall(r"kept (\w+)", report)) <= (
         {"pow"} if dtype == "float64" else set()
     )
+
+
+def test_a_timing_on_a_busy_gpu_is_made_again(lifting, place, monkeypatch):
+    busy, times = [True], iter(range(1, 100))
+    monkeypatch.setattr(switch, "SECOND_TIMING", 30)
+    monkeypatch.setattr(switch.Machine, "is_busy", lambda _: busy[0])
+    monkeypatch.setattr(switch.Machine, "seconds", lambda *_: next(times))
+    fast, x = gl.graphed(lambda x: x * 2 + 1), lifting.ones(9, device=place)
+    assert all(fast(x).tolist() == [3] * 9 for _ in range(12)) and "it will be timed again" in gl.why(fast)
+    busy[0] = False
+    assert all(fast(x).tolist() == [3] * 9 for _ in range(40))
+    assert "It keeps the framework's kernels, because other kernels took" in gl.why(fast), gl.why(fast)
+
+
+def test_cupys_reductions_run_side_by_side(cupy, prompt):
+    ballast = cupy.ones(1 << 16, "float32")
+
+    def step(x):
+        return cupy.stack([(x * number + ballast[:900]).sum() + (x - number).max() for number in range(3)])
+
+    assert re.search("on [2-6] streams", assert_calls_are_eager(step, lambda: [cupy.arange(900, dtype="float32")]))
