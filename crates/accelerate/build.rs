@@ -34,7 +34,7 @@ fn compile(library: &Path, out: &Path) {
         let output = if index == last {
             command.args(["--crate-type", "cdylib", "-C", "strip=symbols", "-L"]).arg(out);
             command.args(std::env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
-            command.args((variable("OPT_LEVEL") != "0").then_some("-Clto=thin"));
+            command.args(["-Clto=fat", "-Ccodegen-units=1"].iter().filter(|_| variable("OPT_LEVEL") != "0"));
             library.into()
         } else {
             command.args(["--crate-type", "rlib", "-L"]).arg(out);

@@ -106,6 +106,17 @@ static const std::map<std::string, std::function<void()>> CASES = {
         for (unsigned i = 0; i < 1001; i++) OK(solver.step(i, i, 1 + i % 3));
         solver.print();
     }},
+    // Each change of the attribute must find the earlier launches sent, or the driver would refuse them.
+    {"slow-host", [] {
+        Solver solver;
+        for (unsigned round = 0; round < 40; round++) {
+            solver.shared = round % 2 ? 1000 : 60000;
+            OK(cuFuncSetAttribute(solver.kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, solver.shared));
+            for (unsigned i = 0; i < 64 + round % 3; i++) compute(), OK(solver.step(i, i));
+            if (round % 5 == 0) solver.print();
+        }
+        solver.print();
+    }},
     {"long", [] {
         Solver solver;
         for (int round = 0; round < 4; round++) solver.run(5000), std::this_thread::sleep_for(std::chrono::milliseconds(100));

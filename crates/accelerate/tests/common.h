@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -45,6 +46,12 @@ inline uint64_t hash_of(CUdeviceptr buffer) {
     uint64_t hash = 0;
     for (uint32_t cell : cells) hash = combine(hash, cell);
     return hash;
+}
+
+// Keeps the host as busy between two launches as an interpreter would, so that another thread sends them.
+inline void compute() {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(8);
+    while (std::chrono::steady_clock::now() < end) {}
 }
 
 inline CUcontext open_context() {

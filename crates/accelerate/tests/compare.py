@@ -47,7 +47,7 @@ class Case:
 SKIP = ("--skip-waits",)
 EXPECTED = [
     *map(Case, ["dlopen", "dlopen-link-name", "dlopen-path", "looked-up", "per-thread", "library", "unknown-call"]),
-    *map(Case, ["bad-launches", "same-attribute", "unloading", "contexts", "fault", "exit", "fork"]),
+    *map(Case, ["bad-launches", "same-attribute", "unloading", "contexts", "fault", "exit", "fork", "slow-host"]),
     Case("linked", lambda report: is_batched(report) and report["launches"] == 1003 and report["cuts"] != []),
     Case("changing", lambda report: is_batched(report) and report["patched"] > report["replayed"] / 2),
     Case("attributes", lambda report: report["replayed"] > 0),

@@ -42,6 +42,7 @@ class Job {
     }
 
     void run_phase() {
+        is_slow = pick(2);
         for (int i = 0; i < ACTIONS; i++) loop(), act();
         // The next thread cannot name this one's default stream. Any other it takes over with no wait at all.
         if (stream() == CU_STREAM_PER_THREAD) move_to(pick(STREAMS - 1));
@@ -58,6 +59,7 @@ class Job {
     CUfunction kernels[2];
     CUstream streams[STREAMS] = {nullptr, nullptr, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD};
     unsigned current = 0, steps = 0;
+    bool is_slow = false;
     CUevent event;
     CUdeviceptr buffers[3];
     uint32_t* pinned = nullptr;
@@ -95,6 +97,7 @@ class Job {
         const unsigned style = pick(6), count = pick(4) ? pick(120) : pick(4);
         for (unsigned i = 0; i < count; i++, steps++) {
             const unsigned from = i % 2, to = 1 - from;
+            if (is_slow) compute();
             if (style == 0) OK(launch(0, MOST_BLOCKS, from, to, 1));
             if (style == 1) OK(launch(i % 3 == 0, 1 + steps % MOST_BLOCKS, from, to, steps));
             if (style == 2) OK(launch(1, MOST_BLOCKS, from, to, steps / 7, i % 3));

@@ -4,10 +4,9 @@
 //! building then loses at most as much as launching plainly already has.
 
 use crate::COSTS;
-use crate::batcher::Device;
 use crate::hash::FastMap;
 use crate::tally::Counts;
-use crate::work::{Kind, Works};
+use crate::work::{Key, Kind, Piece, Work, Works};
 
 /// The most nodes in all graphs together.
 pub(crate) const MOST_NODES: usize = 16_384;
@@ -19,21 +18,34 @@ const MOST_VARIANTS: usize = 32;
 /// cache would build every graph again in each round.
 const STALE_AFTER: u64 = 8 * MOST_NODES as u64;
 
-/// What a piece is looked up by.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Key {
-    /// The hash of its kinds.
-    pub kinds: u64,
-    /// The hash of its kinds and words.
-    pub content: u64,
+/// Carries out a [`Cache`]'s decisions on one stream. After a refusal, the work is sent plainly.
+pub trait Device {
+    /// An executable graph that is one line of nodes.
+    type Graph;
+
+    /// Makes one launch, copy or fill plainly.
+    fn send(&mut self, work: Work<'_>);
+    /// Makes a graph, unless the driver refuses.
+    fn build(&mut self, works: &Works) -> Option<Self::Graph>;
+    /// Changes one node for later replays, and says whether the driver agreed.
+    fn patch(&mut self, graph: &mut Self::Graph, node: usize, work: Work<'_>) -> bool;
+    /// Launches a graph, and says whether the driver agreed.
+    fn replay(&mut self, graph: &Self::Graph) -> bool;
+    /// Frees a graph. Replays in flight finish.
+    fn destroy(&mut self, graph: Self::Graph);
+}
+
+/// What it took to send a piece.
+pub struct Sent {
+    pub(crate) outcome: Outcome,
+    pub(crate) nodes_built: usize,
 }
 
 /// What became of a piece.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
-    /// It was never seen before, and is still to be sent.
+    /// It was never seen before, and goes out plainly.
     New,
-    /// It is still to be sent.
     Plain,
     Replayed,
 }
@@ -57,18 +69,27 @@ impl<G> Family<G> {
     }
 }
 
-pub(crate) struct Cache<G> {
+/// Sends the pieces of one stream, as graphs where that pays.
+pub struct Cache<G> {
     families: FastMap<u64, Family<G>>,
     /// By the hash of a piece's kinds, or of its content: the microseconds that a graph of its own would have saved.
     missed: FastMap<u64, f64>,
     nodes: usize,
     /// The launches that have been offered, which is the cache's clock.
     launches: u64,
+    /// What has become of the pieces. The launches themselves are not counted here.
+    pub counts: Counts,
 }
 
 impl<G> Default for Cache<G> {
     fn default() -> Self {
-        Self { families: FastMap::default(), missed: FastMap::default(), nodes: 0, launches: 0 }
+        Self {
+            families: FastMap::default(),
+            missed: FastMap::default(),
+            nodes: 0,
+            launches: 0,
+            counts: Counts::default(),
+        }
     }
 }
 
@@ -82,11 +103,25 @@ fn saving(nodes: usize) -> f64 {
 }
 
 impl<G> Cache<G> {
-    /// Notes a piece that has gone out plainly, and says whether it was seen before.
-    pub fn has_seen(&mut self, kinds: u64, nodes: usize) -> bool {
+    /// Sends a piece, or notes one that was only watched.
+    pub fn send<D: Device<Graph = G>>(&mut self, piece: &Piece, device: &mut D) -> Sent {
+        let nodes = self.nodes;
+        let outcome = match piece.length {
+            0 | 1 => Outcome::Plain,
+            _ if piece.works.is_empty() => self.note_watched(piece),
+            _ => self.replay(piece, device),
+        };
+        if outcome != Outcome::Replayed {
+            piece.works.iter().for_each(|work| device.send(work));
+        }
+        Sent { outcome, nodes_built: self.nodes.saturating_sub(nodes) }
+    }
+
+    fn note_watched(&mut self, piece: &Piece) -> Outcome {
+        let kinds = piece.key.kinds;
         let is_known = self.families.contains_key(&kinds) || self.missed.contains_key(&kinds);
-        self.add_missed(kinds, saving(nodes));
-        is_known
+        self.add_missed(kinds, saving(piece.length));
+        if is_known { Outcome::Plain } else { Outcome::New }
     }
 
     fn add_missed(&mut self, key: u64, time: f64) -> f64 {
@@ -99,22 +134,18 @@ impl<G> Cache<G> {
     }
 
     /// Replays `piece` if it has a graph or has earned one.
-    pub fn replay<D: Device<Graph = G>>(
-        &mut self,
-        piece: &Works,
-        key: Key,
-        device: &mut D,
-        counts: &mut Counts,
-    ) -> Outcome {
+    fn replay<D: Device<Graph = G>>(&mut self, piece: &Piece, device: &mut D) -> Outcome {
+        let Piece { works: ref piece, key, is_paid_for, .. } = *piece;
         let nodes = piece.len();
         self.launches += nodes as u64;
         if !self.families.contains_key(&key.kinds) {
             let is_new = !self.missed.contains_key(&key.kinds);
             let missed = self.add_missed(key.kinds, saving(nodes));
-            if is_new {
+            if is_new && !is_paid_for {
                 return Outcome::New;
             }
-            if missed < creation_cost(nodes) || !self.build(piece, key, device, counts) {
+            let cost = if is_paid_for { 0.0 } else { creation_cost(nodes) };
+            if missed < cost || !self.build(piece, key, device) {
                 return Outcome::Plain;
             }
             self.missed.remove(&key.kinds);
@@ -128,14 +159,14 @@ impl<G> Cache<G> {
             return Outcome::Plain;
         }
         let Some(patched) = patch(variant, piece, device).filter(|_| device.replay(&variant.graph)) else {
-            counts.failures += 1;
+            self.counts.failures += 1;
             self.remove(key.kinds, device);
             self.missed.insert(key.kinds, f64::NEG_INFINITY);
             return Outcome::Plain;
         };
-        counts.replays += 1;
-        counts.replayed += nodes as u64;
-        counts.patched += patched as u64;
+        self.counts.replays += 1;
+        self.counts.replayed += nodes as u64;
+        self.counts.patched += patched as u64;
         if patched > 0 {
             variant.works.take_words_of(piece);
             variant.content = key.content;
@@ -144,19 +175,13 @@ impl<G> Cache<G> {
                 && self.add_missed(key.content, COSTS.patch_node * patched as f64) >= creation_cost(nodes)
             {
                 self.missed.remove(&key.content);
-                self.build(piece, key, device, counts);
+                self.build(piece, key, device);
             }
         }
         Outcome::Replayed
     }
 
-    fn build<D: Device<Graph = G>>(
-        &mut self,
-        piece: &Works,
-        key: Key,
-        device: &mut D,
-        counts: &mut Counts,
-    ) -> bool {
+    fn build<D: Device<Graph = G>>(&mut self, piece: &Works, key: Key, device: &mut D) -> bool {
         while self.nodes + piece.len() > MOST_NODES {
             let oldest = self.families.iter().min_by_key(|(_, family)| family.last_used);
             match oldest.filter(|(_, family)| self.launches - family.last_used > STALE_AFTER) {
@@ -169,11 +194,11 @@ impl<G> Cache<G> {
             }
         }
         let Some(graph) = device.build(piece) else {
-            counts.failures += 1;
+            self.counts.failures += 1;
             self.missed.insert(key.kinds, f64::NEG_INFINITY);
             return false;
         };
-        counts.graphs += 1;
+        self.counts.graphs += 1;
         self.nodes += piece.len();
         let family = Family { variants: Vec::new(), last_used: self.launches };
         let variant = Variant { graph, works: piece.clone(), content: key.content };
@@ -188,28 +213,29 @@ impl<G> Cache<G> {
         }
     }
 
-    /// Drops the graphs that hold a kind for which `is_affected` is true. With `rebuild`, each is built again when it
-    /// is next needed. Without it, each must first earn its cost again.
-    pub fn drop_graphs<D: Device<Graph = G>>(
-        &mut self,
-        is_affected: impl Fn(Kind) -> bool,
-        rebuild: bool,
-        device: &mut D,
-    ) {
-        let holds_one =
-            |family: &Family<G>| family.variants[0].works.iter().any(|work| is_affected(work.kind));
-        let affected = self.families.iter().filter(|(_, family)| holds_one(family));
-        for kinds in affected.map(|(kinds, _)| *kinds).collect::<Vec<_>>() {
+    /// Drops the graphs with work of an affected kind, which can no longer be trusted. Each must earn its cost again.
+    pub fn drop_graphs<D: Device<Graph = G>>(&mut self, is_affected: impl Fn(Kind) -> bool, device: &mut D) {
+        self.kinds_with(is_affected).into_iter().for_each(|kinds| self.remove(kinds, device));
+    }
+
+    /// The same, where the device can now build them better. Each is built again when it is next needed.
+    pub fn renew_graphs<D: Device<Graph = G>>(&mut self, is_affected: impl Fn(Kind) -> bool, device: &mut D) {
+        for kinds in self.kinds_with(is_affected) {
             self.remove(kinds, device);
-            if rebuild {
-                self.missed.insert(kinds, f64::INFINITY);
-            }
+            self.missed.insert(kinds, f64::INFINITY);
         }
     }
 
-    /// The nodes of all graphs.
-    pub fn nodes(&self) -> usize {
-        self.nodes
+    /// Forgets all but the counts, so that the device may give its kinds new meanings.
+    pub fn reset<D: Device<Graph = G>>(&mut self, device: &mut D) {
+        self.drop_graphs(|_| true, device);
+        *self = Self { counts: self.counts, ..Self::default() };
+    }
+
+    fn kinds_with(&self, is_affected: impl Fn(Kind) -> bool) -> Vec<u64> {
+        let holds_one =
+            |family: &Family<G>| family.variants[0].works.iter().any(|work| is_affected(work.kind));
+        self.families.iter().filter(|(_, family)| holds_one(family)).map(|(kinds, _)| *kinds).collect()
     }
 }
 

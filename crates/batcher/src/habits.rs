@@ -14,6 +14,8 @@ const LAST_LENGTH: usize = 256;
 const MOST_FILLING_TIME: Nanoseconds = 200_000;
 /// A host that takes longer than this for each launch keeps the GPU waiting while it fills a chunk.
 const SLOW_PACE: Nanoseconds = 2_000;
+/// A host that takes longer than a plain launch for each of its own gains if another thread calls the driver for it.
+const POSTING_PACE: Nanoseconds = (1000.0 * COSTS.plain_launch) as Nanoseconds;
 /// After a wait the GPU is idle, so a slow host's first pieces end after this many launches.
 const FIRST_PIECES: [u64; 2] = [2, 8];
 
@@ -45,11 +47,13 @@ pub struct Growth {
     length: usize,
     replays: u64,
     nodes_built: usize,
+    /// The nodes of graphs of this length that the shorter batches have paid for.
+    nodes_paid_for: usize,
 }
 
 impl Default for Growth {
     fn default() -> Self {
-        Self { length: FIRST_LENGTH, replays: 0, nodes_built: 0 }
+        Self { length: FIRST_LENGTH, replays: 0, nodes_built: 0, nodes_paid_for: 0 }
     }
 }
 
@@ -68,9 +72,15 @@ impl Growth {
     pub fn replayed(&mut self) {
         self.replays += 1;
         let saved = self.replays as f64 / 2.0 * (COSTS.replay_launch + COSTS.replay_gap);
-        if self.length < LAST_LENGTH && saved >= creation_cost(2 * self.nodes_built.max(self.length)) {
-            *self = Self { length: 2 * self.length, replays: 0, nodes_built: 0 };
+        let nodes = 2 * self.nodes_built.max(self.length);
+        if self.length < LAST_LENGTH && saved >= creation_cost(nodes) {
+            *self = Self { length: 2 * self.length, replays: 0, nodes_built: 0, nodes_paid_for: nodes };
         }
+    }
+
+    /// Whether a graph of so many nodes may be built at first sight. Its length may be rounded up to whole periods.
+    pub(crate) fn has_paid_for(&self, nodes: usize) -> bool {
+        nodes >= self.length && self.nodes_built + self.length <= self.nodes_paid_for
     }
 }
 
@@ -173,6 +183,10 @@ impl Habits {
     /// Whether the piece should end here, to give an idle GPU something to do.
     pub fn feeds_idle_gpu(&self) -> bool {
         self.is_slow && self.follows_wait && FIRST_PIECES.contains(&self.position)
+    }
+
+    pub fn gains_by_posting(&self) -> bool {
+        self.pace > POSTING_PACE
     }
 
     pub fn may_grow(&self) -> bool {

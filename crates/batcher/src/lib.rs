@@ -4,7 +4,8 @@
 //! The launches of one stream pass through a [`Batcher`]. They fall into *stretches*, each ended by a *cut*: a call
 //! that the queue must go out before. A stretch is divided into *chunks* by what it holds, so that repeated work is
 //! divided alike each time. A chunk goes out as one *piece*, or as several if the timer or the start of a stretch
-//! splits it. A piece whose kernels have been seen often enough, in this order, is replayed as a graph.
+//! splits it. A [`Cache`] sends the pieces, and replays one as a graph once its kernels have been seen often enough, in
+//! this order. A slow host only *posts* its pieces, and goes on while another thread sends them.
 //!
 //! | Module | Its job |
 //! |---|---|
@@ -28,10 +29,11 @@ mod tests;
 pub mod waits;
 mod work;
 
-pub use batcher::{Batcher, Device, Verdict};
+pub use batcher::{Batcher, Outlet, Verdict};
+pub use cache::{Cache, Device, Sent};
 pub use habits::{Growth, Nanoseconds};
 pub use hash::{FastMap, hash_of};
-pub use work::{Kind, Work, Works};
+pub use work::{Kind, Piece, Work, Works};
 
 /// Where the source of this crate and of the one that it uses lies, for the build script that compiles the stand-in.
 pub const FOLDERS: [(&str, &str); 2] =

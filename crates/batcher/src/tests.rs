@@ -11,7 +11,6 @@ type Launch = (u32, u64);
 
 #[derive(Default)]
 struct Lister {
-    now: Nanoseconds,
     ran: Vec<Launch>,
     live_nodes: usize,
     /// Decides which requests are refused.
@@ -26,10 +25,6 @@ impl Lister {
 
 impl Device for Lister {
     type Graph = Vec<Launch>;
-
-    fn now(&self) -> Nanoseconds {
-        self.now
-    }
 
     fn send(&mut self, work: Work<'_>) {
         self.ran.push((work.kind.0, work.words[0]));
@@ -53,21 +48,56 @@ impl Device for Lister {
     }
 }
 
+/// The clock, the cache, and the thread that sends what was posted.
+#[derive(Default)]
+struct Sender {
+    now: Nanoseconds,
+    cache: Cache<Vec<Launch>>,
+    device: Lister,
+    has_thread: bool,
+    posted: Vec<Piece>,
+    /// The pieces that the host has sent itself.
+    sent_by_host: u64,
+}
+
+impl Sender {
+    fn send_posted(&mut self) {
+        self.posted.drain(..).for_each(|piece| _ = self.cache.send(&piece, &mut self.device));
+    }
+}
+
+impl Outlet for Sender {
+    fn now(&self) -> Nanoseconds {
+        self.now
+    }
+
+    fn send(&mut self, piece: &Piece) -> Sent {
+        self.send_posted();
+        self.sent_by_host += 1;
+        self.cache.send(piece, &mut self.device)
+    }
+
+    fn post(&mut self, piece: &mut Piece) -> bool {
+        self.has_thread.then(|| self.posted.push(std::mem::take(piece))).is_some()
+    }
+}
+
 #[derive(Default)]
 struct Program {
-    batcher: Batcher<Vec<Launch>>,
-    device: Lister,
+    batcher: Batcher,
+    sender: Sender,
     asked: Vec<Launch>,
     held: u64,
 }
 
 impl Program {
     fn launch(&mut self, kind: u64, argument: u64) {
-        let (Self { batcher, device, .. }, launch) = (&mut *self, (kind as u32, argument));
-        if batcher.stands_aside(device)
-            || batcher.offer(Kind(launch.0), 1, |_, words| words[0] = argument, device) == Verdict::Direct
+        let (Self { batcher, sender, .. }, launch) = (&mut *self, (kind as u32, argument));
+        if batcher.stands_aside(sender)
+            || batcher.offer(Kind(launch.0), 1, |words| words[0] = argument, sender) == Verdict::Direct
         {
-            device.ran.push(launch);
+            sender.send_posted();
+            sender.device.ran.push(launch);
         } else {
             self.held += 1;
         }
@@ -77,23 +107,26 @@ impl Program {
 
     /// Lets time pass, with the timer running.
     fn pause(&mut self, time: Nanoseconds) {
-        self.device.now += time;
-        if self.batcher.due().is_some_and(|due| due <= self.device.now) {
-            self.batcher.send_after_pause(&mut self.device);
+        self.sender.now += time;
+        if self.batcher.due().is_some_and(|due| due <= self.sender.now) {
+            self.batcher.send_after_pause(&mut self.sender);
+            self.sender.send_posted();
         }
     }
 
     fn wait(&mut self) {
-        self.batcher.cut(true, &mut self.device);
-        assert_eq!(self.device.ran.len(), self.asked.len());
+        self.batcher.cut(true, &mut self.sender);
+        self.sender.send_posted();
+        assert_eq!(self.sender.device.ran.len(), self.asked.len());
     }
 
     fn finish(mut self) -> Counts {
         self.wait();
-        assert!(self.device.ran == self.asked && self.device.live_nodes <= MOST_NODES);
-        self.batcher.reset(&mut self.device);
-        assert_eq!(self.device.live_nodes, 0);
-        self.batcher.counts
+        let Sender { mut cache, mut device, .. } = self.sender;
+        assert!(device.ran == self.asked && device.live_nodes <= MOST_NODES);
+        cache.reset(&mut device);
+        assert_eq!(device.live_nodes, 0);
+        Counts { launches: self.asked.len() as u64, ..cache.counts }
     }
 }
 
@@ -117,6 +150,28 @@ fn a_steady_loop_needs_no_patching_and_few_graphs() {
 fn longer_runs_take_longer_batches() {
     let lengths = [1000, 10_000, 300_000].map(|launches| launches / run(launches, |i| (0, i % 2)).replays);
     assert!(lengths[0] < 20 && (25..64).contains(&lengths[1]) && lengths[2] > 128, "{lengths:?}");
+}
+
+#[test]
+fn a_longer_batch_is_a_graph_from_the_start() {
+    for period in [1, 2, 3, 7] {
+        let counts = run(100_000, |i| (i % period, 0));
+        assert!(counts.replayed > 100_000 - 64 - 256, "{period}: {counts:?}");
+    }
+}
+
+#[test]
+fn a_slow_host_leaves_the_sending_to_another_thread_even_where_little_repeats() {
+    for (pace, posts) in [(0, false), (15_000, true)] {
+        let (mut program, mut random) = (Program::default(), ChaCha8Rng::seed_from_u64(3));
+        program.sender.has_thread = true;
+        for i in 0..10_000 {
+            program.launch(if i < 200 { 0 } else { random.random_range(0..8) }, 0);
+            program.pause(pace);
+        }
+        assert_eq!((program.held > 9900, program.sender.sent_by_host < 10), (posts, posts));
+        program.finish();
+    }
 }
 
 #[test]
@@ -162,13 +217,13 @@ fn the_timer_does_not_move_later_chunks() {
 fn nothing_is_held_for_long() {
     let mut program = Program::default();
     (0..100).for_each(|_| program.launch(0, 0));
-    assert!(program.device.ran.len() < 100);
+    assert!(program.sender.device.ran.len() < 100);
     program.pause(100_000);
-    assert_eq!(program.device.ran.len(), 100);
+    assert_eq!(program.sender.device.ran.len(), 100);
     for _ in 0..1000 {
         program.launch(0, 0);
         program.pause(65_000);
-        assert!(program.asked.len() - program.device.ran.len() <= 16);
+        assert!(program.asked.len() - program.sender.device.ran.len() <= 16);
     }
 }
 
@@ -227,20 +282,22 @@ fn a_loop_longer_than_the_cache_does_not_keep_building() {
 fn random_programs_run_in_order_whatever_the_device_refuses() {
     for seed in 0..200 {
         let (mut program, mut random) = (Program::default(), ChaCha8Rng::seed_from_u64(seed));
-        program.device.refusals = (seed % 2 == 0).then(|| random.clone());
+        program.sender.device.refusals = (seed % 2 == 0).then(|| random.clone());
+        program.sender.has_thread = seed % 5 != 0;
         for _ in 0..12 {
             let (kinds, values, pace) =
                 (random.random_range(1..9), random.random_range(1..5), 20 << (seed % 12));
             for i in 0..random.random_range(0..600) {
                 program.launch(i % kinds, if values == 4 { i } else { i % values });
                 program.pause(pace);
-                let Program { batcher, device, .. } = &mut program;
+                let Program { batcher, sender, .. } = &mut program;
                 match random.random_range(0..600) {
-                    0 => drop(batcher.cut(false, device)),
-                    1 => batcher.pass(device),
-                    2 => batcher.drop_graphs(|kind| kind.0 == 3, device),
-                    3 => batcher.renew_graphs(|kind| kind.0 == 1, device),
-                    4 => batcher.send_held(device),
+                    0 => drop(batcher.cut(false, sender)),
+                    1 => batcher.pass(sender),
+                    2 => sender.cache.drop_graphs(|kind| kind.0 == 3, &mut sender.device),
+                    3 => sender.cache.renew_graphs(|kind| kind.0 == 1, &mut sender.device),
+                    4 => batcher.send_held(sender),
+                    5..20 => sender.send_posted(),
                     _ => {}
                 }
             }

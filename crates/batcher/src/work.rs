@@ -1,6 +1,8 @@
 //! Launches, copies and fills as plain data.
 
-/// All about a piece of work that a patch cannot change, such as its kernel and its block. The device gives each a
+use crate::hash::mix;
+
+/// All about a launch, a copy or a fill that a patch cannot change, such as its kernel and its block. The device gives each a
 /// number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kind(pub u32);
@@ -61,5 +63,38 @@ impl Works {
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.words.clear();
+    }
+}
+
+/// What a piece is looked up by.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Key {
+    /// The hash of its kinds.
+    pub kinds: u64,
+    /// The hash of its kinds and words.
+    pub content: u64,
+}
+
+/// Launches that go out together.
+#[derive(Default)]
+pub struct Piece {
+    /// Empty if the launches were only watched, and have gone out already.
+    pub(crate) works: Works,
+    pub(crate) length: usize,
+    pub(crate) key: Key,
+    /// Whether shorter batches have earned a graph for it already.
+    pub(crate) is_paid_for: bool,
+}
+
+impl Piece {
+    /// Takes a launch, whether it is held or only watched.
+    pub(crate) fn count(&mut self, kind: Kind, content: u64) {
+        self.key = Key { kinds: mix(self.key.kinds, kind.0.into()), content: mix(self.key.content, content) };
+        self.length += 1;
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.works.clear();
+        (self.length, self.key, self.is_paid_for) = Default::default();
     }
 }

@@ -17,6 +17,7 @@ const MOST_ALLOCATIONS: usize = 256;
 /// A launch's words begin with its grid.
 pub const GRID_WORDS: usize = 2;
 
+#[derive(Clone)]
 pub enum Form {
     Launch(Shape, Arc<Kernel>),
     /// Its words are `to` and `from`.
@@ -59,6 +60,8 @@ pub enum Lookup {
 #[derive(Default)]
 pub struct Forms {
     list: Vec<Form>,
+    /// How many of those [`Self::take_new`] has given.
+    taken: usize,
     kernels: FastMap<usize, KnownKernel>,
     launches: FastMap<Validity, Kind>,
     transfers: FastMap<Extent, Kind>,
@@ -79,9 +82,9 @@ impl Forms {
         self.list.len() >= MOST_FORMS
     }
 
-    /// The kinds for which `test` holds, as a list by their numbers.
-    pub fn select(&self, test: impl Fn(&Form) -> bool) -> Vec<bool> {
-        self.list.iter().map(test).collect()
+    /// The forms that were added since the last call, in the order of their kinds.
+    pub fn take_new(&mut self) -> &[Form] {
+        &self.list[std::mem::replace(&mut self.taken, self.list.len())..]
     }
 
     pub fn look_up(&mut self, request: &Request<'_>) -> Lookup {

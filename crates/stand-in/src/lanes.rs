@@ -1,10 +1,10 @@
 //! The table of lanes. Each has its own lock and timer, so a thread that the driver blocks on one stream holds up no
 //! other stream.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, TryLockError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use graphlaunch_batcher::tally::cause;
 
@@ -13,14 +13,11 @@ use crate::kernels::Settings;
 use crate::queue::{Next, Queue};
 use crate::request::Request;
 use crate::timer::Timer;
-use crate::{lock, tallies};
+use crate::{lock, lock_soon, lock_within, tallies};
 
 /// A set of lanes, with a bit for each. Streams beyond that many are not batched.
 pub type Set = u64;
 pub const ALL: Set = Set::MAX;
-
-/// The timer holds a lane's lock for less than this as a rule, and waking from a sleep would take about as long.
-const BUSY_WAIT: Duration = Duration::from_micros(200);
 
 /// A stream as a launch names it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,26 +79,10 @@ pub fn ordered_before(place: Place) -> Set {
 impl Lane {
     /// Runs `body` on the queue, if there is one, and then sets the timer.
     pub fn with<T>(&'static self, body: impl FnOnce(&mut Queue) -> T) -> Option<T> {
-        let mut queue = self.lock_within(BUSY_WAIT).unwrap_or_else(|| lock(&self.queue));
+        let mut queue = lock_soon(&self.queue);
         let result = body(queue.as_mut()?);
         self.timer.set(queue.as_ref()?.due());
         Some(result)
-    }
-
-    /// Gives up after `patience`: the driver may be blocking the thread that has the lock for good.
-    fn lock_within(&self, patience: Duration) -> Option<MutexGuard<'_, Option<Box<Queue>>>> {
-        let mut start = None;
-        loop {
-            match self.queue.try_lock() {
-                Ok(queue) => return Some(queue),
-                Err(TryLockError::WouldBlock)
-                    if start.get_or_insert_with(Instant::now).elapsed() < patience =>
-                {
-                    std::thread::yield_now()
-                }
-                Err(_) => return None,
-            }
-        }
     }
 }
 
@@ -168,7 +149,7 @@ pub fn rejoin(set: Set, cause: &'static str, is_wait: bool) {
 
 pub fn send_those_holding(settings: &Settings) {
     for (_, lane) in members(OPEN.load(Acquire)) {
-        lane.with(|queue| queue.holds_kernel_with(settings).then(|| queue.send_held("cuFuncSetAttribute")));
+        lane.with(|queue| queue.send_kernels_with(settings));
     }
 }
 
@@ -188,7 +169,7 @@ pub fn close(set: Set) {
 pub fn visit(patience: Duration, mut visitor: impl FnMut(&mut Queue)) -> bool {
     let mut all = true;
     for (_, lane) in members(IN_USE.load(Acquire)) {
-        match lane.lock_within(patience) {
+        match lock_within(&lane.queue, patience) {
             Some(mut queue) => queue.as_deref_mut().into_iter().for_each(&mut visitor),
             None => all = false,
         }

@@ -20,6 +20,7 @@
 //! | `stubs`, `entry`, `hooks` | where calls arrive: the machine code, any call, and those whose arguments matter |
 //! | `dispatch` | what is done before a call, and the way of a launch |
 //! | `lanes`, `queue`, `timer` | the table of lanes, what one holds, and the thread that empties it |
+//! | `outbox` | the pieces that a slow host leaves for that thread to send |
 //! | `request`, `forms`, `kernels` | a launch as given, the forms that are known to be valid, and kernels' attributes |
 //! | `sender`, `per_thread` | launching plainly and as graphs, also for a thread's default stream |
 //! | `skipping` | `--skip-waits` |
@@ -36,6 +37,7 @@ mod hooks;
 mod kernels;
 mod lanes;
 mod os;
+mod outbox;
 mod per_thread;
 mod process;
 mod queue;
@@ -46,7 +48,8 @@ mod stubs;
 mod tallies;
 mod timer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
 
 /// The crates of the library, each with the folder of its source, and each after those that it uses.
 pub const CRATES: [(&str, &str); 5] = [
@@ -59,4 +62,23 @@ pub const CRATES: [(&str, &str); 5] = [
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Locks what a lane's thread may hold. As a rule it does so for less time than sleeping and waking would take.
+fn lock_soon<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    lock_within(mutex, Duration::from_micros(200)).unwrap_or_else(|| lock(mutex))
+}
+
+/// Gives up after `patience`: the driver may be blocking the thread that has the lock for good.
+fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard<'_, T>> {
+    let mut start = None;
+    loop {
+        match mutex.try_lock() {
+            Ok(locked) => return Some(locked),
+            Err(TryLockError::WouldBlock) if start.get_or_insert_with(Instant::now).elapsed() < patience => {
+                std::thread::yield_now()
+            }
+            Err(_) => return None,
+        }
+    }
 }

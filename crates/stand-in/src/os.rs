@@ -132,6 +132,10 @@ impl Processors {
         set
     }
 
+    pub fn count(&self) -> u32 {
+        self.0.iter().map(|word| word.count_ones()).sum()
+    }
+
     /// Lets the calling thread run on all of these but one, if that leaves any.
     pub fn keep_off(mut self, processor: c_int) {
         let Some(word) = usize::try_from(processor).ok().and_then(|index| self.0.get_mut(index / 64)) else {

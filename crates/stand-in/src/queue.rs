@@ -1,10 +1,10 @@
 //! What a lane holds: the batcher of one stream, with all that it takes to send its work.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use graphlaunch_batcher::tally::{Tally, cause};
+use graphlaunch_batcher::tally::{Counts, Tally, cause};
 use graphlaunch_batcher::{Batcher, FastMap, Nanoseconds, Verdict};
 use graphlaunch_sys::driver::*;
 
@@ -13,10 +13,11 @@ use crate::driver::{api, in_context, output};
 use crate::forms::{Form, Forms, Lookup};
 use crate::kernels::Settings;
 use crate::lanes::Place;
+use crate::outbox::{Graphs, Outbox, Shared};
 use crate::per_thread::{Helper, is_own_stream_of_a_thread};
 use crate::process;
 use crate::request::Request;
-use crate::sender::{Graph, Sender};
+use crate::timer::AT_ONCE;
 
 /// Counts the calls after which an address may mean other memory. Each lane catches up at its next stretch, so that
 /// freeing memory waits for no lane that holds nothing.
@@ -33,56 +34,63 @@ pub enum Next {
 
 pub struct Queue {
     pub place: Place,
-    batcher: Batcher<Graph>,
-    sender: Sender,
+    batcher: Batcher,
+    forms: Forms,
+    outbox: Outbox,
+    /// The sender's own, to be read without its lock.
+    has_failed: Arc<AtomicBool>,
     helper: Option<Helper>,
     /// Whether the stream can take held work in this stretch, once that has been asked.
     is_fit: Option<bool>,
     /// Whether the program has set attributes on the stream.
     pub has_attributes: bool,
     memory_changes: u64,
+    launches: u64,
     cuts: FastMap<&'static str, u64>,
 }
 
 impl Queue {
     pub fn new(place: Place) -> Self {
-        let mut sender = Sender::default();
-        (sender.context, sender.stream) = (place.context, place.stream);
+        let outbox = Outbox::new(place);
+        let has_failed = outbox.peek().sender.has_failed.clone();
         Self {
             place,
             batcher: Batcher::default(),
-            sender,
+            forms: Forms::default(),
+            outbox,
+            has_failed,
             helper: None,
             is_fit: None,
             has_attributes: false,
             memory_changes: MEMORY_CHANGES.load(SeqCst),
+            launches: 0,
             cuts: FastMap::default(),
         }
     }
 
     /// Takes a request of the calling thread, whose context is the lane's. `has_timer` starts the timer if need be.
     pub fn offer(&mut self, request: &Request<'_>, has_timer: impl FnOnce() -> bool) -> Next {
+        self.launches += 1;
         let next = self.try_to_hold(request, has_timer);
-        if next != Next::Nothing
-            && let Some(helper) = &mut self.helper
-        {
-            helper.hand_back();
+        if next != Next::Nothing {
+            self.outbox.drain();
+            self.helper.iter_mut().for_each(Helper::hand_back);
         }
         next
     }
 
     fn try_to_hold(&mut self, request: &Request<'_>, has_timer: impl FnOnce() -> bool) -> Next {
-        if self.batcher.stands_aside(&self.sender) {
+        if self.batcher.stands_aside(&self.outbox) {
             return Next::Launch;
         }
         if process::is_stopped() || self.has_attributes || !self.is_fit() {
-            self.batcher.pass(&mut self.sender);
+            self.batcher.pass(&mut self.outbox);
             return Next::Launch;
         }
-        if self.sender.has_failed || self.sender.forms.is_full() {
+        if self.has_failed.load(Relaxed) || self.forms.is_full() {
             self.forget_forms();
         }
-        let (kind, words) = match self.sender.forms.look_up(request) {
+        let (kind, words) = match self.forms.look_up(request) {
             Lookup::Known { kind, words } => (kind, words),
             Lookup::New => return self.pass(cause::FIRST_LAUNCH, Next::LaunchAndLearn),
             Lookup::Unsuitable => return self.pass(cause::UNSUITABLE, Next::Launch),
@@ -90,25 +98,28 @@ impl Queue {
         if self.batcher.is_holding() && !(has_timer() && self.has_stream_for_held_work()) {
             return self.pass(cause::UNSUITABLE, Next::Launch);
         }
-        let write = |sender: &Sender, words: &mut [u64]| Forms::write(&sender.forms[kind], request, words);
-        let verdict = self.batcher.offer(kind, words, write, &mut self.sender);
-        if self.batcher.held().is_empty() {
+        self.forms.take_new().iter().for_each(|form| self.outbox.add_form(form.clone()));
+        let write = |words: &mut [u64]| Forms::write(&self.forms[kind], request, words);
+        if self.batcher.offer(kind, words, write, &mut self.outbox) == Verdict::Direct {
+            return Next::Launch;
+        }
+        if self.batcher.held().is_empty() && self.batcher.has_fast_host() {
             self.tend_twins();
         }
-        if verdict == Verdict::Taken { Next::Nothing } else { Next::Launch }
+        Next::Nothing
     }
 
     fn pass(&mut self, cause: &'static str, next: Next) -> Next {
         if !self.batcher.held().is_empty() {
             self.count_cut(cause);
         }
-        self.batcher.pass(&mut self.sender);
+        self.batcher.pass(&mut self.outbox);
         next
     }
 
     pub fn learn(&mut self, request: &Request<'_>) {
         // What cannot be described stays new, and so is never held.
-        let _ = self.sender.forms.learn(request);
+        let _ = self.forms.learn(request);
     }
 
     /// Asked once for a stretch: any call that could change the answer cuts the lane.
@@ -116,10 +127,10 @@ impl Queue {
         if self.is_fit.is_none() {
             let changes = MEMORY_CHANGES.load(SeqCst);
             if std::mem::replace(&mut self.memory_changes, changes) != changes
-                && self.sender.forms.forget_allocations()
+                && self.forms.forget_allocations()
             {
-                let transfers = self.sender.forms.select(|form| matches!(form, Form::Transfer(_)));
-                self.batcher.drop_graphs(|kind| transfers[kind.0 as usize], &mut self.sender);
+                let Graphs { cache, sender } = &mut *self.outbox.graphs();
+                cache.drop_graphs(sender.kinds_where(|form| matches!(form, Form::Transfer(_))), sender);
             }
             self.is_fit = Some(self.ask_about_stream());
         }
@@ -145,20 +156,18 @@ impl Queue {
         }
         if self.helper.is_none() {
             self.helper = Helper::new();
+            self.helper.iter().for_each(|helper| self.outbox.graphs().sender.stream = helper.stream);
         }
-        self.helper.as_mut().is_some_and(|helper| {
-            self.sender.stream = helper.stream;
-            helper.take_over()
-        })
+        self.helper.as_mut().is_some_and(Helper::take_over)
     }
 
     fn tend_twins(&mut self) {
-        let ready = self.sender.twins.tend(self.place.context, self.batcher.has_fast_host());
+        let Graphs { cache, sender } = &mut *self.outbox.graphs();
+        let ready = sender.twins.tend(self.place.context);
         if !ready.is_empty() {
             let has_new_twin =
                 |form: &Form| matches!(form, Form::Launch(shape, _) if ready.contains(&shape.function));
-            let affected = self.sender.forms.select(has_new_twin);
-            self.batcher.renew_graphs(|kind| affected[kind.0 as usize], &mut self.sender);
+            cache.renew_graphs(sender.kinds_where(has_new_twin), sender);
         }
     }
 
@@ -168,37 +177,41 @@ impl Queue {
         }
     }
 
-    /// Runs `body` with the lane's context current, if anything is held. Any thread may cut a lane.
-    fn sending<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
-        if self.batcher.held().is_empty() {
-            body(self)
-        } else {
-            in_context(self.place.context, || body(self))
-        }
-    }
-
     /// Sends what is held, and ends the stretch.
     pub fn cut(&mut self, cause: &'static str, is_wait: bool) {
         self.is_fit = None;
-        if self.sending(|queue| queue.batcher.cut(is_wait, &mut queue.sender)) > 0 {
+        if self.batcher.cut(is_wait, &mut self.outbox) > 0 {
             self.count_cut(cause);
         }
+        self.outbox.drain();
     }
 
     /// Sends what is held, and lets the stretch go on.
     pub fn send_held(&mut self, cause: &'static str) {
         if !self.batcher.held().is_empty() {
             self.count_cut(cause);
-            self.sending(|queue| queue.batcher.send_held(&mut queue.sender));
+            self.batcher.send_held(&mut self.outbox);
         }
+        self.outbox.drain();
     }
 
-    /// For the timer: sends what is held if it is due.
-    pub fn send_if_due(&mut self, now: Nanoseconds) {
-        if self.due().is_some_and(|due| due <= now) {
-            self.count_cut(cause::TIMER);
-            self.sending(|queue| queue.batcher.send_after_pause(&mut queue.sender));
+    /// The same, as far as it takes to send every launch of the kernels with these settings.
+    pub fn send_kernels_with(&mut self, settings: &Settings) {
+        let has_them =
+            |form: &Form| matches!(form, Form::Launch(_, kernel) if Arc::ptr_eq(&kernel.settings, settings));
+        if self.batcher.held().iter().any(|work| has_them(&self.forms[work.kind])) {
+            self.send_held("cuFuncSetAttribute");
         }
+        self.outbox.drain();
+    }
+
+    /// For the timer: passes on what is held if it is due, and gives the outbox if it has pieces to send.
+    pub fn send_if_due(&mut self, now: Nanoseconds) -> Option<Arc<Shared>> {
+        if self.batcher.due().is_some_and(|due| due <= now) {
+            self.count_cut(cause::TIMER);
+            self.batcher.send_after_pause(&mut self.outbox);
+        }
+        self.outbox.collect()
     }
 
     /// For the thread that owns the lane's stream, after a cut.
@@ -208,24 +221,22 @@ impl Queue {
         }
     }
 
+    /// When the timer must call [`Self::send_if_due`].
     pub fn due(&self) -> Option<Nanoseconds> {
-        self.batcher.due()
-    }
-
-    pub fn holds_kernel_with(&self, settings: &Settings) -> bool {
-        self.batcher.held().iter().any(|work| {
-            matches!(&self.sender.forms[work.kind], Form::Launch(_, kernel) if Arc::ptr_eq(&kernel.settings, settings))
-        })
+        if self.outbox.awaits_thread { Some(AT_ONCE) } else { self.batcher.due() }
     }
 
     fn forget_forms(&mut self) {
-        self.batcher.reset(&mut self.sender);
-        (self.sender.forms, self.sender.has_failed) = (Forms::default(), false);
+        std::mem::take(&mut self.batcher).pass(&mut self.outbox);
+        let Graphs { cache, sender } = &mut *self.outbox.graphs();
+        cache.reset(sender);
+        (self.forms, sender.forms) = Default::default();
+        self.has_failed.store(false, Relaxed);
     }
 
     /// Waits for the twins that are being compiled.
     pub fn settle(&mut self) {
-        self.sender.twins.settle();
+        self.outbox.graphs().sender.twins.settle();
     }
 
     /// Sends what is held, and frees all that the lane has made.
@@ -239,9 +250,9 @@ impl Queue {
     }
 
     pub fn tally(&self) -> Tally {
+        let Graphs { cache, sender } = &*self.outbox.peek();
+        let counts = Counts { launches: self.launches, overlapped: sender.overlapped, ..cache.counts };
         let cuts = self.cuts.iter().map(|(cause, count)| (cause.to_string(), *count)).collect();
-        let mut tally = Tally { counts: self.batcher.counts, cuts, notes: Vec::new() };
-        tally.counts.overlapped = self.sender.overlapped;
-        tally
+        Tally { counts, cuts, notes: Vec::new() }
     }
 }

@@ -3,16 +3,19 @@
 use std::ffi::c_void;
 use std::ptr::null;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use graphlaunch_batcher::{Device, Nanoseconds, Work, Works};
+use graphlaunch_batcher::{Device, Kind, Work, Works};
 use graphlaunch_sys::driver::*;
 
 use crate::code::twins::Twins;
 use crate::driver::{api, beside_captures, checked, output};
-use crate::forms::{Form, Forms, GRID_WORDS, grid_of};
+use crate::forms::{Form, GRID_WORDS, grid_of};
 use crate::kernels::Kernel;
+use crate::lanes::Place;
+use crate::process;
 use crate::request::{Extent, Shape};
-use crate::{os, process};
 
 const RELAXED_EDGE: CUgraphEdgeData = CUgraphEdgeData {
     from_port: CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
@@ -42,17 +45,28 @@ pub struct Graph {
 pub struct Sender {
     pub context: usize,
     pub stream: usize,
-    pub forms: Forms,
+    /// By their kinds.
+    pub forms: Vec<Form>,
     pub twins: Twins,
     /// The launches that ran as twins.
     pub overlapped: u64,
-    /// Whether the driver has refused work that it had accepted before. The context has then probably faulted.
-    pub has_failed: bool,
+    /// Set when the driver refuses work that it had accepted before. The context has then probably faulted.
+    pub has_failed: Arc<AtomicBool>,
     /// The list that a launch's `kernelParams` or `extra` points to.
     pointers: Vec<usize>,
 }
 
 impl Sender {
+    pub fn new(Place { context, stream }: Place) -> Self {
+        Self { context, stream, ..Self::default() }
+    }
+
+    /// Says of a kind whether `test` holds for its form.
+    pub fn kinds_where<T: Fn(&Form) -> bool>(&self, test: T) -> impl Fn(Kind) -> bool + use<T> {
+        let answers: Vec<bool> = self.forms.iter().map(test).collect();
+        move |kind| answers[kind.0 as usize]
+    }
+
     /// The pointers are into `words` and `pointers`.
     fn kernel_params(
         pointers: &mut Vec<usize>,
@@ -90,7 +104,7 @@ impl Sender {
     fn node_params(&mut self, work: Work<'_>, twin: Option<usize>) -> CUgraphNodeParams {
         let (mut params, ctx) = (CUgraphNodeParams::default(), self.context as CUcontext);
         let of = &mut params.__bindgen_anon_1;
-        params.type_ = match &self.forms[work.kind] {
+        params.type_ = match &self.forms[work.kind.0 as usize] {
             Form::Launch(shape, kernel) => {
                 let kernel = Self::kernel_params(&mut self.pointers, (shape, kernel), work.words, twin);
                 // SAFETY: the third version of this struct has the fields of the second.
@@ -135,7 +149,7 @@ impl Sender {
         let mut last_kernel: Option<bool> = None;
         for work in works.iter() {
             let (mut twin, mut attributes, mut starts_early) = (None, None, None);
-            if let Form::Launch(shape, kernel) = &self.forms[work.kind] {
+            if let Form::Launch(shape, kernel) = &self.forms[work.kind.0 as usize] {
                 attributes = shape.attributes;
                 starts_early = Some(attributes.is_some_and(|given| given.starts_early()));
                 // A twin waits only for the kernel in front of it, so that one must not overtake others.
@@ -178,7 +192,7 @@ impl Sender {
         let (stream, words) = (self.stream as CUstream, work.words);
         // SAFETY: this is work that the program asked for, and that the driver would have taken then.
         unsafe {
-            match &self.forms[work.kind] {
+            match &self.forms[work.kind.0 as usize] {
                 Form::Launch(shape, kernel) => {
                     let params = Self::kernel_params(&mut self.pointers, (shape, kernel), words, None);
                     let (function, arguments, extra) =
@@ -215,13 +229,9 @@ impl Sender {
 impl Device for Sender {
     type Graph = Graph;
 
-    fn now(&self) -> Nanoseconds {
-        os::now()
-    }
-
     fn send(&mut self, work: Work<'_>) {
         if let Err(status) = checked(self.launch_plainly(work)) {
-            self.has_failed = true;
+            self.has_failed.store(true, Relaxed);
             process::keep_error(status);
         }
     }
@@ -243,7 +253,7 @@ impl Device for Sender {
         let (executable, Node { handle, twin }) = (graph.executable as CUgraphExec, &graph.nodes[node]);
         // SAFETY: the executable and its source are live, and the parameters' pointers last for the call.
         let status = unsafe {
-            if let Form::Launch(shape, kernel) = &self.forms[work.kind] {
+            if let Form::Launch(shape, kernel) = &self.forms[work.kind.0 as usize] {
                 let params = Self::kernel_params(&mut self.pointers, (shape, kernel), work.words, *twin);
                 (api().cuGraphExecKernelNodeSetParams_v2)(executable, *handle as _, &params)
             } else {

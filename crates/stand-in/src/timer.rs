@@ -1,4 +1,5 @@
 //! The thread that sends a lane's work when the host has stopped launching, as it does to poll memory or to compute.
+//! It also sends the pieces that a slow host has posted.
 //!
 //! Waking a thread costs more than a launch does, so the timer watches a deadline by itself while the lane is busy.
 //! It is woken only after it has gone to rest.
@@ -19,6 +20,8 @@ const LOOK_EVERY: Duration = Duration::from_micros(90);
 /// It goes to rest after this many looks that found nothing.
 const IDLE_LOOKS: u32 = 100;
 const NOTHING_DUE: Nanoseconds = 0;
+/// A time that has passed.
+pub const AT_ONCE: Nanoseconds = 1;
 
 pub struct Timer {
     due: AtomicU64,
@@ -80,8 +83,8 @@ impl Timer {
                 thread::sleep(LOOK_EVERY);
             } else if now < due {
                 thread::sleep(Duration::from_nanos(due - now));
-            } else {
-                lane.with(|queue| queue.send_if_due(os::now()));
+            } else if let Some(outbox) = lane.with(|queue| queue.send_if_due(os::now())).flatten() {
+                drop(outbox.send_posted());
             }
         }
     }

@@ -24,6 +24,9 @@ const WORTH_TWINS: usize = 12_288;
 const MOST_KERNELS: usize = 32;
 /// The host is held back for no longer than plain launches would have taken it.
 const PLAIN_LAUNCH: Nanoseconds = 2_500;
+/// It looks at the GPU after this many launches, and stays about twice as many ahead. That is enough to keep the GPU
+/// busy while the compiling thread has the driver's lock, and makes the events too few to matter.
+const LAUNCHES_BETWEEN_EVENTS: usize = 1024;
 
 /// A twin's module lasts as long as its context, since unloading it would mean waiting for the GPU. So there is a
 /// limit for the whole process too.
@@ -53,6 +56,8 @@ struct Job {
     thread: JoinHandle<Vec<(usize, Twin)>>,
     /// Recorded in turn after the replays, to see how far behind the GPU is.
     events: [Option<usize>; 2],
+    /// Those since the last event.
+    launches: usize,
 }
 
 #[derive(Default)]
@@ -94,11 +99,11 @@ impl Twins {
     }
 
     /// Starts or ends the compiling when it is time, and gives the kernels that have just got twins.
-    pub fn tend(&mut self, context: usize, has_fast_host: bool) -> Vec<usize> {
+    pub fn tend(&mut self, context: usize) -> Vec<usize> {
         if self.job.as_ref().is_some_and(|job| job.thread.is_finished()) {
             return self.settle();
         }
-        if self.launches >= WORTH_TWINS * self.wanted.len().max(1) && has_fast_host {
+        if self.launches >= WORTH_TWINS * self.wanted.len().max(1) {
             self.start(context);
         }
         Vec::new()
@@ -141,13 +146,13 @@ impl Twins {
         });
         // SAFETY: the pointer is to a local.
         let new_event = || output(|event| unsafe { (api().cuEventCreate)(event, CU_EVENT_DISABLE_TIMING) });
-        self.job = thread
-            .map(|thread| Job { thread, events: [(); 2].map(|()| new_event().map(|event| event as usize)) });
+        let events = || [(); 2].map(|()| new_event().map(|event| event as usize));
+        self.job = thread.map(|thread| Job { thread, events: events(), launches: 0 });
     }
 
     /// Waits for the compiling, and gives the kernels that have got twins.
     pub fn settle(&mut self) -> Vec<usize> {
-        let Some(Job { thread, events }) = self.job.take() else { return Vec::new() };
+        let Some(Job { thread, events, .. }) = self.job.take() else { return Vec::new() };
         // SAFETY: the events are ours.
         events.into_iter().flatten().for_each(|event| _ = unsafe { (api().cuEventDestroy_v2)(event as _) });
         let made = thread.join().unwrap_or_default();
@@ -157,11 +162,15 @@ impl Twins {
 }
 
 impl Job {
-    /// Waits until the GPU has at most two replays left to run.
+    /// Takes a replay, and now and then waits until the GPU has reached the event before last.
     fn keep_pace(&mut self, nodes: usize, stream: usize) {
+        self.launches += nodes;
+        if self.launches < LAUNCHES_BETWEEN_EVENTS {
+            return;
+        }
         self.events.swap(0, 1);
         let Some(event) = self.events[0] else { return };
-        let end = os::now() + PLAIN_LAUNCH * nodes as u64;
+        let end = os::now() + PLAIN_LAUNCH * std::mem::take(&mut self.launches) as u64;
         // SAFETY: the event is ours, and the stream has just taken a replay.
         beside_captures(|| unsafe {
             while (api().cuEventQuery)(event as _) == CUDA_ERROR_NOT_READY && os::now() < end {
