@@ -196,9 +196,10 @@ static void replays_of_steps_that_differ_are_refused_with_nothing_run() {
     });
     refused("`fill` node", [&] { loop([](uint64_t i) { cuMemsetD8Async(address(cells), i + 1, 4, stream); }); });
     refused("nodes, and then", [&] { loop([](uint64_t i) { tick(i); if (i % 100 == 99) tick(i); }); });
-    refused("waited for the GPU", [&] { loop([](uint64_t i) { tick(i), cuStreamSynchronize(stream); }); });
+    refused("cudaStreamSynchronize", [&] { loop([](uint64_t i) { tick(i), cuStreamSynchronize(stream); }); });
+    refused("step 512 cannot be captured", [&] { loop([](uint64_t i) { tick(i); if (i == 512) cuCtxSynchronize(); }); });
     refused("default stream", [&] { loop([](uint64_t i) { tick(i), mix(nullptr, cells, cells, 1); }); });
-    refused("ordinary host memory", [&] {
+    refused("cudaMallocHost", [&] {
         loop([&](uint64_t) { cuMemcpyHtoDAsync(address(cells), &on_host, 4, stream); });
     });
     refused("queued nothing", [&] { loop([](uint64_t) {}); });

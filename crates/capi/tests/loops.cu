@@ -59,8 +59,24 @@ static void library_calls_batch_with_the_same_bits() {
     EXPECT(results[0] == results[1] && results[0] != start);
 }
 
+// The dot product allocates scratch memory on the stream, which a capture turns into nodes.
+static void a_library_call_that_allocates_runs_between_host_callbacks() {
+    const int n = 2048;
+    const std::vector<float> ones(n, 1);
+    float *const x = reinterpret_cast<float*>(cells), *const dot = x + n, result = 0;
+    cublasHandle_t blas;
+    EXPECT(cublasCreate(&blas) == CUBLAS_STATUS_SUCCESS && cublasSetStream(blas, stream) == CUBLAS_STATUS_SUCCESS);
+    EXPECT(cublasSetPointerMode(blas, CUBLAS_POINTER_MODE_DEVICE) == CUBLAS_STATUS_SUCCESS);
+    cudaMemcpy(x, ones.data(), n * sizeof *x, cudaMemcpyHostToDevice);
+    graphlaunch::loop(stream, n, 1, [&](int i) { return cublasSdot(blas, i + 1, x, 1, x, 1, dot); }, 16, [&](int done) {
+        EXPECT(cudaMemcpy(&result, dot, sizeof result, cudaMemcpyDeviceToHost) == cudaSuccess && result == done);
+    });
+    EXPECT(result == n);
+}
+
 int main() {
     EXPECT(cudaStreamCreate(&stream) == cudaSuccess && cudaMalloc(&cells, 4096 * sizeof *cells) == cudaSuccess);
     any_count_gives_the_plain_loops_result();
     library_calls_batch_with_the_same_bits();
+    a_library_call_that_allocates_runs_between_host_callbacks();
 }

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use graphlaunch_batcher::Growth;
-use graphlaunch_cuda::{BatchGraph, BatchStream, CapturedBatch, Uncapturable};
+use graphlaunch_cuda::{BatchGraph, BatchStream, CapturedBatch};
 
+use super::faults::{self, Attempt};
 use super::{Enqueue, PeriodicLoop, in_words};
 use crate::{Error, Result};
 
@@ -82,34 +83,15 @@ impl<'a> EveryStep<'a> {
     /// # Safety
     /// As for [`Self::queue`].
     unsafe fn queue_batch(&mut self, steps: Range<u64>) -> Result<()> {
-        let (capture, mut called, mut last) = (self.stream.begin()?, Ok(()), steps.start);
-        for step in steps.clone() {
-            (called, last) = ((self.enqueue)(step), step);
-            if called.is_err() || !capture.is_valid() {
-                break;
-            }
-        }
-        let captured = steps.start..last + 1;
-        let (culprit, what) = match capture.end()? {
-            Ok(batch) if !batch.uses_pageable_memory => {
-                // What was queued before a step failed runs, as in the plain loop.
-                // SAFETY: the caller's promise is passed on.
-                unsafe { self.launch(&batch, captured.end - captured.start) }?;
-                return called.map_err(Error::Other);
-            }
-            Ok(_) => (captured.clone(), PAGEABLE.into()),
-            Err(Uncapturable::Unjoined) => (captured.clone(), UNJOINED.into()),
-            Err(Uncapturable::Call(Some(call))) => {
-                (last..last + 1, format!("a call of {call}. {CALL_REMEDY}"))
-            }
-            Err(Uncapturable::Call(None)) => (last..last + 1, format!("{SOME_CALL}. {CALL_REMEDY}")),
-        };
-        Err(Error::Other(format!(
-            "{} cannot be captured, because of {what}. {} steps have run; the work of {} was dropped",
-            in_words(&culprit),
-            steps.start,
-            in_words(&captured)
-        )))
+        let Attempt { steps, called, batch } = faults::capture(self.stream, self.enqueue, steps)?;
+        let batch = batch.map_err(|fault| {
+            let (ran, dropped) = (steps.start, in_words(&steps));
+            Error::Other(format!("{fault}. {ran} steps have run; the work of {dropped} was dropped"))
+        })?;
+        // What was queued before a step failed runs, as in the plain loop.
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.launch(&batch, steps.end - steps.start) }?;
+        called.map_err(Error::Other)
     }
 
     /// # Safety
@@ -148,12 +130,3 @@ impl<'a> EveryStep<'a> {
         Ok(())
     }
 }
-
-const PAGEABLE: &str = "a copy to or from ordinary host memory, which a graph would make only later. \
-                        Use memory from cudaMallocHost, or pass the value as a kernel's argument";
-const UNJOINED: &str = "another stream that waits for the loop's. \
-                        Make the loop's stream wait for it in turn, with cudaStreamWaitEvent, before the step ends";
-const SOME_CALL: &str = "a call such as cudaDeviceSynchronize, cudaStreamSynchronize, cudaMemcpy, cudaMalloc or cudaFree, \
-                         or a launch on the default stream";
-const CALL_REMEDY: &str = "A step may only queue work on the loop's stream: do the rest in the host callback, \
-                           or run the program under `graphlaunch accelerate`, where a step may do anything";

@@ -7,14 +7,13 @@
 //! ask for: a few periods are compared, and one batch is replayed for all.
 
 mod every_step;
+mod faults;
 mod flagged;
 mod samples;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
@@ -66,6 +65,9 @@ pub type Enqueue = Arc<dyn Fn(u64) -> Result<(), String> + Send + Sync>;
 /// Host work after this many steps. A break ends the loop.
 pub type Pause<'a> = &'a mut dyn FnMut(u64) -> Result<ControlFlow<()>, String>;
 
+/// Says which of these steps cannot be captured, and why, if one cannot.
+type FindFault<'a> = &'a dyn Fn(Range<u64>) -> Option<String>;
+
 impl PeriodicLoop {
     /// Queues the loop on `stream`, and gives the number of its steps. It waits for the stream only before each pause,
     /// and for a flag. Without `use_graphs` it only calls `enqueue` for each step. The period must not be 0.
@@ -88,16 +90,18 @@ impl PeriodicLoop {
         }
         let use_graphs = use_graphs && !is_captured;
         let replays = use_graphs && self.check != PeriodCheck::EveryStep && self.steps / self.period >= 2;
+        let again = enqueue.clone();
+        let find_fault = |steps| faults::capture(batches, &again, steps).ok()?.batch.err();
         match self.flag {
             // SAFETY: the caller's promise is passed on.
-            None if replays => unsafe { self.replay(context, stream, enqueue, pause) },
+            None if replays => unsafe { self.replay(context, stream, enqueue, &find_fault, pause) },
             None => {
                 let mut every_step = EveryStep::new(self, batches, &enqueue, use_graphs);
                 // SAFETY: the caller's promise is passed on.
                 self.in_stretches(&*stream, pause, |steps| unsafe { every_step.queue(steps) }.map(|()| None))
             }
             Some(flag) if replays && self.pause_every.is_none() && self.period <= flagged::LONGEST_PERIOD => {
-                Runner::new(self, context, stream, enqueue)?.run_until(flag)
+                Runner::new(self, context, stream, enqueue, &find_fault)?.run_until(flag)
             }
             // The function must not be called for a step that does not run, so the host cannot go ahead.
             Some(flag) => self.in_stretches(&*stream, pause, |steps| {
@@ -120,9 +124,10 @@ impl PeriodicLoop {
         context: &Context,
         stream: Arc<dyn backend::Stream>,
         enqueue: Enqueue,
+        find_fault: FindFault<'_>,
         pause: Pause<'_>,
     ) -> Result<u64> {
-        let mut runner = Runner::new(self, context, stream.clone(), enqueue)?;
+        let mut runner = Runner::new(self, context, stream.clone(), enqueue, find_fault)?;
         self.in_stretches(&*stream, pause, |steps| {
             let times = (self.steps - steps.start) / self.stride();
             runner.queue(steps, times).map(|()| None)
@@ -163,6 +168,7 @@ struct Runner<'a> {
     context: &'a Context,
     stream: Arc<dyn backend::Stream>,
     enqueue: Enqueue,
+    find_fault: FindFault<'a>,
     /// What the first period queues.
     first: captured::Graph,
     /// By their number of periods. The driver lets those in flight finish when they are dropped.
@@ -178,10 +184,11 @@ impl<'a> Runner<'a> {
         context: &'a Context,
         stream: Arc<dyn backend::Stream>,
         enqueue: Enqueue,
+        find_fault: FindFault<'a>,
     ) -> Result<Self> {
         let (first, graphs, choices) = Default::default();
-        let mut runner = Self { of, context, stream, enqueue, first, graphs, choices };
-        runner.first = runner.inspect(0)?;
+        let mut runner = Self { of, context, stream, enqueue, find_fault, first, graphs, choices };
+        runner.first = runner.inspect(0, 0)?;
         if of.check == PeriodCheck::Sample {
             runner.check_period()?;
         }
@@ -203,46 +210,54 @@ impl<'a> Runner<'a> {
         period * self.of.period..(period + 1) * self.of.period
     }
 
-    /// What `capture` queues. `doing` goes before an error's message.
-    fn try_out(&self, capture: &Capture, doing: impl FnOnce() -> String) -> Result<captured::Graph> {
-        let tried = try_out(&**self.context.backend(), capture);
-        tried.map_err(|error| BackendError { message: format!("{}: {error}", doing()), ..error }.into())
+    /// The error for `steps`, which failed under capture when `ran` steps had run. The back end's own words are for
+    /// a `Graph`, so the steps are captured once more, to find the call at fault.
+    fn explain(&self, error: BackendError, steps: Range<u64>, ran: u64) -> Error {
+        let fault = (error.kind == Failure::Foreign).then(|| (self.find_fault)(steps.clone())).flatten();
+        let message = match fault {
+            Some(fault) => format!("{fault}. {ran} steps have run"),
+            None => format!("capturing {}: {error}", in_words(&steps)),
+        };
+        BackendError { message, ..error }.into()
     }
 
-    fn inspect(&self, period: u64) -> Result<captured::Graph> {
+    /// What `period` queues.
+    fn inspect(&self, period: u64, ran: u64) -> Result<captured::Graph> {
         let steps = self.steps_of(period);
-        self.try_out(&self.capture(steps.clone()), || format!("capturing {}", in_words(&steps)))
+        try_out(&**self.context.backend(), &self.capture(steps.clone()))
+            .map_err(|error| self.explain(error, steps, ran))
     }
 
     /// How `period` differs from the first, if it does.
-    fn difference(&self, period: u64) -> Result<Option<String>> {
+    fn difference(&self, period: u64, ran: u64) -> Result<Option<String>> {
         let (steps, first_steps) = (in_words(&self.steps_of(period)), in_words(&self.steps_of(0)));
-        Ok(changed(&self.first, &self.inspect(period)?)
+        Ok(changed(&self.first, &self.inspect(period, ran)?)
             .map(|change| format!("from {first_steps} to {steps}, {change}")))
     }
 
     fn check_period(&self) -> Result<()> {
         let PeriodicLoop { steps, period, .. } = *self.of;
         for some in Vec::from_iter(samples::periods(steps, period)).chunks(PERIODS_IN_A_CAPTURE) {
-            if self.all_repeat_the_first(some)? {
+            let look = self.all_repeat_the_first(some);
+            if matches!(look, Ok(true)) {
                 continue;
             }
-            if let Some(difference) = some.iter().find_map(|other| self.difference(*other).transpose()) {
+            if let Some(difference) = some.iter().find_map(|other| self.difference(*other, 0).transpose()) {
                 return Err(Error::Input(format!(
                     "the steps do not repeat with a period of {period}: {}. No step has run. \
                      State the true period, or keep what changes in device memory",
                     difference?
                 )));
             }
+            look?;
         }
         Ok(())
     }
 
-    /// A quick look at several periods in one capture. It cannot say what differs.
+    /// A quick look at several periods in one capture. It cannot say what differs, or what failed.
     fn all_repeat_the_first(&self, periods: &[u64]) -> Result<bool> {
         let steps: Vec<Range<u64>> = periods.iter().map(|period| self.steps_of(*period)).collect();
-        let all =
-            self.try_out(&self.capture(steps.into_iter().flatten()), || "checking the period".into())?;
+        let all = try_out(&**self.context.backend(), &self.capture(steps.into_iter().flatten()))?;
         Ok(repeats(&all, &self.first, periods.len()))
     }
 
@@ -282,7 +297,7 @@ impl<'a> Runner<'a> {
         }
         if steps.start > 0
             && self.of.check != PeriodCheck::Off
-            && let Some(difference) = self.difference(first_period)?
+            && let Some(difference) = self.difference(first_period, steps.start)?
         {
             return Err(Error::Input(format!(
                 "the steps changed after the host's work: {difference}. {} steps have run. \
@@ -290,23 +305,30 @@ impl<'a> Runner<'a> {
                 steps.start
             )));
         }
-        let mut next = first_period * period;
+        let (mut next, stream) = (first_period * period, self.stream.clone());
         self.queue_plainly(steps.start..next)?;
         for (size, replays) in batches {
-            let capture = self.capture(next..next + size * period);
-            let graph = match self.graphs.entry(size) {
-                Entry::Occupied(built) => built.into_mut(),
-                Entry::Vacant(slot) => {
-                    let task =
-                        Task::new(Work::Capture(capture), format!("after {next} steps, building a graph"));
-                    slot.insert(self.context.backend().instantiate(&[Node::new(task, [])])?)
-                }
-            };
+            let graph = self.graph_of(size, next)?;
             // SAFETY: whoever runs the loop keeps alive all that its steps touch.
-            (0..replays).try_for_each(|_| unsafe { graph.replay(&*self.stream) })?;
+            (0..replays).try_for_each(|_| unsafe { graph.replay(&*stream) })?;
             next += size * replays * period;
         }
         self.queue_plainly(next..steps.end)
+    }
+
+    /// The graph of `size` periods, which is captured from step `next` on if there is none yet.
+    fn graph_of(&mut self, size: u64, next: u64) -> Result<&mut Box<dyn backend::Graph>> {
+        let steps = next..next + size * self.of.period;
+        let graph = match self.graphs.remove(&size) {
+            Some(graph) => graph,
+            None => {
+                let task =
+                    Task::new(Work::Capture(self.capture(steps.clone())), format!("after {next} steps"));
+                let built = self.context.backend().instantiate(&[Node::new(task, [])]);
+                built.map_err(|error| self.explain(error, steps, next))?
+            }
+        };
+        Ok(self.graphs.entry(size).or_insert(graph))
     }
 
     fn queue_plainly(&self, mut steps: Range<u64>) -> Result<()> {

@@ -44,7 +44,8 @@ impl Logger {
             Ok(())
         };
         // SAFETY: the steps touch no memory.
-        unsafe { of.replay(&context, context.stream().clone(), Arc::new(enqueue), pause) }.map(drop)
+        unsafe { of.replay(&context, context.stream().clone(), Arc::new(enqueue), &|_| None, pause) }
+            .map(drop)
     }
 
     fn ran(&self) -> Vec<u64> {
