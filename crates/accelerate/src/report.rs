@@ -24,6 +24,8 @@ pub struct Report {
     pub patched: u64,
     /// Those of the replayed that ran as waiting twins.
     pub overlapped: u64,
+    /// Those of the replayed that ran beside launches that are independent of them.
+    pub branched: u64,
     /// Graphs built.
     pub graphs: u64,
     /// Graphs launched.
@@ -117,6 +119,7 @@ impl Report {
             replayed: counts.replayed,
             patched: counts.patched,
             overlapped: counts.overlapped,
+            branched: counts.branched,
             graphs: counts.graphs,
             replays: counts.replays,
             refused: counts.failures,
@@ -146,6 +149,7 @@ impl Report {
         writeln!(out, "\npatched     {}", self.patched)?;
         let rare = [
             ("overlapped ", self.overlapped, ""),
+            ("branched   ", self.branched, ""),
             ("skipped    ", self.skipped_waits, " waits, so the program's own timers read wrong"),
             ("refused    ", self.refused, " graphs, whose work went out plainly"),
         ];

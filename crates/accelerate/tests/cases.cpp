@@ -66,6 +66,25 @@ static void wait_after_each(Solver& solver) {
     solver.print();
 }
 
+// Runs two rows of cells in turns, for long enough that their kernel gets a twin. Each starts at a cell of one buffer.
+// After that, the second is moved onto the first.
+static void two_rows(unsigned second_start, const char* code = KERNELS) {
+    Solver first(code), second = first;
+    for (CUdeviceptr& buffer : second.buffers) buffer += 4 * second_start;
+    for (unsigned round = 0; round < 7; round++) {
+        if (round == 6) second = first;
+        for (unsigned i = 0; i < 1500; i++) OK(first.step(i, 1, 2)), OK(second.step(i, 2, 2));
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        first.print();
+    }
+}
+
+// As `mix`, but it also reads the clock, as a kernel does that waits for some time to pass.
+static std::string with_clock() {
+    std::string code = KERNELS;
+    return code.insert(code.find("ret;"), "mov.u32 %t, %clock; ");
+}
+
 // The test driver runs nothing until it is asked something. This question does not send the queue.
 static void let_the_gpu_run(CUevent old) { cuEventQuery(old); }
 
@@ -121,6 +140,14 @@ static const std::map<std::string, std::function<void()>> CASES = {
         Solver solver;
         for (int round = 0; round < 4; round++) solver.run(5000), std::this_thread::sleep_for(std::chrono::milliseconds(100));
         solver.print();
+    }},
+    {"independent", [] { two_rows(CELLS / 2); }},
+    {"overlapping", [] { two_rows(CELLS / 2 - 1); }},
+    {"independent-with-clock", [] { two_rows(CELLS / 2, with_clock().c_str()); }},
+    {"independent-with-stream", [] {
+        CUstream watcher;
+        OK(cuStreamCreate(&watcher, CU_STREAM_NON_BLOCKING));
+        two_rows(CELLS / 2);
     }},
     {"bad-launches", [] {
         Solver solver;

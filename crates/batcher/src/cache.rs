@@ -20,17 +20,19 @@ const STALE_AFTER: u64 = 8 * MOST_NODES as u64;
 
 /// Carries out a [`Cache`]'s decisions on one stream. After a refusal, the work is sent plainly.
 pub trait Device {
-    /// An executable graph that is one line of nodes.
+    /// An executable graph.
     type Graph;
 
     /// Makes one launch, copy or fill plainly.
     fn send(&mut self, work: Work<'_>);
     /// Makes a graph, unless the driver refuses.
     fn build(&mut self, works: &Works) -> Option<Self::Graph>;
+    /// Whether a graph can still be used, after patches if it needs them. If not, another is built in its place.
+    fn can_use(&mut self, graph: &Self::Graph, needs_patches: bool) -> bool;
     /// Changes one node for later replays, and says whether the driver agreed.
     fn patch(&mut self, graph: &mut Self::Graph, node: usize, work: Work<'_>) -> bool;
-    /// Launches a graph, and says whether the driver agreed.
-    fn replay(&mut self, graph: &Self::Graph) -> bool;
+    /// Launches a graph that holds `works`, and says whether the driver agreed.
+    fn replay(&mut self, graph: &Self::Graph, works: &Works) -> bool;
     /// Frees a graph. Replays in flight finish.
     fn destroy(&mut self, graph: Self::Graph);
 }
@@ -158,7 +160,12 @@ impl<G> Cache<G> {
         if !variant.works.has_kinds_of(piece) {
             return Outcome::Plain;
         }
-        let Some(patched) = patch(variant, piece, device).filter(|_| device.replay(&variant.graph)) else {
+        if !device.can_use(&variant.graph, !variant.works.has_words_of(piece)) {
+            self.renew(key.kinds, device);
+            return Outcome::Plain;
+        }
+        let Some(patched) = patch(variant, piece, device).filter(|_| device.replay(&variant.graph, piece))
+        else {
             self.counts.failures += 1;
             self.remove(key.kinds, device);
             self.missed.insert(key.kinds, f64::NEG_INFINITY);
@@ -220,10 +227,12 @@ impl<G> Cache<G> {
 
     /// The same, where the device can now build them better. Each is built again when it is next needed.
     pub fn renew_graphs<D: Device<Graph = G>>(&mut self, is_affected: impl Fn(Kind) -> bool, device: &mut D) {
-        for kinds in self.kinds_with(is_affected) {
-            self.remove(kinds, device);
-            self.missed.insert(kinds, f64::INFINITY);
-        }
+        self.kinds_with(is_affected).into_iter().for_each(|kinds| self.renew(kinds, device));
+    }
+
+    fn renew<D: Device<Graph = G>>(&mut self, kinds: u64, device: &mut D) {
+        self.remove(kinds, device);
+        self.missed.insert(kinds, f64::INFINITY);
     }
 
     /// Forgets all but the counts, so that the device may give its kinds new meanings.

@@ -110,6 +110,8 @@ pub struct Rule {
     pub is_wait: bool,
     /// Whether the GPU's work can be seen without a call afterwards.
     pub shares_memory: bool,
+    /// Whether it makes a stream, from which the work of others can be watched.
+    pub makes_stream: bool,
     /// Whether it starts kernels that the queue does not see.
     pub starts_kernels: bool,
     /// What else must be done.
@@ -158,6 +160,7 @@ pub fn rule(symbol: &str) -> Option<Rule> {
         stream_argument: position.map(|(_, position)| *position),
         is_wait: is_in(WAITS),
         shares_memory: is_in(SHARING),
+        makes_stream: name.contains("StreamCreate"),
         starts_kernels: name.starts_with("cuLaunchCooperative") || name == "cuGraphLaunch",
         effect,
     })
@@ -176,6 +179,7 @@ mod tests {
         stream_argument: None,
         is_wait: false,
         shares_memory: false,
+        makes_stream: false,
         starts_kernels: false,
         effect: Effect::None,
     };

@@ -13,6 +13,7 @@
 //! | `chunks` | where a chunk ends |
 //! | `cache` | when to build a graph, which one to patch, and which to drop |
 //! | `habits` | when to stand aside, and how long chunks should be |
+//! | [`chains`] | which launches can run side by side |
 //! | [`calls`] | what each entry point of the driver means for the queue |
 //! | [`waits`] | which waits `--skip-waits` may put off |
 //! | [`tally`] | what is counted for the report |
@@ -20,6 +21,7 @@
 mod batcher;
 mod cache;
 pub mod calls;
+pub mod chains;
 mod chunks;
 mod habits;
 mod hash;

@@ -31,6 +31,8 @@ counts! {
     patched,
     /// Those of the replayed that ran as a waiting twin, behind a relaxed edge.
     overlapped,
+    /// Those of the replayed whose graph had several chains side by side.
+    branched,
     /// Graphs built.
     graphs,
     /// Graphs launched.

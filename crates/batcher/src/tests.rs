@@ -35,11 +35,15 @@ impl Device for Lister {
         Some(works.iter().map(|work| (work.kind.0, work.words[0])).collect())
     }
 
+    fn can_use(&mut self, _: &Self::Graph, _: bool) -> bool {
+        self.agrees()
+    }
+
     fn patch(&mut self, graph: &mut Self::Graph, node: usize, work: Work<'_>) -> bool {
         self.agrees().then(|| graph[node].1 = work.words[0]).is_some()
     }
 
-    fn replay(&mut self, graph: &Self::Graph) -> bool {
+    fn replay(&mut self, graph: &Self::Graph, _: &Works) -> bool {
         self.agrees().then(|| self.ran.extend(graph)).is_some()
     }
 

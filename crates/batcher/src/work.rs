@@ -55,6 +55,10 @@ impl Works {
         self.entries == other.entries
     }
 
+    pub(crate) fn has_words_of(&self, other: &Self) -> bool {
+        self.words == other.words
+    }
+
     /// Takes the words of `other`, which has the same kinds.
     pub(crate) fn take_words_of(&mut self, other: &Self) {
         self.words.copy_from_slice(&other.words);

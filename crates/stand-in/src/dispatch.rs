@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use graphlaunch_batcher::calls::{self, Effect};
 use graphlaunch_sys::driver::*;
 
-use crate::code::{images, twins};
+use crate::code::{branches, images, twins};
 use crate::driver::current_context;
 use crate::entry::Call;
 use crate::lanes::{self, Place};
@@ -79,6 +79,9 @@ pub fn before_call(call: &Call, arguments: &[usize]) -> Result<(), CUresult> {
     let Call { name, rule } = *call;
     if rule.effect == Effect::StaleMemory {
         MEMORY_CHANGES.fetch_add(1, SeqCst);
+    }
+    if rule.shares_memory || rule.makes_stream {
+        branches::note_order_exposed_by(name);
     }
     let stream = rule.stream_argument.map(|position| arguments[position]);
     // A null handle is the legacy stream or the thread's own, and the first waits for more.

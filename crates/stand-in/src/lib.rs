@@ -24,7 +24,7 @@
 //! | `request`, `forms`, `kernels` | a launch as given, the forms that are known to be valid, and kernels' attributes |
 //! | `sender`, `per_thread` | launching plainly and as graphs, also for a thread's default stream |
 //! | `skipping` | `--skip-waits` |
-//! | `code` | the code that the program loaded, and waiting twins of its kernels |
+//! | `code` | the code that the program loaded, waiting twins of its kernels, and which launches are independent |
 //! | `process`, `tallies` | options, exit and `fork`; the counts for the report |
 //! | `driver`, `os` | the real driver, and the C library |
 

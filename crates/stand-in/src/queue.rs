@@ -163,7 +163,7 @@ impl Queue {
 
     fn tend_twins(&mut self) {
         let Graphs { cache, sender } = &mut *self.outbox.graphs();
-        let ready = sender.twins.tend(self.place.context);
+        let ready = sender.twins.tend(self.place);
         if !ready.is_empty() {
             let has_new_twin =
                 |form: &Form| matches!(form, Form::Launch(shape, _) if ready.contains(&shape.function));
@@ -251,7 +251,12 @@ impl Queue {
 
     pub fn tally(&self) -> Tally {
         let Graphs { cache, sender } = &*self.outbox.peek();
-        let counts = Counts { launches: self.launches, overlapped: sender.overlapped, ..cache.counts };
+        let counts = Counts {
+            launches: self.launches,
+            overlapped: sender.overlapped,
+            branched: sender.branched,
+            ..cache.counts
+        };
         let cuts = self.cuts.iter().map(|(cause, count)| (cause.to_string(), *count)).collect();
         Tally { counts, cuts, notes: Vec::new() }
     }

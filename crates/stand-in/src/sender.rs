@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use graphlaunch_batcher::{Device, Kind, Work, Works};
+use graphlaunch_batcher::{Device, FastMap, Kind, Work, Works};
 use graphlaunch_sys::driver::*;
 
+use crate::code::branches::{self, Sample};
 use crate::code::twins::Twins;
 use crate::driver::{api, beside_captures, checked, output};
 use crate::forms::{Form, GRID_WORDS, grid_of};
@@ -30,6 +31,14 @@ struct Node {
     twin: Option<usize>,
 }
 
+/// The last node of a chain that is being built.
+struct ChainEnd {
+    node: CUgraphNode,
+    /// For a kernel, whether it starts early by the program's own wish.
+    starts_early: Option<bool>,
+}
+
+#[derive(Default)]
 pub struct Graph {
     /// A patch names its node in the graph that the executable was made from, so that is kept.
     source: usize,
@@ -37,6 +46,8 @@ pub struct Graph {
     nodes: Vec<Node>,
     /// How many of those run a twin.
     twins: u64,
+    /// Whether it has several chains. The proof for those holds only for the arguments that it was built with.
+    is_branched: bool,
     /// Its kernels, each once.
     kernels: Vec<Arc<Kernel>>,
 }
@@ -50,6 +61,8 @@ pub struct Sender {
     pub twins: Twins,
     /// The launches that ran as twins.
     pub overlapped: u64,
+    /// Those that ran in graphs of several chains.
+    pub branched: u64,
     /// Set when the driver refuses work that it had accepted before. The context has then probably faulted.
     pub has_failed: Arc<AtomicBool>,
     /// The list that a launch's `kernelParams` or `extra` points to.
@@ -143,26 +156,43 @@ impl Sender {
         params
     }
 
-    /// Adds each piece of work behind the one before, and instantiates the result.
+    /// The chain of each launch, if they are proved to fall into several.
+    fn chains_of(&self, works: &Works) -> Option<Vec<usize>> {
+        let proved = self.twins.branches.as_ref().filter(|_| !branches::is_order_exposed())?;
+        let chain_of = |work: Work<'_>| match &self.forms[work.kind.0 as usize] {
+            Form::Launch(shape, kernel) => {
+                self.twins.of(shape, kernel, grid_of(work.words)).and(proved.chain_of(shape, work.words))
+            }
+            Form::Transfer(_) => None,
+        };
+        let chains: Vec<usize> = works.iter().map(chain_of).collect::<Option<_>>()?;
+        chains.iter().any(|chain| *chain != chains[0]).then_some(chains)
+    }
+
+    /// Adds each launch, copy or fill behind the one before it in its chain, and instantiates the result.
     fn fill_graph(&mut self, graph: &mut Graph, works: &Works) -> Option<()> {
-        // Whether the last node is a kernel, and then whether it starts early by the program's own wish.
-        let mut last_kernel: Option<bool> = None;
-        for work in works.iter() {
+        let chains = self.chains_of(works);
+        graph.is_branched = chains.is_some();
+        let mut ends: FastMap<usize, ChainEnd> = FastMap::default();
+        for (position, work) in works.iter().enumerate() {
+            let chain = chains.as_ref().map_or(0, |chains| chains[position]);
+            let before = ends.get(&chain).map(|end| end.node);
+            let last_starts_early = ends.get(&chain).and_then(|end| end.starts_early);
             let (mut twin, mut attributes, mut starts_early) = (None, None, None);
             if let Form::Launch(shape, kernel) = &self.forms[work.kind.0 as usize] {
                 attributes = shape.attributes;
                 starts_early = Some(attributes.is_some_and(|given| given.starts_early()));
                 // A twin waits only for the kernel in front of it, so that one must not overtake others.
-                twin =
-                    self.twins.of(shape, kernel, grid_of(work.words)).filter(|_| last_kernel == Some(false));
+                twin = self
+                    .twins
+                    .of(shape, kernel, grid_of(work.words))
+                    .filter(|_| last_starts_early == Some(false));
                 if !graph.kernels.iter().any(|known| Arc::ptr_eq(known, kernel)) {
                     graph.kernels.push(kernel.clone());
                 }
             }
-            let is_relaxed = last_kernel.is_some() && (twin.is_some() || starts_early == Some(true));
-            last_kernel = starts_early;
+            let is_relaxed = last_starts_early.is_some() && (twin.is_some() || starts_early == Some(true));
             let mut params = self.node_params(work, twin);
-            let before = graph.nodes.last().map(|node| node.handle as CUgraphNode);
             let (edge, count) = (if is_relaxed { &RELAXED_EDGE } else { null() }, before.is_some().into());
             let before = before.as_ref().map_or(null(), std::ptr::from_ref);
             // SAFETY: the graph and the node before are live, and the parameters' pointers last for the call.
@@ -178,6 +208,7 @@ impl Sender {
                     .ok()?;
                 }
             }
+            ends.insert(chain, ChainEnd { node, starts_early });
             graph.twins += u64::from(twin.is_some());
             graph.nodes.push(Node { handle: node as usize, twin });
         }
@@ -240,13 +271,21 @@ impl Device for Sender {
         beside_captures(|| {
             // SAFETY: the pointer is to a local, and the flags must be 0.
             let source = output(|graph| unsafe { (api().cuGraphCreate)(graph, 0) })? as usize;
-            let mut graph = Graph { source, executable: 0, nodes: Vec::new(), twins: 0, kernels: Vec::new() };
+            let mut graph = Graph { source, ..Graph::default() };
             match self.fill_graph(&mut graph, works) {
                 Some(()) => return Some(graph),
                 None => self.destroy(graph),
             }
             None
         })
+    }
+
+    fn can_use(&mut self, graph: &Graph, needs_patches: bool) -> bool {
+        let is_stale = graph.is_branched && (needs_patches || branches::is_order_exposed());
+        if is_stale {
+            self.twins.branches = None;
+        }
+        !is_stale
     }
 
     fn patch(&mut self, graph: &mut Graph, node: usize, work: Work<'_>) -> bool {
@@ -263,13 +302,15 @@ impl Device for Sender {
         status == CUDA_SUCCESS
     }
 
-    fn replay(&mut self, graph: &Graph) -> bool {
+    fn replay(&mut self, graph: &Graph, works: &Works) -> bool {
         // SAFETY: the graph holds work that the program asked for on this stream.
         if unsafe { (api().cuGraphLaunch)(graph.executable as _, self.stream as _) } != CUDA_SUCCESS {
             return false;
         }
         self.overlapped += graph.twins;
-        self.twins.replayed(&graph.kernels, graph.nodes.len(), self.stream);
+        self.branched += if graph.is_branched { works.len() as u64 } else { 0 };
+        self.twins.replayed(&graph.kernels, works.len(), self.stream);
+        self.twins.offer_sample(|| Sample::of(works.iter(), &self.forms));
         true
     }
 

@@ -1,5 +1,6 @@
 //! The code that the program has loaded. No call of the driver gives it back, so it is noted at each load.
 
+pub mod branches;
 mod cubin;
 mod fatbin;
 pub mod images;

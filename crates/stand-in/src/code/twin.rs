@@ -49,8 +49,9 @@ pub fn source(kernel: &Kernel) -> Result<(Code, bool), String> {
     }
 }
 
-/// Compiles and loads a twin in the current context, or says why the kernel keeps plain edges.
-pub fn make(name: &str, code: &Code, has_options: bool) -> Result<Twin, String> {
+/// Compiles and loads a twin in the current context, and gives it with the PTX of both kernels. The error says why the
+/// kernel keeps plain edges.
+pub fn make(name: &str, code: &Code, has_options: bool) -> Result<(Twin, String), String> {
     let text = code.ptx.as_deref().unwrap_or("");
     let module = Module::parse(text).map_err(|error| format!("its PTX could not be parsed: {error}"))?;
     let lone = lone_twin(&module, text, name)?;
@@ -62,7 +63,7 @@ pub fn make(name: &str, code: &Code, has_options: bool) -> Result<Twin, String> 
                 .into(),
         );
     }
-    load(&compiled, &lone).ok_or_else(|| "the driver could not load its twin".into())
+    Ok((load(&compiled, &lone).ok_or("the driver could not load its twin")?, lone.ptx))
 }
 
 pub(super) fn keeps_bits(

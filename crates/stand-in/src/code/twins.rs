@@ -11,9 +11,13 @@ use std::thread::JoinHandle;
 use graphlaunch_batcher::{FastMap, Nanoseconds};
 use graphlaunch_sys::driver::*;
 
+use super::branches::{Branches, Sample};
+use super::fatbin::Code;
 use super::twin::{self, Twin};
+use crate::dispatch::LEGACY;
 use crate::driver::{api, beside_captures, in_context, output};
 use crate::kernels::Kernel;
+use crate::lanes::Place;
 use crate::request::Shape;
 use crate::{os, process, tallies};
 
@@ -51,9 +55,23 @@ pub fn note_kernels_on(stream: Option<usize>) {
     }
 }
 
+/// A kernel to compile.
+struct Source {
+    handle: usize,
+    name: String,
+    code: Code,
+    has_options: bool,
+}
+
+#[derive(Default)]
+struct Made {
+    /// Each with its kernel's handle.
+    twins: Vec<(usize, Twin)>,
+    branches: Option<Branches>,
+}
+
 struct Job {
-    /// Gives each kernel's handle with its twin.
-    thread: JoinHandle<Vec<(usize, Twin)>>,
+    thread: JoinHandle<Made>,
     /// Recorded in turn after the replays, to see how far behind the GPU is.
     events: [Option<usize>; 2],
     /// Those since the last event.
@@ -67,7 +85,10 @@ pub struct Twins {
     /// The kernels that have not been, and the launches of the graphs that hold them.
     wanted: Vec<Arc<Kernel>>,
     launches: usize,
+    /// What the loop launched when they became worth twins.
+    sample: Option<Sample>,
     job: Option<Job>,
+    pub branches: Option<Branches>,
 }
 
 impl Twins {
@@ -98,18 +119,25 @@ impl Twins {
         }
     }
 
+    /// Calls `take` if the wanted kernels have just become worth twins.
+    pub fn offer_sample(&mut self, take: impl FnOnce() -> Sample) {
+        if self.sample.is_none() && self.launches >= WORTH_TWINS * self.wanted.len().max(1) {
+            self.sample = Some(take());
+        }
+    }
+
     /// Starts or ends the compiling when it is time, and gives the kernels that have just got twins.
-    pub fn tend(&mut self, context: usize) -> Vec<usize> {
+    pub fn tend(&mut self, place: Place) -> Vec<usize> {
         if self.job.as_ref().is_some_and(|job| job.thread.is_finished()) {
             return self.settle();
         }
-        if self.launches >= WORTH_TWINS * self.wanted.len().max(1) {
-            self.start(context);
+        if let Some(sample) = self.sample.take() {
+            self.start(place, sample);
         }
         Vec::new()
     }
 
-    fn start(&mut self, context: usize) {
+    fn start(&mut self, place: Place, sample: Sample) {
         self.launches = 0;
         let mut sources = Vec::new();
         for kernel in std::mem::take(&mut self.wanted) {
@@ -120,29 +148,18 @@ impl Twins {
                     keeps_plain_edges(&name, "the program runs kernels on several streams");
                 }
                 Ok(_) if MODULES.fetch_add(1, Relaxed) >= MOST_MODULES => {}
-                Ok(source) => sources.push((kernel.handle, name, source)),
+                Ok((code, has_options)) => {
+                    sources.push(Source { handle: kernel.handle, name, code, has_options })
+                }
                 Err(why) => keeps_plain_edges(&name, &why),
             }
         }
         if sources.is_empty() {
             return;
         }
-        let compile = move || {
-            let made = sources.into_iter().filter(|_| !process::is_stopped()).filter_map(
-                |(handle, name, (code, options))| {
-                    Some((
-                        handle,
-                        twin::make(&name, &code, options)
-                            .inspect_err(|why| keeps_plain_edges(&name, why))
-                            .ok()?,
-                    ))
-                },
-            );
-            made.collect()
-        };
         let thread = os::spawn(move || {
             let _inside = process::enter();
-            in_context(context, || beside_captures(compile))
+            in_context(place.context, || beside_captures(|| compile(sources, sample, place.stream)))
         });
         // SAFETY: the pointer is to a local.
         let new_event = || output(|event| unsafe { (api().cuEventCreate)(event, CU_EVENT_DISABLE_TIMING) });
@@ -155,9 +172,10 @@ impl Twins {
         let Some(Job { thread, events, .. }) = self.job.take() else { return Vec::new() };
         // SAFETY: the events are ours.
         events.into_iter().flatten().for_each(|event| _ = unsafe { (api().cuEventDestroy_v2)(event as _) });
-        let made = thread.join().unwrap_or_default();
-        self.tried.extend(made.iter().map(|(handle, twin)| (*handle, Some(*twin))));
-        made.into_iter().map(|(handle, _)| handle).collect()
+        let Made { twins, branches } = thread.join().unwrap_or_default();
+        self.branches = branches.or(self.branches.take());
+        self.tried.extend(twins.iter().map(|(handle, twin)| (*handle, Some(*twin))));
+        twins.into_iter().map(|(handle, _)| handle).collect()
     }
 }
 
@@ -179,6 +197,20 @@ impl Job {
             (api().cuEventRecord)(event as _, stream as _);
         });
     }
+}
+
+fn compile(sources: Vec<Source>, sample: Sample, stream: usize) -> Made {
+    let (mut twins, mut texts) = (Vec::new(), FastMap::default());
+    for Source { handle, name, code, has_options } in sources.into_iter().filter(|_| !process::is_stopped()) {
+        match twin::make(&name, &code, has_options) {
+            Ok((twin, text)) => {
+                twins.push((handle, twin));
+                texts.insert(handle, text);
+            }
+            Err(why) => keeps_plain_edges(&name, &why),
+        }
+    }
+    Made { twins, branches: sample.prove(&texts, stream == LEGACY) }
 }
 
 fn keeps_plain_edges(kernel: &str, why: &str) {
