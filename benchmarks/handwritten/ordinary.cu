@@ -1,10 +1,10 @@
 // Ordinary programs on the default stream, which know nothing of graphlaunch, and the same loops batched by hand.
 //
-//     ordinary PROGRAM N STEPS [by-hand]
+//     ordinary PROGRAM N STEPS [BATCH]
 //
 // It prints "ready", and runs its loop once for each line of its input. After each it prints one line of JSON: the
-// microseconds of a step, with the whole loop timed, and a hash of all its buffers. By hand, the time counts capture
-// and instantiation, and is the best of batches of 20, 50, 100 and 200.
+// microseconds of a step, with the whole loop timed, and a hash of all its buffers. With BATCH the loop is batched
+// by hand, and the time counts capture and instantiation.
 
 #include <algorithm>
 #include <chrono>
@@ -51,13 +51,25 @@ static Workload irregular(State& state, int n) {
     }}};
 }
 
+// Eight solvers that share nothing, one after the other.
+static Workload in_turns(State& state, int n) {
+    return {{[all = solvers(state, n).solvers](const Queue& queue, int step) {
+        for (const Solver& solver : all) solver(queue, step);
+    }}};
+}
+
+// The time from the last launch of each step until the host saw its result.
+static std::vector<double> polling_times;
+
 // The host launches `n` kernels, and polls for the last.
 static Workload polling(State&, int n) {
     int* flag;
     CHECK(cudaHostAlloc(&flag, sizeof *flag, cudaHostAllocMapped));
     return {{[=](const Queue& queue, int step) {
         for (int i = 1; i <= n; i++) announce<<<1, 1, 0, queue.stream>>>(flag, i == n ? step : -1);
+        const Clock::time_point start = Clock::now();
         while (*static_cast<volatile int*>(flag) != step) {}
+        polling_times.push_back(microseconds_since(start));
     }}};
 }
 
@@ -81,6 +93,11 @@ static double as_written(const Solver& solver, int steps) {
     return microseconds_since(start);
 }
 
+static double median_polling_time() {
+    std::sort(polling_times.begin(), polling_times.end());
+    return polling_times.empty() ? 0 : polling_times[polling_times.size() / 2];
+}
+
 static long resident_kibibytes() {
     long size, resident;
     std::ifstream("/proc/self/statm") >> size >> resident;
@@ -93,13 +110,14 @@ int main(int argc, char** argv) {
         {"hotspot", hotspot},
         {"hotspot3d", hotspot3d},
         {"fdtd", fdtd},
+        {"solvers", in_turns},
         {"changing", changing},
         {"waiting", [](State& state, int n) { return waiting_for(changing(state, n), 1); }},
         {"long", [](State& state, int n) { return waiting_for(hotspot(state, n), 10); }},
         {"irregular", irregular},
         {"polling", polling},
     };
-    if (argc < 4 || !programs.count(argv[1])) return fputs("usage: ordinary PROGRAM N STEPS [by-hand]\n", stderr), 2;
+    if (argc < 4 || !programs.count(argv[1])) return fputs("usage: ordinary PROGRAM N STEPS [BATCH]\n", stderr), 2;
     const int steps = atoi(argv[3]);
     State state;
     const Workload workload = programs.at(argv[1])(state, atoi(argv[2]));
@@ -110,12 +128,11 @@ int main(int argc, char** argv) {
 
     std::cout << "ready" << std::endl;
     for (std::string line; std::getline(std::cin, line);) {
-        double time = 1e300;
-        if (argc == 4) restore(), time = as_written(solver, steps);
-        else for (int batch : {20, 50, 100, 200}) restore(), time = std::min(time, by_hand(solver, steps, batch));
+        restore();
+        const double time = argc == 4 ? as_written(solver, steps) : by_hand(solver, steps, atoi(argv[4]));
         const std::vector<char> bytes = state.contents();
-        printf(R"({"microseconds":%.4f,"hash":"%zx","resident_kibibytes":%ld})" "\n", time / steps,
-               std::hash<std::string_view>()({bytes.data(), bytes.size()}), resident_kibibytes());
+        printf(R"({"microseconds":%.4f,"hash":"%zx","resident_kibibytes":%ld,"polled":%.1f})" "\n", time / steps,
+               std::hash<std::string_view>()({bytes.data(), bytes.size()}), resident_kibibytes(), median_polling_time());
         fflush(stdout);
     }
 }
