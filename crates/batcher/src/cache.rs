@@ -74,8 +74,10 @@ impl<G> Family<G> {
 /// Sends the pieces of one stream, as graphs where that pays.
 pub struct Cache<G> {
     families: FastMap<u64, Family<G>>,
-    /// By the hash of a piece's kinds, or of its content: the microseconds that a graph of its own would have saved.
+    /// By the hash of a piece's kinds: the microseconds that a graph would have saved.
     missed: FastMap<u64, f64>,
+    /// By the hash of a piece's content: the microseconds spent patching it in, and when that was last done.
+    patching: FastMap<u64, (f64, u64)>,
     nodes: usize,
     /// The launches that have been offered, which is the cache's clock.
     launches: u64,
@@ -88,6 +90,7 @@ impl<G> Default for Cache<G> {
         Self {
             families: FastMap::default(),
             missed: FastMap::default(),
+            patching: FastMap::default(),
             nodes: 0,
             launches: 0,
             counts: Counts::default(),
@@ -135,6 +138,18 @@ impl<G> Cache<G> {
         *missed
     }
 
+    /// Arguments that come back only after more launches than the cache holds start afresh each time: graphs for a few
+    /// of them would take memory, and save next to nothing.
+    fn add_patching(&mut self, content: u64, nodes: usize) -> f64 {
+        if self.patching.len() >= MOST_SIGHTINGS {
+            self.patching.clear();
+        }
+        let (time, last) = self.patching.entry(content).or_default();
+        let is_recent = self.launches - std::mem::replace(last, self.launches) <= MOST_NODES as u64;
+        *time = if is_recent { *time } else { 0.0 } + COSTS.patch_node * nodes as f64;
+        *time
+    }
+
     /// Replays `piece` if it has a graph or has earned one.
     fn replay<D: Device<Graph = G>>(&mut self, piece: &Piece, device: &mut D) -> Outcome {
         let Piece { works: ref piece, key, is_paid_for, .. } = *piece;
@@ -178,10 +193,8 @@ impl<G> Cache<G> {
             variant.works.take_words_of(piece);
             variant.content = key.content;
             // Arguments that keep coming back get a graph of their own.
-            if has_room
-                && self.add_missed(key.content, COSTS.patch_node * patched as f64) >= creation_cost(nodes)
-            {
-                self.missed.remove(&key.content);
+            if has_room && self.add_patching(key.content, patched) >= creation_cost(nodes) {
+                self.patching.remove(&key.content);
                 self.build(piece, key, device);
             }
         }

@@ -194,6 +194,12 @@ fn arguments_that_come_back_get_graphs_of_their_own() {
 }
 
 #[test]
+fn arguments_that_come_back_only_after_long_get_none() {
+    let counts = run(20 * 32_768, |i| (0, i % 32_768));
+    assert!(counts.graphs == 5, "{counts:?}");
+}
+
+#[test]
 fn chunks_fall_back_into_place_after_an_odd_launch() {
     let (mut program, mut random) = (Program::default(), ChaCha8Rng::seed_from_u64(1));
     for i in 0..100_000 {
