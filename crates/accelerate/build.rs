@@ -20,16 +20,8 @@ fn compile(library: &Path, out: &Path) {
             if index + 1 >= last { variable("OPT_LEVEL").replace('0', "1") } else { variable("OPT_LEVEL") };
         let mut command = Command::new(variable("RUSTC"));
         command.arg(Path::new(folder).join("src/lib.rs")).env("CARGO_MANIFEST_DIR", folder).args(&uses);
-        command.args([
-            "--edition",
-            "2024",
-            "--crate-name",
-            name,
-            "--cap-lints",
-            "allow",
-            "-C",
-            "panic=abort",
-        ]);
+        // Panics unwind, so that one in the thread that reads a program's PTX costs only its twins.
+        command.args(["--edition", "2024", "--crate-name", name, "--cap-lints", "allow"]);
         command.args(["--target", &variable("TARGET"), "-C", &format!("opt-level={level}")]);
         let output = if index == last {
             command.args(["--crate-type", "cdylib", "-C", "strip=symbols", "-L"]).arg(out);
