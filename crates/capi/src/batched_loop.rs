@@ -95,6 +95,11 @@ impl LoopOptions {
         if i64::try_from(steps).is_err() {
             return Err(input_error(format!("`steps` is {}, which is negative", steps.cast_signed())));
         }
+        if period == 0 {
+            return Err(input_error(
+                "the period must be at least 1: it is 1 if all steps launch the same, and 2 if two buffers alternate",
+            ));
+        }
         let if_set = |count: u64| (count > 0).then_some(count);
         Ok(PeriodicLoop {
             steps,

@@ -8,7 +8,7 @@ use graphlaunch_cuda::{BatchStream, is_device_memory};
 use crate::options::is_forced_plain;
 use crate::{Device, Error, Result};
 
-/// Queues a loop on a `CUstream`, and gives the number of its steps.
+/// Queues a loop on a `CUstream`, and gives the number of its steps. The period must not be 0.
 ///
 /// # Safety
 /// The stream must be alive, and all that the steps touch must stay so until they have run.
@@ -27,10 +27,10 @@ pub unsafe fn run_periodic_loop(
                  and launch on it: kernel<<<grid, block, 0, stream>>>",
         ));
     }
-    if periodic.period == 0 {
-        return Err(Error::input(
-            "the period must be at least 1: it is 1 if all steps launch the same, and 2 if two buffers alternate",
-        ));
+    // Opening the GPU would launch kernels on a second stream, after which the stand-in makes no twins.
+    if is_left_to_stand_in && periodic.pause_every.is_none() && periodic.flag.is_none() {
+        (0..periodic.steps).try_for_each(|step| enqueue(step)).map_err(Error::other)?;
+        return Ok(periodic.steps);
     }
     // SAFETY: the caller vouches for the stream.
     let device = unsafe { Device::of_stream(stream) }?;
