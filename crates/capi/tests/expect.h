@@ -16,3 +16,6 @@
 
 #define SUCCEEDS(call) EXPECT((call) == GRAPHLAUNCH_OK)
 #define FAILS(call, kind, words) EXPECT((call) == GRAPHLAUNCH_ERROR_##kind && strstr(graphlaunch_last_error(), words))
+
+// The stand-in for the driver batches a loop's steps in the place of captures.
+static inline bool is_accelerated(void) { return getenv("LD_PRELOAD") && strstr(getenv("LD_PRELOAD"), "graphlaunch"); }

@@ -81,9 +81,6 @@ static bool is_capturing() {
     return cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
-// The stand-in for the driver batches the steps in the place of captures.
-static bool is_accelerated() { return getenv("LD_PRELOAD") && strstr(getenv("LD_PRELOAD"), "graphlaunch"); }
-
 static void any_count_gives_the_plain_loops_result() {
     for (int steps : {0, 1, 5, 12, 13, 100, 10001}) {
         reset();

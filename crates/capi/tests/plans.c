@@ -121,8 +121,10 @@ static int never_step(uint64_t i, void* data) {
 static void a_bad_loop_is_refused_before_any_callback(void) {
     void* const unused = (void*)0x1000;
     graphlaunch_loop_options options = {0};
-    FAILS(graphlaunch_loop(NULL, 10, 1, never_step, NULL, NULL), INPUT, "cudaStreamCreate");
-    FAILS(graphlaunch_loop((void*)1, 10, 1, never_step, NULL, NULL), INPUT, "legacy default stream");
+    if (!is_accelerated()) {
+        FAILS(graphlaunch_loop(NULL, 10, 1, never_step, NULL, NULL), INPUT, "cudaStreamCreate");
+        FAILS(graphlaunch_loop((void*)1, 10, 1, never_step, NULL, NULL), INPUT, "legacy default stream");
+    }
     FAILS(graphlaunch_loop(unused, 10, 0, never_step, NULL, NULL), INPUT, "period must be at least 1");
     FAILS(graphlaunch_loop(unused, (uint64_t)-3, 1, never_step, NULL, NULL), INPUT, "-3, which is negative");
     FAILS(graphlaunch_loop(unused, 10, 1, NULL, NULL, NULL), INPUT, "`step` is NULL");

@@ -40,7 +40,9 @@ def test_the_command_is_inside(root):
     assert gl.__version__ in python("-m", "graphlaunch", "--version").stdout
 
 
-def test_the_tracer_is_inside(cupy):
+def test_the_tracer_is_inside(cupy, monkeypatch):
+    # Under `graphlaunch accelerate`, the program would no longer be bound by its launches.
+    monkeypatch.delenv("LD_PRELOAD", raising=False)
     program = "import cupy\nx = cupy.zeros(8)\nfor _ in range(3000): x += 1\nx.get()"
     done = python("-m", "graphlaunch", "explain", "--json", "--", sys.executable, "-c", program)
     assert "launch-bound" in [finding["cause"] for finding in json.loads(done.stdout)["findings"]], done.stderr

@@ -41,8 +41,7 @@ fn input_output_status_and_signals_are_the_programs() {
         assert_eq!(killed.signal(), Some(15));
     }
     let report: Value = serde_json::from_str(&folder.read("report.json")).unwrap();
-    let expected =
-        "cuts graphs launches notes overlapped patched processes refused replayed replays skipped_waits";
+    let expected = "branched cuts graphs launches notes overlapped patched processes refused replayed replays skipped_waits";
     assert_eq!(keys(&report), expected);
 }
 
