@@ -11,6 +11,15 @@ fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
 }
 
+/// The folder of a crate that Cargo compiled in `compiled_in`. Cargo does not compile a checkout again when it has
+/// moved, or when another shares its target folder, so in a checkout the crate beside this one counts.
+fn folder_of(name: &str, compiled_in: &str) -> PathBuf {
+    let package = name.replace('_', "-");
+    let beside = Path::new(&variable("CARGO_MANIFEST_DIR")).with_file_name(&package["graphlaunch-".len()..]);
+    let manifest = std::fs::read_to_string(beside.join("Cargo.toml")).unwrap_or_default();
+    if manifest.contains(&format!("name = \"{package}\"")) { beside } else { compiled_in.into() }
+}
+
 fn compile(library: &Path, out: &Path) {
     let (mut uses, last) = (Vec::new(), graphlaunch_stand_in::CRATES.len() - 1);
     for (index, (name, folder)) in graphlaunch_stand_in::CRATES.into_iter().enumerate() {
@@ -18,8 +27,8 @@ fn compile(library: &Path, out: &Path) {
         // through are optimised even for a debug build.
         let level =
             if index + 1 >= last { variable("OPT_LEVEL").replace('0', "1") } else { variable("OPT_LEVEL") };
-        let mut command = Command::new(variable("RUSTC"));
-        command.arg(Path::new(folder).join("src/lib.rs")).env("CARGO_MANIFEST_DIR", folder).args(&uses);
+        let (folder, mut command) = (folder_of(name, folder), Command::new(variable("RUSTC")));
+        command.arg(folder.join("src/lib.rs")).env("CARGO_MANIFEST_DIR", folder).args(&uses);
         // Panics unwind, so that one in the thread that reads a program's PTX costs only its twins.
         command.args(["--edition", "2024", "--crate-name", name, "--cap-lints", "allow"]);
         command.args(["--target", &variable("TARGET"), "-C", &format!("opt-level={level}")]);
