@@ -3,6 +3,7 @@
 import math
 import os
 
+import numpy as np
 from same import bits
 
 import graphlaunch as gl
@@ -15,7 +16,10 @@ def same(tree):
     """As `bits`, but one NaN is as good as another."""
     if isinstance(tree, (list, tuple)):
         return [same(part) for part in tree]
-    return bits(tree.nan_to_num(123.0, math.inf, -math.inf) if hasattr(tree, "nan_to_num") else tree)
+    if hasattr(tree, "nan_to_num"):
+        return bits(tree.nan_to_num(123.0, math.inf, -math.inf))
+    is_cupys = type(tree).__module__.startswith("cupy") and tree.dtype.kind == "f"
+    return bits(np.nan_to_num(tree.get(), nan=123.0, posinf=math.inf, neginf=-math.inf) if is_cupys else tree)
 
 
 def assert_loop_is_eager(step, first, counts=(70, 1, 45), **options):

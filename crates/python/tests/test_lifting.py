@@ -25,6 +25,14 @@ def test_random_programs_have_eagers_bits(lifting, place, seed):
     assert "are merged into" in gl.why(fast), gl.why(fast)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_cupy_programs_have_eagers_bits(cupy, prompt, seed):
+    step, first, text = importlib.import_module("cupy_programs").program(seed)
+    print(text)
+    report = assert_loop_is_eager(step, first, (45, 1))
+    assert "are merged into" in report and not re.search("failed|other bits", report), report
+
+
 def test_arrays_that_trade_their_neighbours_in_place_do_not_race(xp):
     def step(u, v):
         old = xp.copy(u)
@@ -218,6 +226,22 @@ def test_a_timing_on_a_busy_gpu_is_made_again(lifting, place, monkeypatch):
     busy[0] = False
     assert all(fast(x).tolist() == [3] * 9 for _ in range(40))
     assert "It keeps the framework's kernels, because other kernels took" in gl.why(fast), gl.why(fast)
+
+
+def test_a_setting_that_holds_only_inside_the_call_is_not_lost(torch, prompt, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    weight = torch.rand(256, 256, device="cuda")
+
+    def step(x):
+        torch.backends.cuda.matmul.allow_tf32 = False
+        product = (x * 2 * 3) @ weight
+        torch.backends.cuda.matmul.allow_tf32 = True
+        return product
+
+    fast = gl.graphed(step)
+    for _ in range(12):
+        fast(torch.zeros_like(weight))
+    assert same(fast(weight + 1)) == same(step(weight + 1)) and "launches other kernels" in gl.why(fast), gl.why(fast)
 
 
 def test_cupys_reductions_run_side_by_side(cupy, prompt):

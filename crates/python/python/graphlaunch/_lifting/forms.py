@@ -147,6 +147,7 @@ class Chooser:
             disturbed, changed = (comparing.spans_of(program, own) for own in (program.disturbed, program.changed))
             trial = Trial(machine, disturbed, changed, drawn, share)
             ours = rebuilding.capture([form], theirs, machine, self._generators)
+            _check_kernels(program, ours, theirs)
             timing = trial.compare(*(functools.partial(session.launch, one, [], []) for one in (ours, theirs)))
         except FaultError:
             raise
@@ -170,6 +171,14 @@ class Chooser:
         if not (has_merged and is_shorter) and not any(turn.lane for turn in turns):
             raise Unfit("none of its operators can be merged or run beside another")
         return Form(program, plan, turns, code)
+
+
+def _check_kernels(program: Program, ours: Segment, theirs: Segment) -> None:
+    """A setting that the call changes for a while could make other kernels, whose bits agree only on some data."""
+    launched, first = {name for name, *_ in ours.nodes}, program.stretch.nodes.start
+    for step in (program.steps[number] for number in program.kept):
+        if any(theirs.nodes[position - first][0] not in launched for position in step.nodes):
+            raise Unfit(f"`{step.name}` launches other kernels when it is called again")
 
 
 def _cut(graph: Segment, stretches: list[range]) -> list[range]:

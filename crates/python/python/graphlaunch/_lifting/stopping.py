@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from typing import NamedTuple
 
 from . import cells
@@ -25,7 +26,7 @@ _NEEDS_ALL = {("max", "l"): True, ("min", "g"): True, ("all", ""): True}
 _NEEDS_ALL |= {("max", "g"): False, ("min", "l"): False, ("any", ""): False}
 _COMPARISONS = ("lt", "le", "gt", "ge")
 _RISING = ("sqrt", "to", "logical_and", "logical_or", "bitwise_and", "bitwise_or")
-#: These are monotonic in each operand, and the second kind only on each side of zero.
+#: These are monotonic in each operand, and the second kind only on each side of zero. The library's `pow` may not be.
 _MONOTONIC, _MONOTONIC_BY_SIGN = ("add", "sub", "rsub", "mul", "neg"), ("div", "reciprocal", "abs", "square", "pow")
 _UNFIT = "its test is no `all` or `any`, and no comparison of sums, means, norms, maxima or minima"
 
@@ -157,7 +158,12 @@ class _Bounding:
             one.type == "bool" for one in (target, *sources)
         ):
             sides = [is_upper] * len(given)
-        elif name in (*_MONOTONIC, *_MONOTONIC_BY_SIGN) and are_real and target.type in REALS and "pow" not in text:
+        elif (
+            name in (*_MONOTONIC, *_MONOTONIC_BY_SIGN)
+            and are_real
+            and target.type in REALS
+            and not re.search("pow|rsqrt", text)
+        ):
             return self._extreme_corner(contents, name, is_upper)
         else:
             raise Unfit(_UNFIT)

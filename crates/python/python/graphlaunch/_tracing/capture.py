@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import math
 import struct
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,7 +70,8 @@ class CapturedCall(Call):
         return [self.tables[framework].base for framework in self._table_users]
 
     def _now(self) -> Moment:
-        return len(self.parts), self.session.position() if self.is_capturing else 0
+        # Between two captures, all the nodes of the part so far have been queued.
+        return len(self.parts), self.session.position() if self.is_capturing else sys.maxsize
 
     def close(self) -> None:
         self.tape.close()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from . import trees
@@ -65,6 +65,7 @@ class Chain:
         tape: Tape,
         leaves: list[Any],
         number_positions: list[int],
+        may_write: Callable[[int], bool],
     ) -> None:
         self._inputs, self._outputs, self._effects = inputs, outputs, effects
         self._carries: list[Copy] = []
@@ -75,10 +76,10 @@ class Chain:
         for number in self._own:
             self._link(number, leaves)
         sources = [*self._trades.values(), *self._staying]
+        #: Of the arrays that trade places, the inputs that a call may change.
+        self._written = set(filter(may_write, {*self._trades, *self._traded}))
         # An array that drops out of the state would have to be given its last change at that very step.
-        is_lost = any(one in effects.written and self._origin(one, len(inputs)) is None for one in self._traded)
-        is_dropped = any(one in effects.written and one not in sources for one in self._trades)
-        if len(set(sources)) < len(sources) or is_lost or is_dropped:
+        if len(set(sources)) < len(sources) or any(self._origin(one, len(inputs)) is None for one in self._written):
             raise Broken
         copied = {own.position for region in inputs for own in region.members}
         self._numbers: list[tuple[int | None, Any]] = []
@@ -178,7 +179,7 @@ class Chain:
         return leaves, moves
 
     def _is_ever_written(self, number: int) -> bool:
-        return any(self._origin(number, replays) in self._effects.written for replays in range(len(self._inputs)))
+        return any(self._origin(number, replays) in self._written for replays in range(len(self._inputs)))
 
 
 def _are_alike(one: Region, other: Region) -> bool:

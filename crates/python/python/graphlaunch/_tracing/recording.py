@@ -123,12 +123,11 @@ class Recording:
     def link(self, leaves: list[Any], number_positions: list[int]) -> None:
         """Prepares for a loop, in which the first outputs are the next `leaves`, position for position."""
         with contextlib.suppress(Broken):
-            self.chain = Chain(self.inputs, self.outputs, self.effects, self.tape, leaves, number_positions)
+            self.chain = Chain(self.inputs, self.outputs, self.effects, self.tape, leaves, number_positions, self.may_write)
 
-    def may_write(self, inputs: Sequence[int]) -> bool:
-        """Whether a call may change one of these inputs. Where the trace does not tell, the journal may."""
-        regions = [self.inputs[number] for number in inputs if number in self.effects.written]
-        return any(self.lifting.may_write(region.start) for region in regions)
+    def may_write(self, number: int) -> bool:
+        """Whether a call may change this input. Where the trace does not tell, the journal may."""
+        return number in self.effects.written and self.lifting.may_write(self.inputs[number].start)
 
     def flag_address(self) -> int | None:
         """Where a replay leaves its last output, unless that is no array."""

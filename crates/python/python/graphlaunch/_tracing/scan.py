@@ -125,7 +125,7 @@ class Scan:
                 return None
             wide[number] = region._replace(size=region.size + (most - 1) * stride)
             feeds.append(Column(region.start, region.size, starts[number], stride))
-        return feeds if not recording.may_write(fed) and effects.are_apart(wide, starts) else None
+        return feeds if not any(map(recording.may_write, fed)) and effects.are_apart(wide, starts) else None
 
 
 def _is_one_row(region: Region) -> bool:
