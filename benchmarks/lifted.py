@@ -19,14 +19,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from lifted_models import MODELS, model_of
+from lifted_outputs import WITH_OUTPUTS, Timer
 from lifted_solvers import PERIODIC, SLICED, Library, Solver
 
 WAYS = ("graph", "compile", "torch", "cupy", "jax")
-SCAN = "seismogram"
 #: A solver with a test stops long before this.
 MOST_STEPS = 1_000_000
-#: Prepares a way, and gives the function that times it.
-Timer = Callable[[], dict[str, Any]]
 
 
 def least_seconds(work: Callable[[], object], repeats: int = 3) -> float:
@@ -169,36 +167,6 @@ def solver_in_jax(make: Callable[[Library], Solver]) -> Timer:
     return lambda: {"us": round(least_seconds(lambda: jax.block_until_ready(compiled(state))) / 2000 * 1e6, 3)}
 
 
-def seismogram() -> Timer:
-    """A wave under `scan`: a source's signal goes in, and a row of receivers comes out. Compiling is counted."""
-    import torch
-
-    import graphlaunch as gl
-
-    def step(state: Any, signal: Any) -> Any:
-        before, now = state
-        pull = now[2:, 1:-1] + now[:-2, 1:-1] + now[1:-1, 2:] + now[1:-1, :-2] - 4 * now[1:-1, 1:-1]
-        after = torch.zeros_like(now)
-        after[1:-1, 1:-1] = 2 * now[1:-1, 1:-1] - before[1:-1, 1:-1] + 0.2 * pull
-        after[128, 128] += signal
-        return (now, after), after[2]
-
-    first = tuple(torch.zeros(256, 256, device="cuda") for _ in range(2))
-    signals = torch.arange(2_000_000, device="cuda").mul(0.07).sin()
-
-    def timer() -> dict[str, Any]:
-        start = time.perf_counter()
-        _, rows = gl.scan(step, first, signals)
-        torch.cuda.synchronize()
-        seconds, state, is_eager = time.perf_counter() - start, first, True
-        for signal, row in zip(signals[:500], rows, strict=False):
-            state, expected = step(state, signal)
-            is_eager = is_eager and torch.equal(row, expected)
-        return {"us": round(seconds / len(signals) * 1e6, 3), "eagers_bits": is_eager}
-
-    return timer
-
-
 def model_by(way: str, name: str) -> Timer:
     """Every way copies its argument in and its result out."""
     import torch
@@ -255,8 +223,8 @@ def work(job: str, ways: list[str]) -> None:
         try:
             if job in MODELS:
                 timers[way] = model_by(way, job)
-            elif job == SCAN:
-                timers[way] = seismogram()
+            elif job in WITH_OUTPUTS:
+                timers[way] = WITH_OUTPUTS[job]()
             elif way == "jax":
                 timers[way] = solver_in_jax((PERIODIC | SLICED)[job])
             elif way in ("graph", "compile"):
@@ -274,7 +242,7 @@ def work(job: str, ways: list[str]) -> None:
 
 def groups_of(job: str) -> list[list[str]]:
     """The ways that share a process."""
-    if job == SCAN:
+    if job in WITH_OUTPUTS:
         return [["torch"]]
     if job in MODELS:
         return [["graph", "torch"], *[["compile"]] * ("large" not in job)]
@@ -309,7 +277,7 @@ def timings_of(worker: subprocess.Popen[str]) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=[*PERIODIC, *SLICED, SCAN, *MODELS])
+    parser.add_argument("jobs", nargs="*", default=[*PERIODIC, *SLICED, *WITH_OUTPUTS, *MODELS])
     parser.add_argument("--ways", default=",".join(WAYS))
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
