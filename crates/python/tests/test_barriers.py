@@ -73,16 +73,25 @@ def test_other_bits_in_one_stretch_leave_the_others_lifted(programs, lifting, pl
     assert "kept neg, add (other kernels gave other bits on its data); merged mul, add" in report, report
 
 
-def test_random_numbers_beside_a_barrier_are_eagers(programs, lifting, place):
+@pytest.mark.parametrize("barrier_draws", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_random_numbers_beside_a_barrier_are_eagers(programs, lifting, place, barrier_draws):
+    if barrier_draws and place == "cpu":
+        pytest.skip("the host's generator has no offset")
+
+    @lifting.library.custom_op("test_barriers::noisy", mutates_args=())
+    def noisy(x: lifting.Tensor) -> lifting.Tensor:
+        return x + lifting.rand_like(x) if barrier_draws else x + 1
+
     def results(function):
         lifting.manual_seed(1)
-        return same([function(lifting.ones(9, device=place)) for _ in range(14)])
+        return same([[function(lifting.ones(9, device=place)) for _ in range(14)], lifting.rand(2, device=place)])
 
     def step(x):
-        return programs.doubled(x * 2 + lifting.rand_like(x)) * 2 + 1
+        return noisy(lifting.randn_like(noisy(x * 2 + 1 + lifting.rand_like(x)))) * 2 + 1
 
     fast = gl.graphed(step)
-    assert results(fast) == results(step) and "it draws random numbers" in gl.why(fast), gl.why(fast)
+    assert results(fast) == results(step)
+    assert ("may draw random numbers" if barrier_draws else "5 are merged") in gl.why(fast), gl.why(fast)
 
 
 class Doubling:

@@ -37,6 +37,8 @@ class _Schema(NamedTuple):
     #: The positions and the names of the arguments that it changes.
     written: tuple[tuple[int, str], ...]
     is_known: bool
+    #: Whether it is one of PyTorch's own that may draw random numbers, and whether it is sure to.
+    is_seeded: bool
     is_random: bool
     has_data_shape: bool
     reads_data: bool
@@ -57,7 +59,12 @@ def _schema(operator: Any) -> _Schema:
     is_random = torch.Tag.nondeterministic_seeded in tags and "attention" not in name
     has_data_shape = torch.Tag.dynamic_output_shape in tags and operator is not _aten.one_hot.default
     reads_data = torch.Tag.data_dependent_output in tags or "_linalg_check_errors" in name
-    return _Schema(name, tuple(written), operator.namespace in _KNOWN, is_random, has_data_shape, reads_data)
+    is_seeded = torch.Tag.nondeterministic_seeded in tags and operator.namespace == "aten"
+    return _Schema(name, tuple(written), operator.namespace in _KNOWN, is_seeded, is_random, has_data_shape, reads_data)
+
+
+def _generator_offset() -> int:
+    return sum(one.get_offset() for one in torch.cuda.default_generators)
 
 
 def _tensors_in(values: Any) -> list[Any]:
@@ -81,6 +88,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         self._on_host: dict[int, Any] = {}
         #: The integer that the last operator read back, which may be for ``table[index]``.
         self._read_back: int | None = None
+        #: How far PyTorch's own random operators have advanced the default generators, outside a capture.
+        self.drawn = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -111,8 +120,11 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         function = _fit_for_capture(operator, schema, arguments, resident) if call.is_capturing else operator
         journal = call.journal if call.is_capturing else None
         start = journal.now() if journal else (0, 0)
+        is_counted = schema.is_seeded and not call.is_capturing and all(map(lifting.is_plain, tensors))
+        offset = _generator_offset() if is_counted else None
         with call.launching() if schema.is_known else contextlib.nullcontext():
             result = function(*arguments, **keywords)
+        self.drawn += 0 if offset is None else _generator_offset() - offset
         if operator is _aten.lift_fresh.default:
             bases = set()
         if operator is _aten._local_scalar_dense.default and resident(arguments[0]) and type(result) is int:
@@ -265,19 +277,17 @@ def watching(framework: PyTorch, call: real.Call) -> Iterator[None]:
     def as_if_eager(function: Any) -> Any:
         return lambda: function() and not real.is_inside_call()
 
-    def offsets() -> list[int]:
-        return [] if call.is_capturing else [one.get_offset() for one in torch.cuda.default_generators]
-
-    was_capturing, before = call.is_capturing, offsets()
+    before = None if call.is_capturing else _generator_offset()
+    operators = (_hidden_from_dynamo() if "torch._dynamo" in sys.modules else Operators)(framework, call)
     with contextlib.ExitStack() as stack:
         # Autocast would hand the call copies of weights that an earlier one made, or keep this one's.
         torch.clear_autocast_cache()
         stack.callback(torch.clear_autocast_cache)
         # Some libraries take another path, with other bits, when they see a capture.
         stack.enter_context(patched(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", as_if_eager))
-        stack.enter_context((_hidden_from_dynamo() if "torch._dynamo" in sys.modules else Operators)(framework, call))
+        stack.enter_context(operators)
         if call.indexes_by_array:
             stack.enter_context(IndexingByArrays())
         yield
-    if not was_capturing and offsets()[: len(before)] != before:
-        call.draws = True
+    if before is not None and (drawn := _generator_offset() - before):
+        call.draws, call.draws_unseen = True, drawn != operators.drawn

@@ -59,7 +59,7 @@ class Embedded:
         # Tiles would have memory that the other capture knows nothing of.
         planned, code = forms.compiled([program], machine, tiles=False)
         held = call.journal.lasting_bytes + sum(end - start for start, end in pool)
-        (choice,) = forms.Chooser(machine, code, None, held // 2).replay(graph, planned)
+        (choice,) = forms.Chooser(graph, machine, code, None, held // 2).replay(planned)
         machine.mark().synchronize()
         self.report.note_choices(0, [choice._replace(segment=None)])
         # The other capture must find no workspace of a library in the pool of these graphs.

@@ -32,6 +32,8 @@ class Choice(NamedTuple):
     segment: Segment | None = None
     refusal: str = ""
     timing: Timing | None = None
+    #: If no form has won, what stands for the framework's nodes where they cannot be copied.
+    plain: Form | None = None
 
 
 class Planned(NamedTuple):
@@ -71,54 +73,77 @@ def _tiles_in(program: Program, machine: Machine) -> tuple[list[Tiles], dict[int
 
 
 class Chooser:
-    """`generators` are those that the call was given, or `None` if it draws from none, the default one included.
+    """Chooses for one `graph` of a call. The new forms may take `spare` bytes more than it does.
 
-    The new forms may take `spare` bytes more than the framework's.
+    `generators` are those that the call was given, or `None` if it draws from none, the default one included.
     """
 
-    def __init__(self, machine: Machine, code: dict[str, Any], generators: list[Any] | None, spare: int) -> None:
-        self._machine, self._session, self._code = machine, machine.session, code
+    def __init__(
+        self, graph: Segment, machine: Machine, code: dict[str, Any], generators: list[Any] | None, spare: int
+    ) -> None:
+        self._graph, self._machine, self._session, self._code = graph, machine, machine.session, code
         self._generators, self._spare = generators, spare
 
-    def replay(self, graph: Segment, planned: Sequence[Planned]) -> list[Choice]:
-        """Makes one replay of `graph`, in the course of which it chooses.
+    def replay(self, planned: Sequence[Planned], *, barriers_draw: bool = False) -> list[Choice]:
+        """Makes one replay of the graph, in the course of which it chooses.
 
         A barrier could not be undone, so it runs only once, and each stretch is tried when the replay has come to it.
         """
         session, choices = self._session, []
+        waiting = {one.program.stretch.nodes: one for one in planned}
         try:
-            pieces = self._pieces(graph, [one.program.stretch.nodes for one in planned])
+            if barriers_draw and range(len(self._graph.nodes)) not in waiting:
+                raise Unfit("a launch whose effects are not known may draw random numbers")
+            pieces = {nodes: self._piece(nodes, waiting.get(nodes)) for nodes in _cut(self._graph, list(waiting))}
         except FaultError:
             raise
         except Exception as error:
-            session.launch(graph, [], [])
+            session.launch(self._graph, [], [])
             return [Choice(one.program, refusal=jobs.reason_of(error)) for one in planned]
-        waiting = {one.program.stretch.nodes: one for one in planned}
         with deferring_interrupts():
-            for nodes, piece in pieces.items():
+            for nodes, (piece, plain) in pieces.items():
                 if nodes in waiting:
-                    choices.append(self._choose(waiting[nodes], piece, 1 / len(planned)))
+                    choices.append(self._choose(waiting[nodes], piece, 1 / len(planned))._replace(plain=plain))
                 session.launch(piece, [], [])
         return choices
 
-    def _pieces(self, graph: Segment, stretches: list[range]) -> dict[range, Segment]:
-        if stretches == [range(len(graph.nodes))]:
-            return {stretches[0]: graph}
-        if self._generators is not None:
-            # Only PyTorch's replay of the whole graph can advance the generators that its nodes read.
-            raise Unfit("it draws random numbers, and also launches kernels whose effects are not known")
-        return {nodes: self._session.capture_nodes(graph, nodes) for nodes in _cut(graph, stretches)}
+    def _piece(self, nodes: range, planned: Planned | None) -> tuple[Segment, Form | None]:
+        """The framework's own kernels for some nodes. With their form, if its operators had to be called again."""
+        if nodes == range(len(self._graph.nodes)):
+            return self._graph, None
+        if (
+            not planned
+            or self._generators is None
+            or not any(map(planned.program.dialect.may_draw, planned.program.steps))
+        ):
+            return self._session.capture_nodes(self._graph, nodes), None
+        # A generator advances only for the operators that were called in the capture of the graph that is replayed.
+        program = planned.program.unlifted("")
+        program.check_memory()
+        ((_, (plan,), _),), code = compiled([program], self._machine, tiles=False)
+        self._spare_beside(program, plan)
+        form = Form(program, plan, branches.turns_of(plan, [None] * len(plan.tasks), 0), code)
+        return self._captured(form), form
 
-    def joined(self, graph: Segment, choices: Sequence[Choice]) -> Segment:
-        """One graph with the forms that have won, and the nodes of `graph` between them."""
-        winners = {choice.program.stretch.nodes: choice for choice in choices if choice.form}
-        if whole := winners.get(range(len(graph.nodes))):
-            assert whole.segment is not None
-            return whole.segment
+    def joined(self, choices: Sequence[Choice]) -> Segment:
+        """One graph with the forms that have won, and the framework's nodes between them."""
+        graph, winners = self._graph, [choice for choice in choices if choice.segment]
         if not winners:
             return graph
-        pieces = [(winners[nodes].form if nodes in winners else None) or nodes for nodes in _cut(graph, list(winners))]
-        return rebuilding.capture(pieces, graph, self._machine, None)
+        if winners[0].segment and winners[0].program.stretch.nodes == range(len(graph.nodes)):
+            return winners[0].segment
+        forms = {one.program.stretch.nodes: form for one in choices if (form := one.form or one.plain)}
+        pieces = [forms.get(nodes) or nodes for nodes in _cut(graph, list(forms))]
+        return rebuilding.capture(pieces, graph, self._machine, self._generators)
+
+    def _captured(self, form: Form) -> Segment:
+        """A setting that the call changes for a while could make other kernels, whose bits agree only on some data."""
+        segment = rebuilding.capture([form], self._graph, self._machine, self._generators)
+        launched = {name for name, *_ in segment.nodes}
+        for step in (form.program.steps[number] for number in form.program.kept):
+            if any(self._graph.nodes[position][0] not in launched for position in step.nodes):
+                raise Unfit(f"`{step.name}` launches other kernels when it is called again")
+        return segment
 
     def _choose(self, planned: Planned, theirs: Segment, share: float) -> Choice:
         """Tries each plan, and if they are slower, the framework's own kernels side by side."""
@@ -146,8 +171,7 @@ class Chooser:
             drawn = [] if self._generators is None else [*defaults(session.ordinal), *self._generators]
             disturbed, changed = (comparing.spans_of(program, own) for own in (program.disturbed, program.changed))
             trial = Trial(machine, disturbed, changed, drawn, share)
-            ours = rebuilding.capture([form], theirs, machine, self._generators)
-            _check_kernels(program, ours, theirs)
+            ours = self._captured(form)
             timing = trial.compare(*(functools.partial(session.launch, one, [], []) for one in (ours, theirs)))
         except FaultError:
             raise
@@ -160,25 +184,21 @@ class Chooser:
 
     def _form(self, program: Program, plan: Plan, code: dict[str, Any]) -> Form:
         """Raises if it could be no quicker."""
-        spare, stretch, dialect = self._spare, program.stretch, program.dialect
-        # Only the whole of a call can take its temporaries from the memory of the framework's.
-        if not stretch.is_whole and (spare := spare - branches.peak_of(plan)) < 0:
-            raise Unfit("other kernels would take too much memory")
+        stretch, dialect = program.stretch, program.dialect
         workspaces = [0 if task.is_ours else dialect.workspace(program.steps[task.steps[0]]) for task in plan.tasks]
-        turns = branches.turns_of(plan, workspaces, spare)
+        turns = branches.turns_of(plan, workspaces, self._spare_beside(program, plan))
         has_merged = any(task.is_ours and task.steps for task in plan.tasks)
         is_shorter = stretch.is_whole or len(plan.tasks) < len(stretch.nodes)
         if not (has_merged and is_shorter) and not any(turn.lane for turn in turns):
             raise Unfit("none of its operators can be merged or run beside another")
         return Form(program, plan, turns, code)
 
-
-def _check_kernels(program: Program, ours: Segment, theirs: Segment) -> None:
-    """A setting that the call changes for a while could make other kernels, whose bits agree only on some data."""
-    launched, first = {name for name, *_ in ours.nodes}, program.stretch.nodes.start
-    for step in (program.steps[number] for number in program.kept):
-        if any(theirs.nodes[position - first][0] not in launched for position in step.nodes):
-            raise Unfit(f"`{step.name}` launches other kernels when it is called again")
+    def _spare_beside(self, program: Program, plan: Plan) -> int:
+        """Only the whole of a call can take its temporaries from the memory of the framework's."""
+        spare = self._spare - (0 if program.stretch.is_whole else branches.peak_of(plan))
+        if spare < 0:
+            raise Unfit("other kernels would take too much memory")
+        return spare
 
 
 def _cut(graph: Segment, stretches: list[range]) -> list[range]:

@@ -65,6 +65,10 @@ class Dialect(abc.ABC):
     def borrow(self, address: int, size: int, ordinal: int) -> Array:
         """A block of bytes in memory that something else keeps alive."""
 
+    def may_draw(self, step: Step) -> bool:
+        """Whether the step may advance a random generator."""
+        return False
+
     def complete(self, journal: Journal, graphs: Mapping[int, Sequence[Node]]) -> None:
         """Adds the steps that show only in the nodes of the capture."""
 

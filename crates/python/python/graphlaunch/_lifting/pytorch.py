@@ -65,7 +65,7 @@ class Called(NamedTuple):
 def note(journal: Journal, framework: Framework, called: Called, site: Site | None) -> None:
     operator, result = called.operator, called.result
     # Another library's operator may do more than its schema says.
-    if operator.namespace not in ("aten", "prims") or not all(map(_is_plain, called.tensors)):
+    if operator.namespace not in ("aten", "prims") or not all(map(is_plain, called.tensors)):
         return
     bases: set[int] = set()
     makes: list[int] = []
@@ -101,7 +101,7 @@ def note(journal: Journal, framework: Framework, called: Called, site: Site | No
         journal.note_wholes(views_in(arguments[:1]))
 
 
-def _is_plain(tensor: Any) -> bool:
+def is_plain(tensor: Any) -> bool:
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_conj() and not tensor.is_neg()
 
 
@@ -279,6 +279,9 @@ class PyTorchDialect(Dialect):
         return (
             "norm" if step.name in ("dot", "vdot") else _REDUCTIONS.get(step.name) if len(step.operands) == 1 else None
         )
+
+    def may_draw(self, step: Step) -> bool:
+        return torch.Tag.nondeterministic_seeded in getattr(step.function, "tags", ())
 
     def borrow(self, address: int, size: int, ordinal: int) -> Array:
         nothing = self.framework.allocate(0, ordinal)

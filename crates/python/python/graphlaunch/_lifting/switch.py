@@ -48,6 +48,8 @@ class Lifting:
         self._graphs = {number: part for number, part in enumerate(call.parts) if isinstance(part, Segment)}
         #: The random generators that it was given, or `None` if it draws from none, the default one included.
         self._generators = call.generators if call.draws else None
+        # Only the default generators are watched for what barriers draw.
+        self._barriers_draw = call.draws and (call.draws_unseen or bool(call.generators))
         self.report = Report()
         self._replays = 0
         self._job: jobs.Job | None = None
@@ -96,7 +98,7 @@ class Lifting:
         is_due = self._replays >= max(self._due.get(part, self._replays + 1), PATIENCE)
         if is_due and (self._job is None or self._job.done()) and real.turn.acquire(blocking=False):
             try:
-                if chooser := self._advance():
+                if chooser := self._advance(part):
                     session.move(before)
                     self._choose(part, chooser)
                     session.move(after)
@@ -110,7 +112,7 @@ class Lifting:
         assert isinstance(segment, Segment)
         return segment
 
-    def _advance(self) -> forms.Chooser | None:
+    def _advance(self, part: int) -> forms.Chooser | None:
         """Takes the next step that launches nothing of the user's. Gives a chooser once the kernels are ready."""
         try:
             if self._job is None:
@@ -122,7 +124,7 @@ class Lifting:
                 programs = [program.settled(texts) for program in programs]
                 self._job = jobs.start(self._machine, functools.partial(forms.compiled, programs, self._machine))
             else:
-                return self._chooser(self._job.result()[1])
+                return self._chooser(self._graphs[part], self._job.result()[1])
         except FaultError:
             raise
         except Exception as error:
@@ -145,14 +147,14 @@ class Lifting:
         programs = list(map(Program, self._stretches))
         return programs, vetting.vettings_of(programs, self._machine)
 
-    def _chooser(self, code: dict[str, Any]) -> forms.Chooser:
+    def _chooser(self, graph: Segment, code: dict[str, Any]) -> forms.Chooser:
         assert self._journal is not None
         session = self._session
         if jobs.has_company():
             # A capture on a blocking stream would make their work fail. Staying on one stream saves memory, though.
             session.choose_stream(is_blocking=False)
         held = self._journal.lasting_bytes + sum(end - start for start, end in session.pool_ranges())
-        return forms.Chooser(self._machine, code, self._generators, held // 2)
+        return forms.Chooser(graph, self._machine, code, self._generators, held // 2)
 
     def _choose(self, part: int, chooser: forms.Chooser) -> None:
         """Makes the replay too."""
@@ -160,9 +162,9 @@ class Lifting:
         graph, planned = self._graphs[part], [one for one in self._job.result()[0] if one.program.stretch.part == part]
         del self._due[part]
         self.is_pending = bool(self._due)
-        choices = chooser.replay(graph, planned)
+        choices = chooser.replay(planned, barriers_draw=self._barriers_draw)
         try:
-            segment = chooser.joined(graph, choices)
+            segment = chooser.joined(choices)
         except FaultError:
             raise
         except Exception as error:

@@ -118,6 +118,8 @@ class Call:
         #: The random generators that operators were given, and whether the call drew from any on the GPU.
         self.generators: list[Any] = []
         self.draws = False
+        #: Whether something other than the framework's random operators advanced a default generator.
+        self.draws_unseen = False
         #: An extension's function that it called, and that may launch on any stream.
         self.extension: str | None = None
         #: Whether it imported a module, and so ran much code that no later call will.

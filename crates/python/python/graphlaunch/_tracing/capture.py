@@ -40,6 +40,7 @@ class CapturedCall(Call):
         super().__init__(inputs, known, finds_code=finds_code)
         self.session, self.indexes_by_array = session, watched.indexes_by_array
         self._generators, self.draws = watched.generators, watched.draws
+        self.draws_unseen = watched.draws_unseen
         self.journal = Journal(self._now) if finds_code and switch.is_on() else None
         self.parts: list[Segment | Break] = []
         self.tape = numbers.Tape(values, self._table_entry)
