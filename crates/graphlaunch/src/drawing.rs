@@ -10,9 +10,9 @@ use graphlaunch_runtime::backend::FunctionInfo;
 
 use crate::closure::check_may_wait;
 use crate::code::KernelCode;
-use crate::names::suggest;
 use crate::resources::Resources;
 use crate::{Device, Error, Executable, Graph, Mode, Options, Result};
+use graphlaunch_names::suggest;
 
 /// A picture of a graph, with its loops folded. It prints as [`Format::Text`].
 ///

@@ -44,7 +44,6 @@ mod error;
 #[cfg(feature = "cudarc")]
 mod event_tracking;
 mod executable;
-mod expression;
 mod foreign;
 #[doc(hidden)]
 pub mod fronts_only;
@@ -52,7 +51,6 @@ mod graph;
 mod launch;
 mod loaded;
 
-mod names;
 mod options;
 mod packing;
 

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use graphlaunch_compiler::Optimizations;
 use graphlaunch_runtime::Policy;
 
-use crate::names::suggest;
 use crate::{Error, Result};
+use graphlaunch_names::suggest;
 
 /// How much is optimised. Every mode gives the same bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

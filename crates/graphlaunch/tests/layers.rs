@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 /// This crate's modules, lowest first. A module may name only those in the rows before its own.
 const LAYERS: &[&[&str]] = &[
-    &["error", "names", "value"],
-    &["accelerate", "closure", "device", "element", "event_tracking", "expression", "options"],
+    &["error", "value"],
+    &["accelerate", "closure", "device", "element", "event_tracking", "options"],
     &["buffer", "stream"],
     &["arguments", "code", "foreign"],
     &["cudarc", "launch", "packing", "resources"],
@@ -35,6 +35,7 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
     ("archive", &[RUNNING, &["nvrtc"]]),
     ("captured", &[&["graphlaunch", "sim"]]),
     ("drawing", &[RUNNING, &["nvrtc"]]),
+    ("expression", &[RUNNING]),
     ("log", &[RUNNING, &["ir"]]),
     ("names", &[RUNNING, &["ir"]]),
     ("subprocess", &[RUNNING, &["archive"]]),

@@ -1,6 +1,10 @@
-//! Kernel names that a person can read, and text that is safe on a terminal.
+//! Names in messages: kernel names that a person can read, help with misspelt ones, and text that is safe on a terminal.
+
+mod suggest;
 
 use cpp_demangle::Symbol;
+
+pub use self::suggest::suggest;
 
 const SHORT: usize = 60;
 

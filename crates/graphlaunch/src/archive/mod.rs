@@ -20,10 +20,10 @@ use graphlaunch_ir::Number;
 
 pub use self::captured::KernelCollector;
 pub use self::save::SaveOptions;
-use crate::expression::parse_number;
 use crate::loaded::unknown_buffer;
-use crate::names::suggest;
 use crate::{Device, Error, LoadedPlan, Result};
+use graphlaunch_expression::parse_number;
+use graphlaunch_names::suggest;
 
 /// A `.glaunch` file: a graph with its kernels and the contents of its buffers. Opening one needs no
 /// device, and loading one needs no compiler.

@@ -13,8 +13,8 @@ use graphlaunch_runtime::lock;
 use super::source::Content;
 use super::{Kernel, KernelCode, Prepared, Source};
 use crate::buffer::{Allocation, Owner};
-use crate::names::suggest;
 use crate::{Buffer, Device, Element, Error, ErrorKind, Result};
+use graphlaunch_names::suggest;
 
 /// The kernels and variables of one [`Source`] on one device.
 #[derive(Clone)]

@@ -6,9 +6,9 @@ use graphlaunch_ir::{BufferId, Number, Op, Program, Site, Step};
 
 use super::Executable;
 use crate::buffer::Allocation;
-use crate::names::suggest;
 use crate::resources::Resources;
 use crate::{Buffer, Error, Graph, Result, Value, View};
+use graphlaunch_names::suggest;
 
 /// The most replaced bindings that are kept alive for queued runs. Beyond it, those runs are waited for.
 const MAX_RETIRED: usize = 64;

@@ -7,8 +7,8 @@ use std::path::Path;
 use graphlaunch_arrays::Layout;
 
 pub(crate) use self::output::{File, Output};
-use crate::names::suggest;
 use crate::{Buffer, Error, Graph, Result, Untyped};
+use graphlaunch_names::suggest;
 
 /// A [`Plan`](crate::Plan) or an [`Archive`](crate::Archive) with its kernels loaded, its buffers filled and its graph recorded.
 #[derive(Debug)]

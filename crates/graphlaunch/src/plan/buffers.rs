@@ -9,8 +9,8 @@ use graphlaunch_ir::{Number, ScalarType, Storage};
 use super::constants::{Constants, Values, check_identifier};
 use super::document::Document;
 use super::node::Node;
-use crate::expression::{Expression, Name, Span};
 use crate::{ElementType, Error, Result};
+use graphlaunch_expression::{Expression, Name, Span};
 
 /// The most bytes in all of a plan's buffers.
 const MAX_BYTES: u64 = 1 << 40;

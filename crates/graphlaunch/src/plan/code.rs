@@ -7,9 +7,9 @@ use graphlaunch_ir::ScalarType;
 use graphlaunch_nvrtc::source_name;
 
 use super::Plan;
-use crate::expression::Name;
-use crate::names::suggest;
 use crate::{Buffer, Device, Error, ErrorKind, Kernel, Module, Result, Source, Untyped};
+use graphlaunch_expression::Name;
+use graphlaunch_names::suggest;
 
 pub(super) struct Code {
     modules: Vec<Module>,

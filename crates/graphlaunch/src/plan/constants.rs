@@ -6,9 +6,9 @@ use graphlaunch_ir::{Expr, Number, Operator, Parameter, Var};
 
 use super::document::Document;
 use super::node::Node;
-use crate::expression::{Expression, Name, built_in, is_identifier};
-use crate::names::suggest;
 use crate::{Error, Result};
+use graphlaunch_expression::{Expression, Name, built_in, is_identifier};
+use graphlaunch_names::suggest;
 
 #[derive(Clone)]
 pub(super) struct Constants(BTreeMap<String, Constant>);

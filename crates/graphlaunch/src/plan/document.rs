@@ -6,7 +6,7 @@ use std::sync::Arc;
 use graphlaunch_ir::Site;
 
 use crate::Error;
-use crate::expression::Span;
+use graphlaunch_expression::Span;
 
 #[derive(Clone)]
 pub(super) struct Document {

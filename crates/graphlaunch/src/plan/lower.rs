@@ -11,11 +11,11 @@ use super::flag::Flag;
 use super::step::{self, Body, Kind, Operand, Scalar, Step};
 use crate::arguments::{Given, Typing};
 use crate::buffer::Part;
-use crate::expression::{Expression, INNERMOST, Place, Span};
 use crate::graph::Test;
 use crate::loaded::{File, Output};
-use crate::names::suggest;
 use crate::{Argument, Buffer, Error, Extent, Graph, Launch, Result, Untyped, Variable};
+use graphlaunch_expression::{Expression, INNERMOST, Place, Span};
+use graphlaunch_names::suggest;
 
 pub(super) struct Lowering<'a> {
     pub plan: &'a Plan,

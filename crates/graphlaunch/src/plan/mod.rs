@@ -30,9 +30,9 @@ use self::lower::Lowering;
 use self::node::Node;
 use self::outline::MAIN;
 use self::step::{Step, StepReader};
-use crate::expression::Name;
 use crate::loaded::{Output, unknown_buffer};
 use crate::{Device, Error, Graph, LoadedPlan, Result};
+use graphlaunch_expression::Name;
 
 /// The most bytes in a plan.
 const MAX_BYTES: usize = 32 << 20;

@@ -7,9 +7,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::document::Document;
-use crate::expression::{Expression, Name, Span};
-use crate::names::suggest;
 use crate::{Error, Result};
+use graphlaunch_expression::{Expression, Name, Span};
+use graphlaunch_names::suggest;
 
 /// The whole document as one table.
 pub(super) fn parse(document: &Document) -> Result<Spanned<DeValue<'_>>> {

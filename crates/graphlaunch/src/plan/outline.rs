@@ -8,9 +8,9 @@ use graphlaunch_ir::{MAX_DEPTH, MAX_NODES};
 use super::Plan;
 use super::constants::describe_cycle;
 use super::step::{Body, Kind, Step};
-use crate::expression::{INNERMOST, Span};
-use crate::names::suggest;
 use crate::{Error, Result};
+use graphlaunch_expression::{INNERMOST, Span};
+use graphlaunch_names::suggest;
 
 /// The graph that runs.
 pub(super) const MAIN: &str = "main";

@@ -9,9 +9,9 @@ use toml::de::DeValue;
 use super::buffers::{BufferSpec, element_type};
 use super::constants::{Constants, check_identifier};
 use super::node::{Node, Table};
-use crate::expression::{Expression, Name, Place, Span};
-use crate::names::suggest;
 use crate::{Access, ElementType, Result};
+use graphlaunch_expression::{Expression, Name, Place, Span};
+use graphlaunch_names::suggest;
 
 /// The keys of each kind of step. The first tells the kinds apart.
 const KEYS: &[&[&str]] = &[

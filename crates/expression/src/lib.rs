@@ -3,7 +3,7 @@
 
 use graphlaunch_ir::{Expr, Number, Operator};
 
-use crate::names::suggest;
+use graphlaunch_names::suggest;
 
 /// The most characters in an expression or a slice.
 const MAX_LENGTH: usize = 10_000;
@@ -11,14 +11,16 @@ const MAX_LENGTH: usize = 10_000;
 const MAX_DEPTH: usize = 100;
 
 /// What the index of the innermost loop is called.
-pub(crate) const INNERMOST: &str = "$step";
+pub const INNERMOST: &str = "$step";
 
 type Parsed<T> = Result<T, String>;
 
 /// A range of bytes in a plan's text.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Span {
+pub struct Span {
+    /// The first byte.
     pub start: usize,
+    /// The byte after the last.
     pub end: usize,
 }
 
@@ -30,15 +32,18 @@ impl From<std::ops::Range<usize>> for Span {
 
 /// A word of the plan, and where it stands.
 #[derive(Clone, Debug)]
-pub(crate) struct Name {
+pub struct Name {
+    /// The word.
     pub text: String,
+    /// Where it stands.
     pub span: Span,
 }
 
 /// An expression whose names have not been looked up.
 #[derive(Clone, Debug)]
-pub(crate) struct Expression {
+pub struct Expression {
     term: Term,
+    /// Where it stands.
     pub span: Span,
 }
 
@@ -53,7 +58,8 @@ enum Term {
 
 /// A buffer or a variable, or a slice of one.
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub struct Place {
+    /// The buffer or the variable.
     pub name: Name,
     /// One index for each of the first axes.
     pub indices: Vec<Expression>,
@@ -62,10 +68,12 @@ pub(crate) struct Place {
 }
 
 impl Expression {
+    /// One that is a plain number.
     pub fn number(number: Number, span: Span) -> Self {
         Self { term: Term::Number(number), span }
     }
 
+    /// Parses `text`, which stands at `span`.
     pub fn parse(text: &str, span: Span) -> Parsed<Self> {
         let mut parser = Parser::new(text, span)?;
         let expression = parser.expression()?;
@@ -137,6 +145,7 @@ impl Term {
 }
 
 impl Place {
+    /// Parses `text`, which stands at `span`.
     pub fn parse(text: &str, span: Span) -> Parsed<Self> {
         let mut parser = Parser::new(text, span)?;
         let name = parser.word().ok_or_else(|| parser.expected("a buffer's name"))?;
@@ -174,10 +183,12 @@ impl Place {
         Ok(())
     }
 
+    /// Whether it has no index and no range.
     pub fn is_whole(&self) -> bool {
         self.indices.is_empty() && self.range.is_none()
     }
 
+    /// Its indices, and the ends of its range.
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
         self.indices.iter().chain(self.range.iter().flatten().flatten())
     }
@@ -186,18 +197,18 @@ impl Place {
 const NOT_CONTIGUOUS: &str = "a slice must be contiguous: after a range, only `:` may follow";
 
 /// The value of a constant that needs no declaration.
-pub(crate) fn built_in(name: &str) -> Option<Number> {
+pub fn built_in(name: &str) -> Option<Number> {
     (name == "pi").then_some(Number::Real(std::f64::consts::PI))
 }
 
 /// A number, or arithmetic on numbers.
-pub(crate) fn parse_number(text: &str) -> Parsed<Number> {
+pub fn parse_number(text: &str) -> Parsed<Number> {
     let expr = Expression::parse(text, (0..0).into())?.resolve(&|name| built_in(name).map(Expr::Number))?;
     expr.eval(&|_| None).map_err(|cause| cause.to_string())
 }
 
 /// Whether expressions can refer to something called `name`.
-pub(crate) fn is_identifier(name: &str) -> bool {
+pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_alphabetic() || c == '_') && name.chars().all(is_word)
 }
 

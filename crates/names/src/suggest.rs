@@ -1,7 +1,7 @@
 //! Help with misspelt names.
 
 /// The end of a message about an unknown `name`: the nearest of `known`, or else a list of them.
-pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MOST_LISTED: usize = 12;
     let mut known: Vec<&str> = known.into_iter().collect();
     known.sort_unstable();
