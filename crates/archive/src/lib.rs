@@ -8,11 +8,13 @@
 //! | [`container`] | the zip file, and its checksums |
 //! | [`manifest`], `spellings`, [`value`] | the stored types |
 //! | `verify`, `reach` | every check that needs no device. Opening a file and finishing one both run them |
+//! | [`entries`] | which graph a call runs |
 //! | [`summary`] | what an archive holds, in words |
 //! | [`captured`] | the same for captured steps, and the relocation of their addresses |
 
 pub mod captured;
 pub mod container;
+pub mod entries;
 pub mod manifest;
 mod reach;
 mod spellings;

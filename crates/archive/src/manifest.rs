@@ -15,7 +15,10 @@ use super::value::Value;
 use crate::{Error, Result};
 
 pub const FORMAT: &str = "glaunch";
-pub const VERSION: u64 = 1;
+/// The newest version, which a file has only if it has entries.
+pub const VERSION: u64 = 2;
+/// The version of a file with one graph.
+pub const VERSION_WITHOUT_ENTRIES: u64 = 1;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,7 +33,10 @@ pub struct Manifest {
     pub modules: Vec<Module>,
     pub kernels: Vec<Kernel>,
     pub graphs: Vec<Vec<Step>>,
-    pub main: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub main: Option<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<Entry>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated: Option<Generated>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -78,7 +84,7 @@ impl Manifest {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -87,6 +93,21 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Parameter {
     pub name: Text,
     pub value: Value,
+}
+
+/// A function of the file, with a graph for each set of shapes.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    pub name: Text,
+    pub variants: Vec<Variant>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Variant {
+    pub graph: usize,
+    pub names: Vec<Name>,
 }
 
 /// A buffer as its users know it.
@@ -212,6 +233,26 @@ pub enum Op {
     Print { view: View, label: Text },
     Save(Box<Save>),
     Captured(Box<Captured>),
+}
+
+impl Op {
+    /// The graphs that it runs.
+    pub fn bodies(&self) -> Vec<usize> {
+        match self {
+            Self::Call(body) => vec![*body],
+            Self::Repeat(repeat) => vec![repeat.body],
+            Self::If { then, otherwise, .. } => [*then].into_iter().chain(*otherwise).collect(),
+            Self::Switch { cases, .. } => cases.clone(),
+            Self::Launch(_)
+            | Self::Copy { .. }
+            | Self::Fill { .. }
+            | Self::Swap(_)
+            | Self::Formula(_)
+            | Self::Print { .. }
+            | Self::Save(_)
+            | Self::Captured(_) => Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

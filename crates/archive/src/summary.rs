@@ -43,13 +43,19 @@ impl Summary<'_> {
     /// The part of the summary that programs can rely on. docs/show.md promises these keys.
     pub fn to_json(&self) -> serde_json::Value {
         let manifest = self.manifest;
-        let buffers = manifest.names.iter().map(|Name { name, buffer, shape, input, output, .. }| {
+        let buffer = |Name { name, buffer, shape, input, output, .. }: &Name| {
             let ty = manifest.buffers[*buffer].ty;
             json!({ "name": name, "type": ty, "shape": shape, "input": input, "output": output })
+        };
+        let entries = manifest.entries.iter().map(|entry| {
+            let variants =
+                entry.variants.iter().map(|variant| variant.names.iter().map(buffer).collect::<Vec<_>>());
+            json!({ "name": entry.name, "variants": variants.collect::<Vec<_>>() })
         });
         json!({
             "version": manifest.version,
-            "buffers": buffers.collect::<Vec<_>>(),
+            "buffers": manifest.names.iter().map(buffer).collect::<Vec<_>>(),
+            "entries": entries.collect::<Vec<_>>(),
             "parameters": manifest.parameters.iter().map(|parameter| &parameter.name).collect::<Vec<_>>(),
             "writes": manifest.saved_files(),
         })
@@ -61,12 +67,15 @@ impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let manifest = self.manifest;
         writeln!(f, "{}: format version {}, saved by {}", self.name, manifest.version, manifest.writer)?;
-        let names =
-            |wanted: fn(&Name) -> bool| {
-                manifest.names.iter().filter(move |name| wanted(name)).map(|name| {
-                    format!("{}: {}{:?}", name.name, manifest.buffers[name.buffer].ty.0, name.shape)
-                })
-            };
+        let variants = manifest.variants().filter(|_| !manifest.entries.is_empty()).map(|variant| {
+            let (inputs, outputs) =
+                (variant.describe(|name| name.input), variant.describe(|name| name.output));
+            format!("{}({inputs}) -> {outputs}", variant.entry)
+        });
+        list(f, "entries", variants)?;
+        let names = |wanted: fn(&Name) -> bool| {
+            manifest.names.iter().filter(move |name| wanted(name)).map(|name| manifest.describe(name))
+        };
         list(f, "inputs", names(|name| name.input))?;
         list(f, "outputs", names(|name| name.output))?;
         list(f, "buffers", names(|name| !name.input && !name.output))?;

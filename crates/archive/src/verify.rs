@@ -3,6 +3,7 @@
 //! - Each position is inside its table, and each entry is in the file.
 //! - Contents lie inside their memory, buffers too, and views inside their buffers on every pass.
 //! - The graphs form trees of bounded depth and size, so that nothing expands.
+//! - Entries have names of their own, and so have the buffers that each variant knows.
 //! - A saved file's path cannot leave the folder that it is given.
 
 use std::collections::HashSet;
@@ -12,7 +13,8 @@ use graphlaunch_ir::{MAX_DEPTH, MAX_NODES};
 
 use super::container::{Blob, CodeKind, Kind, Piece};
 use super::manifest::{
-    Array, Boundary, Formula, FormulaKind, Launch, Manifest, MemoryKind, Op, Operand, Save, VERSION, View,
+    Array, Boundary, Formula, FormulaKind, Launch, Manifest, MemoryKind, Name, Op, Operand, Save, VERSION,
+    VERSION_WITHOUT_ENTRIES, View,
 };
 use super::reach::stays_within;
 use super::value::{Value, Variables};
@@ -35,16 +37,17 @@ pub(crate) struct Verifier<'a> {
 }
 
 pub(crate) fn verify(manifest: &Manifest, sizes: Sizes<'_>) -> Checked {
-    require(manifest.version == VERSION, || format!("there is no version {}", manifest.version))?;
+    check_version(manifest)?;
     let variables = Variables::new(manifest.parameters.len());
     let mut verifier = Verifier { manifest, sizes, variables, used_graphs: HashSet::new(), steps: 0 };
     manifest.parameters.iter().try_for_each(|parameter| parameter.value.constant().map(drop))?;
     verifier.modules()?;
     verifier.memory()?;
     verifier.buffers()?;
-    verifier.names()?;
+    let shared = verifier.names(&manifest.names)?;
+    verifier.entries(&shared)?;
     manifest.captures.iter().try_for_each(|captures| captures.verify(&verifier))?;
-    verifier.graph(manifest.main, 0)?;
+    manifest.variants().try_for_each(|variant| verifier.graph(variant.graph, 0))?;
     if let Some(generated) = &manifest.generated {
         verifier.steps = 0;
         verifier.graph(generated.main, 0)?;
@@ -58,6 +61,22 @@ pub(crate) fn verify(manifest: &Manifest, sizes: Sizes<'_>) -> Checked {
         )?;
     }
     require(verifier.used_graphs.len() == manifest.graphs.len(), || "no step runs one of the graphs")
+}
+
+fn check_version(manifest: &Manifest) -> Checked {
+    let has_constants =
+        manifest.captures.iter().flat_map(|captures| &captures.data).any(|data| data.constant);
+    match manifest.version {
+        VERSION_WITHOUT_ENTRIES => require(
+            manifest.main.is_some() && manifest.entries.is_empty() && !has_constants,
+            || "version 1 has `main`, and neither `entries` nor `constant`",
+        ),
+        VERSION => require(
+            !manifest.entries.is_empty() && manifest.main.is_none() && manifest.generated.is_none(),
+            || "version 2 has `entries`, and neither `main` nor `generated`",
+        ),
+        other => Err(format!("there is no version {other}")),
+    }
 }
 
 pub(crate) fn require<S: Into<String>>(holds: bool, cause: impl FnOnce() -> S) -> Checked {
@@ -176,9 +195,24 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn names(&self) -> Checked {
+    fn entries(&self, shared: &HashSet<&str>) -> Checked {
         let mut seen = HashSet::new();
-        for name in &self.manifest.names {
+        for entry in &self.manifest.entries {
+            require(seen.insert(&*entry.name), || format!("two entries are called `{}`", entry.name))?;
+            require(!entry.variants.is_empty(), || format!("the entry `{}` has no graph", entry.name))?;
+            for variant in &entry.variants {
+                if let Some(name) = self.names(&variant.names)?.into_iter().find(|name| shared.contains(name))
+                {
+                    return Err(format!("two buffers are called `{name}`"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn names<'n>(&self, names: &'n [Name]) -> Checked<HashSet<&'n str>> {
+        let mut seen = HashSet::new();
+        for name in names {
             require(seen.insert(&*name.name), || format!("two buffers are called `{}`", name.name))?;
             let buffer = entry(&self.manifest.buffers, name.buffer, "buffer")?;
             require(elements(&name.shape)? == elements(&buffer.shape)?, || {
@@ -186,7 +220,7 @@ impl Verifier<'_> {
             })?;
             check_file_axes(name.file_axes.as_deref(), name.shape.len())?;
         }
-        Ok(())
+        Ok(seen)
     }
 
     fn graph(&mut self, position: usize, depth: usize) -> Checked {
@@ -200,18 +234,12 @@ impl Verifier<'_> {
         for step in steps {
             self.operands(&step.op)
                 .map_err(|cause| format!("the step from {}:{}: {cause}", step.file, step.line))?;
-            match &step.op {
-                Op::Call(body) => self.graph(*body, depth + 1)?,
-                Op::Repeat(repeat) => {
-                    self.variables.enter(repeat.index)?;
-                    self.graph(repeat.body, depth + 1)?;
-                    self.variables.leave();
-                }
-                Op::If { then, otherwise, .. } => {
-                    [then].into_iter().chain(otherwise).try_for_each(|body| self.graph(*body, depth + 1))?;
-                }
-                Op::Switch { cases, .. } => cases.iter().try_for_each(|body| self.graph(*body, depth + 1))?,
-                _ => {}
+            if let Op::Repeat(repeat) = &step.op {
+                self.variables.enter(repeat.index)?;
+            }
+            step.op.bodies().into_iter().try_for_each(|body| self.graph(body, depth + 1))?;
+            if let Op::Repeat(_) = &step.op {
+                self.variables.leave();
             }
         }
         Ok(())

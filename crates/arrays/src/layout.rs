@@ -32,11 +32,23 @@ impl Layout {
             .ok_or_else(|| Problem::new(format!("the shape {:?} is too large", self.shape)))
     }
 
+    /// The layout of `count` such arrays, along a new first axis.
+    #[must_use]
+    pub fn stacked(&self, count: usize) -> Self {
+        let shifted = |axes: &Vec<usize>| [0].into_iter().chain(axes.iter().map(|axis| axis + 1)).collect();
+        Self {
+            ty: self.ty,
+            shape: [&[count], &self.shape[..]].concat(),
+            file_axes: self.file_axes.as_ref().map(shifted),
+        }
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.shape.iter().product()
     }
 
-    pub(crate) fn file_shape(&self) -> Vec<usize> {
+    /// The extents in the order of a file's axes.
+    pub fn file_shape(&self) -> Vec<usize> {
         match &self.file_axes {
             Some(axes) => axes.iter().map(|&axis| self.shape[axis]).collect(),
             None => self.shape.clone(),

@@ -1,25 +1,30 @@
-//! Reads and writes array files, `.npy` and text, for graphlaunch.
+//! Reads and writes array files, `.npy`, `.npz`, `.safetensors` and text, for graphlaunch.
 //!
 //! A file is always read for a buffer whose type and shape are known, and they settle most of what a bare table of
 //! numbers leaves open. What stays ambiguous is refused.
 
+mod binary;
 mod gaps;
 mod headings;
+mod input;
 mod layout;
 mod npy;
+mod npz;
 mod number;
 mod output;
+mod safetensors;
 mod table;
 mod text;
 mod value;
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
+
 use std::path::Path;
 
+pub use input::{parse, read, read_named, shape_among, stated_shape};
 pub use layout::Layout;
-pub use output::{Batch, Draft, abandon_drafts, write_file};
+use output::Batch;
+pub use output::{Draft, abandon_drafts, write_file};
 
 /// The contents of a file, ready for its buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,64 +78,82 @@ impl Problem {
     }
 }
 
-/// A file may have this many bytes for each element, and [`SPARE_BYTES`] more. An endless one is cut off there.
-const BYTES_PER_ELEMENT: u64 = 128;
-const SPARE_BYTES: u64 = 16 << 20;
-
-/// Reads the file at `path`, which is `.npy` or text by its content.
-pub fn read(path: impl AsRef<Path>, layout: &Layout) -> Result<Loaded, Error> {
-    let name = path.as_ref().display().to_string();
-    let count = layout.checked_count().map_err(|problem| problem.in_file(&name))?;
-    let limit = (count as u64).saturating_mul(BYTES_PER_ELEMENT).saturating_add(SPARE_BYTES);
-    let mut content = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit).read_to_end(&mut content))
-        .map_err(|error| Problem::new(format!("cannot read it: {error}")).in_file(&name))?;
-    if content.len() as u64 == limit {
-        let cause = format!("it has over {} MiB, far too much for {}", limit >> 20, layout.wanted());
-        return Err(Problem::new(cause).in_file(&name));
-    }
-    parse(&content, &name, layout)
+/// One array to write.
+#[derive(Clone, Copy)]
+pub struct Array<'a> {
+    /// What a file of several arrays calls it.
+    pub name: &'a str,
+    /// Its type, shape and axis order.
+    pub layout: &'a Layout,
+    /// The elements, little-endian, in the buffer's order.
+    pub bytes: &'a [u8],
 }
 
-/// As [`read`], for a file's `content`. Messages call it `name`.
-pub fn parse(content: &[u8], name: &str, layout: &Layout) -> Result<Loaded, Error> {
-    let reader = if content.starts_with(npy::MAGIC) { npy::parse } else { text::parse };
-    let loaded = layout.checked_count().and_then(|_| reader(content, layout));
-    let Loaded { bytes, notes } = loaded.map_err(|problem| problem.in_file(name))?;
-    Ok(Loaded {
-        bytes: layout.to_buffer_order(bytes),
-        notes: notes.iter().map(|note| format!("{name}: {note}")).collect(),
+/// The position of the array `name` among a file's `names`, or else of its only array.
+fn position_of(name: Option<&str>, names: &[String]) -> Result<usize, Problem> {
+    let found = names.iter().position(|own| Some(own.as_str()) == name);
+    found.or((names.len() == 1).then_some(0)).ok_or_else(|| {
+        let name = name.unwrap_or_default();
+        let known = graphlaunch_names::suggest(name, names.iter().map(String::as_str));
+        Problem::new(format!("it has no array `{name}`; {}", graphlaunch_names::printable(&known)))
     })
 }
 
-/// Writes a buffer's `bytes` as `.npy` if `path` ends so, else as text with one value a line.
+fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+}
+
+/// Whether the file that is written to `path` can hold several arrays, each under its name.
+pub fn holds_several(path: &Path) -> bool {
+    has_ending(path, "npz") || has_ending(path, "safetensors")
+}
+
+/// Writes a buffer's `bytes` in the format that the ending of `path` names, else as text with one value a line.
+/// Where arrays have names, this one has NumPy's default, `arr_0`.
 ///
 /// A file is replaced whole or not at all, through any symbolic links, and keeps its permissions. A pipe or a device,
 /// such as `/dev/stdout`, is written directly.
 pub fn write(path: impl AsRef<Path>, layout: &Layout, bytes: &[u8]) -> Result<(), Error> {
+    write_together(&[(path.as_ref(), Array { name: "arr_0", layout, bytes })])
+}
+
+/// As [`write()`], for several arrays. Those with one path share the file, if it [can hold several](holds_several).
+/// No file is replaced unless all could be written.
+pub fn write_together(outputs: &[(&Path, Array<'_>)]) -> Result<(), Error> {
+    let mut files: Vec<(&Path, Vec<Array<'_>>)> = Vec::new();
+    let place = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
+    for (path, array) in outputs {
+        match files.iter_mut().find(|(known, _)| holds_several(path) && place(known) == place(path)) {
+            Some((_, arrays)) if arrays.iter().any(|known| known.name == array.name) => {}
+            Some((_, arrays)) => arrays.push(*array),
+            None => files.push((path, vec![*array])),
+        }
+    }
     let mut batch = Batch::default();
-    write_in(&mut batch, path.as_ref(), layout, bytes)?;
+    files.iter().try_for_each(|(path, arrays)| write_in(&mut batch, path, arrays))?;
     batch.commit()
 }
 
-/// As [`write()`], but the file takes its place only when `batch` is committed.
-pub fn write_in(batch: &mut Batch, path: &Path, layout: &Layout, bytes: &[u8]) -> Result<(), Error> {
-    let count = layout.checked_count().map_err(|problem| problem.in_file(path.display()))?;
-    if bytes.len() != count * layout.ty.size() {
-        let cause = format!("{} bytes were given for {}", bytes.len(), layout.wanted());
-        return Err(Problem::new(cause).in_file(path.display()));
+fn write_in(batch: &mut Batch, path: &Path, arrays: &[Array<'_>]) -> Result<(), Error> {
+    let mut ordered = Vec::new();
+    for Array { layout, bytes, .. } in arrays {
+        let count = layout.checked_count().map_err(|problem| problem.in_file(path.display()))?;
+        if bytes.len() != count * layout.ty.size() {
+            let cause = format!("{} bytes were given for {}", bytes.len(), layout.wanted());
+            return Err(Problem::new(cause).in_file(path.display()));
+        }
+        ordered.push(layout.to_file_order(bytes));
     }
-    let bytes = layout.to_file_order(bytes);
-    let is_npy = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npy"));
-    batch
-        .add(
-            path,
-            |out| {
-                if is_npy { npy::write(out, layout, &bytes) } else { text::write(out, layout.ty, &bytes) }
-            },
-        )
-        .map_err(|error| unwritable(path, &error))
+    let arrays: Vec<_> =
+        arrays.iter().zip(&ordered).map(|(array, bytes)| Array { bytes, ..*array }).collect();
+    let Array { layout, bytes, .. } = arrays[0];
+    let content = |out: &mut dyn std::io::Write| match () {
+        () if has_ending(path, "npz") => npz::write(out, &arrays),
+        () if has_ending(path, "safetensors") => safetensors::write(out, &arrays),
+        () if has_ending(path, "npy") => npy::write(out, layout, bytes),
+        () => text::write(out, layout.ty, bytes),
+    };
+    batch.add(path, content).map_err(|error| unwritable(path, &error))
 }
 
 /// Fails if [`write()`] could not write to `path` now. It changes nothing there.

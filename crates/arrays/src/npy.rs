@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use graphlaunch_ir::ScalarType;
 
-use crate::layout::{element_count, transpose};
-use crate::value::{bits_of, convert, decode};
-use crate::{Layout, Loaded, Problem};
+use crate::layout::transpose;
+use crate::value::bits_of;
+use crate::{Layout, Loaded, Problem, binary};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -24,13 +24,7 @@ pub(crate) fn parse(content: &[u8], layout: &Layout) -> Result<Loaded, Problem> 
     let (header, data) =
         split(content).ok_or_else(|| Problem::new("its .npy header is damaged or cut short"))?;
     let from = element_type(header.descr, layout.ty)?;
-    let count = element_count(&header.shape)
-        .ok_or_else(|| Problem::new("its .npy header has an impossible shape"))?;
-    if !layout.accepts(&header.shape) {
-        return Err(Problem::new(
-            layout.mismatch(&format!("{count} values (shape {:?})", header.shape), &header.shape),
-        ));
-    }
+    let count = binary::accepted_count(&header.shape, layout)?;
     let size = count * from.size();
     if data.len() != size {
         let cause = if data.len() < size { "it is cut short" } else { "something follows the array" };
@@ -46,31 +40,12 @@ pub(crate) fn parse(content: &[u8], layout: &Layout) -> Result<Loaded, Problem> 
     if header.descr.starts_with('>') {
         bytes.chunks_exact_mut(from.size()).for_each(<[u8]>::reverse);
     }
-    if from == layout.ty {
-        Ok(Loaded { bytes, notes: Vec::new() })
-    } else {
-        converted(&bytes, from, layout.ty)
-    }
+    binary::converted(bytes, from, layout.ty)
 }
 
-fn converted(source: &[u8], from: ScalarType, to: ScalarType) -> Result<Loaded, Problem> {
-    // `f64` is what NumPy makes unless told otherwise, so rounding it is expected.
-    let may_round = (from, to) == (ScalarType::F64, ScalarType::F32);
-    let mut bytes = Vec::with_capacity(source.len() / from.size() * to.size());
-    for (index, bits) in source.chunks_exact(from.size()).map(bits_of).enumerate() {
-        let Some((result, _)) = convert(bits, from, to).filter(|&(_, exact)| exact || may_round) else {
-            return Err(Problem::new(format!(
-                "element {index} is {}, which the buffer's type, {to}, cannot hold; the file's type is {from}: convert \
-                 it with astype, or change the buffer's",
-                decode(bits, from)
-            )));
-        };
-        bytes.extend_from_slice(&result.to_le_bytes()[..to.size()]);
-    }
-    Ok(Loaded {
-        bytes,
-        notes: may_round.then(|| "its f64 values were rounded to f32".into()).into_iter().collect(),
-    })
+/// The shape in the header at the start of `content`.
+pub(crate) fn shape(content: &[u8]) -> Option<Vec<usize>> {
+    split(content).map(|(header, _)| header.shape)
 }
 
 fn element_type(descr: &str, buffer: ScalarType) -> Result<ScalarType, Problem> {

@@ -91,7 +91,7 @@ impl Draft {
 
 /// Files that take their places together, and only once all of them are on the disk.
 #[derive(Default)]
-pub struct Batch(Vec<Draft>);
+pub(crate) struct Batch(Vec<Draft>);
 
 impl Batch {
     /// Adds the file that `content` writes. A pipe or a device cannot wait for the others, and is written at once.

@@ -48,6 +48,9 @@ typedef enum graphlaunch_status {
     GRAPHLAUNCH_ERROR_INTERNAL = 8,
 } graphlaunch_status;
 
+// The entries of an archive, over one copy of the weights and the state that they share.
+typedef struct graphlaunch_entries graphlaunch_entries;
+
 // A compiled plan with its buffers.
 typedef struct graphlaunch_executable graphlaunch_executable;
 
@@ -87,6 +90,37 @@ typedef struct graphlaunch_loop_options {
     uint64_t batch;
 } graphlaunch_loop_options;
 
+// A contiguous array, with its last axis fastest.
+typedef struct graphlaunch_array {
+    // The input or output that it is.
+    const char *name;
+    // Its element type, such as "f32", "bf16" or "i64".
+    const char *element;
+    // The number of its axes.
+    size_t rank;
+    // Their extents.
+    const size_t *shape;
+    // Its first element.
+    const void *data;
+    // Whether `data` is device memory.
+    bool on_device;
+} graphlaunch_array;
+
+// Makes a call a loop on the device. Start from all zeros, and set `size` and `count`.
+typedef struct graphlaunch_steps {
+    // sizeof(graphlaunch_steps), so that later releases can add members.
+    size_t size;
+    // The steps to make, or with `until` the most.
+    uint64_t count;
+    // Strings such as "token=ids", and then NULL. Each makes an output the next step's input. Unless that input
+    // is given, the first step takes the output from the call before, which may be of another entry.
+    const char *const *feed;
+    // Such as "token=2": ends the steps after one in which every element of the output has that value.
+    const char *until;
+    // Names, and then NULL. Those outputs are kept from every step, along a new first axis.
+    const char *const *collect;
+} graphlaunch_steps;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -123,6 +157,37 @@ enum graphlaunch_status graphlaunch_loop_until(void *stream,
                                                void *data,
                                                const struct graphlaunch_loop_options *options,
                                                uint64_t *done);
+
+// Runs the graph of `entry` that was saved for the shapes of the `count` inputs, and waits for it. If there is none,
+// the error lists the shapes that there are. Inputs are copied; for device memory it first waits as the legacy default
+// stream would. `steps` may be NULL.
+enum graphlaunch_status graphlaunch_entries_call(struct graphlaunch_entries *entries,
+                                                 const char *entry,
+                                                 const struct graphlaunch_array *inputs,
+                                                 size_t count,
+                                                 const struct graphlaunch_steps *steps);
+
+// Describes an output of the last call, which is in device memory. All that `output` points to lasts until the next
+// call or reset. The first extent of a collected output is the number of steps that ran.
+enum graphlaunch_status graphlaunch_entries_output(struct graphlaunch_entries *entries,
+                                                   const char *name,
+                                                   struct graphlaunch_array *output);
+
+// Copies an output of the last call to host memory, which must have room for it in its `bytes`.
+enum graphlaunch_status graphlaunch_entries_read(struct graphlaunch_entries *entries,
+                                                 const char *name,
+                                                 void *to,
+                                                 size_t bytes);
+
+// A line for each input that the last call left out, or gave in another shape; NULL if `entries` is. It lasts until
+// the next call.
+const char *graphlaunch_entries_warnings(const struct graphlaunch_entries *entries);
+
+// Makes the state, such as a cache, as it was after loading.
+enum graphlaunch_status graphlaunch_entries_reset(struct graphlaunch_entries *entries);
+
+// Frees the entries. NULL is allowed.
+void graphlaunch_entries_free(struct graphlaunch_entries *entries);
 
 // Makes later runs use the caller's device memory, with the contents that it has, for a buffer.
 //
@@ -182,7 +247,7 @@ enum graphlaunch_status graphlaunch_plan_set(struct graphlaunch_plan *plan,
                                              const char *name,
                                              const char *value);
 
-// Makes a buffer start with the contents of a .npy or text file.
+// Makes a buffer start with the contents of a .npy, .npz, .safetensors or text file.
 enum graphlaunch_status graphlaunch_plan_input(struct graphlaunch_plan *plan,
                                                const char *buffer,
                                                const char *path);
@@ -195,6 +260,12 @@ enum graphlaunch_status graphlaunch_plan_save_into(struct graphlaunch_plan *plan
 enum graphlaunch_status graphlaunch_plan_load(const struct graphlaunch_plan *plan,
                                               const char *device,
                                               struct graphlaunch_executable **executable);
+
+// Puts the weights and the state of an archive's entries on `device`. An entry's code is loaded when it is first
+// called. An archive without entries has one, called "main". The plan may then be freed.
+enum graphlaunch_status graphlaunch_plan_load_entries(const struct graphlaunch_plan *plan,
+                                                      const char *device,
+                                                      struct graphlaunch_entries **entries);
 
 // Frees a plan. NULL is allowed.
 void graphlaunch_plan_free(struct graphlaunch_plan *plan);

@@ -6,6 +6,7 @@
 
 mod accelerate;
 mod batched_loop;
+mod entries;
 mod executable;
 mod plan;
 mod pointers;

@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_void};
 use graphlaunch::fronts_only::{input_error, is_archive};
 use graphlaunch::{Archive, Device};
 
+use crate::entries::Entries;
 use crate::executable::Executable;
 use crate::pointers::{file, hand_out, null, take_back, target, text};
 use crate::status::{Status, guard};
@@ -68,7 +69,7 @@ pub unsafe extern "C" fn graphlaunch_plan_set(
     })
 }
 
-/// Makes a buffer start with the contents of a .npy or text file.
+/// Makes a buffer start with the contents of a .npy, .npz, .safetensors or text file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphlaunch_plan_input(
     plan: *mut Plan,
@@ -117,6 +118,26 @@ pub unsafe extern "C" fn graphlaunch_plan_load(
                 Source::Plan(plan) => plan.load(&device)?,
                 Source::Archive(archive) => archive.load(&device)?,
             })
+        })
+    })
+}
+
+/// Puts the weights and the state of an archive's entries on `device`. An entry's code is loaded when it is first
+/// called. An archive without entries has one, called "main". The plan may then be freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphlaunch_plan_load_entries(
+    plan: *const Plan,
+    device: *const c_char,
+    entries: *mut *mut Entries,
+) -> Status {
+    // SAFETY: the caller vouches for the pointers, and for the archive as for a program.
+    guard("graphlaunch_plan_load_entries", || unsafe {
+        hand_out(entries, "entries", || {
+            let Source::Archive(archive) = &plan.as_ref().ok_or_else(|| null("plan"))?.0 else {
+                return Err(input_error("this is for archives; a plan has no entries"));
+            };
+            let device = Device::open(text(device, "device")?)?;
+            Ok(Entries::new(archive.load_entries(&device)?, device))
         })
     })
 }

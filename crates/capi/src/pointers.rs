@@ -16,6 +16,16 @@ pub(crate) unsafe fn target<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mu
     unsafe { pointer.as_mut() }.ok_or_else(|| null(name))
 }
 
+/// The `count` items at `pointer`, which may be null if there are none.
+pub(crate) unsafe fn items<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    match count {
+        0 => Ok(&[]),
+        _ if pointer.is_null() => Err(null(name)),
+        // SAFETY: the caller vouches for the pointer and the count.
+        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
+    }
+}
+
 unsafe fn bytes<'a>(pointer: *const c_char, name: &str) -> Result<&'a [u8]> {
     // SAFETY: the caller vouches for the pointer.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_bytes()).ok_or_else(|| null(name))

@@ -66,10 +66,13 @@ pub struct JobArguments {
     /// Replace a plan's constant, or an archive's parameter, by a number or an expression
     #[arg(long, value_name = "K=V", value_parser = assignments())]
     pub set: Vec<Assignment>,
-    /// Fill a buffer from a .npy or text file
+    /// The entry of an archive. `run` makes several in a row, each with the options behind it
+    #[arg(long, value_name = "NAME")]
+    pub entry: Vec<String>,
+    /// Fill a buffer from a .npy, .npz, .safetensors or text file
     #[arg(long, value_name = "NAME=FILE", value_parser = assignments())]
     pub input: Vec<Assignment>,
-    /// Write a buffer after the run: .npy by that ending, else text
+    /// Write a buffer after the run: .npy, .npz or .safetensors by that ending, else text
     #[arg(long, value_name = "NAME=FILE", value_parser = assignments())]
     pub output: Vec<Assignment>,
     /// The folder in which an archive's save steps may write their files
@@ -87,6 +90,8 @@ pub struct JobArguments {
 pub struct RunArguments {
     #[command(flatten)]
     pub job: JobArguments,
+    #[command(flatten)]
+    pub steps: crate::calls::StepArguments,
     /// Say what each optimisation did, or why it did nothing
     #[arg(long)]
     pub report: bool,

@@ -36,6 +36,11 @@ impl Origin {
             simulated: device.is_simulator(),
         }
     }
+
+    /// For the end of a sentence.
+    pub fn place(&self) -> &str {
+        if self.simulated { "the simulator" } else { &self.device }
+    }
 }
 
 /// Loads a plan or an archive, and hands it to `command`. `is_muted` silences its `print` and `save` steps,
@@ -60,23 +65,10 @@ impl<'a> Job<'a> {
         let device = open_device(arguments)?;
         let plan = subject.load(&device)?;
         plan.mute(is_muted);
-        let mut files = BTreeSet::new();
-        for Assignment { name, value } in &arguments.output {
-            plan.check_output(name, value)?;
-            let path = Path::new(value);
-            if is_replaced(path) && is_program(path, &arguments.plan) {
-                return Err(Failure::input(format!(
-                    "{} is a plan, an archive or device code, which an array must not replace; name another file",
-                    path.display()
-                )));
-            }
-            if is_replaced(path) && !files.insert(std::path::absolute(path).unwrap_or_else(|_| path.into())) {
-                return Err(Failure::input(format!(
-                    "two outputs go to {}; give each its own file",
-                    path.display()
-                )));
-            }
-        }
+        let [_, left_out] = subject.input_warnings();
+        left_out.iter().for_each(|warning| console::remark("warning", warning));
+        arguments.output.iter().try_for_each(|output| plan.check_output(&output.name, &output.value))?;
+        check_output_files(arguments)?;
         Ok(Self { arguments, device, plan })
     }
 
@@ -88,21 +80,48 @@ impl<'a> Job<'a> {
         Origin::of(&self.device)
     }
 
-    /// Runs with a progress bar, until the end or Ctrl-C.
     pub fn run(&self, executable: &mut Executable) -> Result<RunStats> {
-        let (watch, mut bar) = (Watch::new(&self.device), Progress::new("steps"));
-        let stats = executable.run_with(|progress| {
-            bar.show(progress.done(), progress.total());
-            if watch.is_asked_to_stop() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
-        // A press during the last batch must keep the old outputs too.
-        watch.finish().map(|()| stats)
+        run_watched(&self.device, executable)
     }
 
     pub fn write_outputs(&self) -> Result<()> {
         let outputs = self.arguments.output.iter().map(|output| (&*output.name, Path::new(&output.value)));
         Ok(graphlaunch::fronts_only::write_outputs(&self.plan, outputs)?)
     }
+}
+
+/// Runs with a progress bar, until the end or Ctrl-C.
+pub fn run_watched(device: &Device, executable: &mut Executable) -> Result<RunStats> {
+    let (watch, mut bar) = (Watch::new(device), Progress::new("steps"));
+    let stats = executable.run_with(|progress| {
+        bar.show(progress.done(), progress.total());
+        if watch.is_asked_to_stop() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    // A press during the last batch must keep the old outputs too.
+    watch.finish().map(|()| stats)
+}
+
+/// Fails if the outputs could not be written, or would replace something that must stay.
+pub fn check_output_files(arguments: &JobArguments) -> Result<()> {
+    let mut files = BTreeSet::new();
+    for Assignment { value, .. } in &arguments.output {
+        graphlaunch_arrays::check_writable(value).map_err(Failure::input)?;
+        let path = Path::new(value);
+        if is_replaced(path) && is_program(path, &arguments.plan) {
+            return Err(Failure::input(format!(
+                "{} is a plan, an archive or device code, which an array must not replace; name another file",
+                path.display()
+            )));
+        }
+        let is_for_one = is_replaced(path) && !graphlaunch_arrays::holds_several(path);
+        if is_for_one && !files.insert(std::path::absolute(path).unwrap_or_else(|_| path.into())) {
+            return Err(Failure::input(format!(
+                "two outputs go to {}; give each its own file, or end the name with .npz or .safetensors",
+                path.display()
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Whether `path` is `subject`, or by its ending some other file that cannot be an earlier output.

@@ -3,6 +3,7 @@
 mod accelerate;
 mod arguments;
 mod bench;
+mod calls;
 mod check;
 mod console;
 mod doctor;
@@ -49,7 +50,12 @@ fn has_own_json(words: &[OsString]) -> bool {
 
 fn parse(words: &[OsString]) -> std::result::Result<Arguments, clap::Error> {
     let command = Arguments::command().mut_arg("json", |json| json.global(!has_own_json(words)));
-    Arguments::from_arg_matches(&command.try_get_matches_from(words)?)
+    let matches = command.try_get_matches_from(words)?;
+    let mut arguments = Arguments::from_arg_matches(&matches)?;
+    if let (Command::Run(run), Some((_, matches))) = (&mut arguments.command, matches.subcommand()) {
+        run.steps.note_order(matches);
+    }
+    Ok(arguments)
 }
 
 /// A command that starts the tool again.
@@ -78,7 +84,10 @@ fn dispatch(arguments: &Arguments) -> Result<Status> {
     }
     match &arguments.command {
         Command::Accelerate(accelerate) => accelerate::accelerate(accelerate),
-        Command::Run(run) => job::with(&run.job, run.mute, |job| run::run(job, run.report)),
+        Command::Run(run) => match calls::archive_to_call(run)? {
+            Some(archive) => calls::run(run, &archive),
+            None => job::with(&run.job, run.mute, |job| run::run(job, run.report)),
+        },
         Command::Bench(bench) => job::with(&bench.job, true, |job| bench::bench(job, bench)),
         Command::Check(job) => job::with(job, true, check::check),
         Command::Show(show) => show::show(show),

@@ -32,6 +32,7 @@ pub fn sharpen(failure: Failure, arguments: &JobArguments, device: &str) -> Fail
 /// The same work, with no outputs.
 fn words(arguments: &JobArguments, device: &str) -> Vec<OsString> {
     let mut words: Vec<OsString> = ["run", "--json", "--mute", "--device", device].map(Into::into).into();
+    words.extend(arguments.entry.iter().map(|entry| format!("--entry={entry}").into()));
     for (option, assignments) in [("set", &arguments.set), ("input", &arguments.input)] {
         for assignment in assignments {
             words.push(OsString::from_iter([

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use graphlaunch::{Buffer, LoopStats, Untyped};
+use graphlaunch::{Buffer, LoopStats, Report, Untyped};
 use graphlaunch_ir::{Number, ScalarType};
 use serde::Serialize;
 
@@ -32,9 +32,15 @@ struct Loop {
 }
 
 #[derive(Serialize)]
-struct Note {
+pub struct Note {
     topic: String,
     text: String,
+}
+
+impl Note {
+    pub fn all_of(report: &Report) -> Vec<Self> {
+        report.notes().map(|(topic, text)| Self { topic: topic.into(), text: text.into() }).collect()
+    }
 }
 
 impl From<&LoopStats> for Loop {
@@ -61,7 +67,7 @@ pub fn run(job: &Job<'_>, wants_report: bool) -> Result<Status> {
         );
     }
     let report = wants_report.then(|| executable.report());
-    let note = |(topic, text): (&str, &str)| Note { topic: topic.into(), text: text.into() };
+
     let outcome = Outcome {
         origin: job.origin(),
         mode: executable.mode().to_string(),
@@ -70,13 +76,13 @@ pub fn run(job: &Job<'_>, wants_report: bool) -> Result<Status> {
         loops: loops.iter().map(Loop::from).collect(),
         compile_seconds: (compiled - started).as_secs_f64(),
         run_seconds,
-        report: report.as_ref().map(|report| report.notes().map(note).collect()),
+        report: report.as_ref().map(Note::all_of),
     };
     let mut parts: Vec<String> = report.iter().map(ToString::to_string).collect();
     if !console::wants_json() {
         console::remark("done", outcome.in_words());
         if job.arguments.output.is_empty() {
-            parts.push(summary(job)?);
+            parts.push(summary(results(job))?);
         }
     }
     console::result(&outcome, || parts.join("\n"))?;
@@ -95,17 +101,22 @@ impl Outcome {
             "{counts}mode {}, in {} on {}",
             self.mode,
             format::time(self.compile_seconds + self.run_seconds),
-            if self.origin.simulated { "the simulator" } else { &self.origin.device },
+            self.origin.place(),
         )
     }
 }
 
-/// A line for each output or, if none is marked, for each buffer that has a value.
-fn summary(job: &Job<'_>) -> Result<String> {
+/// The outputs or, if none is marked, each buffer that has a value.
+fn results<'a>(job: &'a Job<'_>) -> impl Iterator<Item = (&'a str, &'a Buffer<Untyped>)> {
     let outputs: Vec<&str> = job.plan.outputs().collect();
-    let is_wanted = |name| outputs.is_empty() || outputs.contains(&name);
-    let lasting = job.plan.buffers().filter(|(name, buffer)| is_wanted(*name) && !buffer.is_temporary());
-    let rows = lasting.map(|(name, buffer)| {
+    job.plan.buffers().filter(move |(name, buffer)| {
+        (outputs.is_empty() || outputs.contains(name)) && !buffer.is_temporary()
+    })
+}
+
+/// A line for each of `buffers`.
+pub fn summary<'a>(buffers: impl Iterator<Item = (&'a str, &'a Buffer<Untyped>)>) -> Result<String> {
+    let rows = buffers.map(|(name, buffer)| {
         let mut row = vec![name.into(), format!("{}{:?}", buffer.element_type(), buffer.shape())];
         row.extend(statistics(buffer)?);
         Ok(row)

@@ -27,8 +27,7 @@ pub struct ShowArguments {
 }
 
 fn hide_if_only_for_runs(argument: Arg) -> Arg {
-    let is_for_runs =
-        matches!(argument.get_id().as_str(), "input" | "output" | "save_into" | "seed" | "stray_reads");
+    let is_for_runs = matches!(argument.get_id().as_str(), "output" | "save_into" | "seed" | "stray_reads");
     argument.hide(is_for_runs)
 }
 
@@ -51,6 +50,13 @@ pub fn show(arguments: &ShowArguments) -> Result<Status> {
     let compiles = arguments.optimized || compiles || matches!(format, Format::Cuda | Format::Ptx);
     let summary_will_do = archive.is_some() && !compiles && matches!(format, Format::Text | Format::Json);
 
+    let has_several = |archive: &Archive| archive.manifest().variants().count() > 1;
+    if summary_will_do && job.entry.is_empty() && archive.is_some_and(has_several) {
+        console::note(
+            "to draw one graph's steps, choose it with --entry, and with --input if that has several shapes",
+        );
+        return print(archive, None, format).map(|()| Status::Done);
+    }
     let drawing = match subject.load(&job::open_device(job)?) {
         // An archive's contents can be listed on any machine, even if its code is for another GPU.
         Err(failure) if summary_will_do && IS_FOR_ANOTHER_DEVICE.contains(&failure.kind) => {

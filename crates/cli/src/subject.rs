@@ -12,36 +12,49 @@ pub enum Subject {
     Archive(Archive),
 }
 
+/// The archive with its parameters set, and without inputs.
+pub fn open_archive(arguments: &JobArguments, is_muted: bool) -> Result<Archive> {
+    let mut archive = Archive::open(&arguments.plan)?;
+    arguments
+        .set
+        .iter()
+        .try_for_each(|Assignment { name, value }| archive.set(name, &value.to_string_lossy()))?;
+    match &arguments.save_into {
+        _ if is_muted => archive.drop_saves(),
+        folder => folder.iter().for_each(|folder| archive.save_into(folder)),
+    }
+    Ok(archive)
+}
+
 impl Subject {
     /// Reads the file, and makes the checks that need no device. `is_muted` says that no step will write a file.
     pub fn open(arguments: &JobArguments, is_muted: bool) -> Result<Self> {
-        let mut subject = match is_archive(&arguments.plan) {
-            true => Self::Archive(Archive::open(&arguments.plan)?),
-            false => Self::Plan(Box::new(Plan::open(&arguments.plan)?)),
-        };
-        for Assignment { name, value } in &arguments.set {
-            match &mut subject {
-                Self::Plan(plan) => plan.set(name, &value.to_string_lossy())?,
-                Self::Archive(archive) => archive.set(name, &value.to_string_lossy())?,
+        if is_archive(&arguments.plan) {
+            let mut archive = open_archive(arguments, is_muted)?;
+            match &arguments.entry[..] {
+                [] => {}
+                [entry] => archive.choose_entry(entry),
+                _ => return Err(Failure::input("only `run` takes more than one --entry")),
             }
+            arguments.input.iter().try_for_each(|Assignment { name, value }| archive.input(name, value))?;
+            return Ok(Self::Archive(archive));
         }
-        for Assignment { name, value } in &arguments.input {
-            match &mut subject {
-                Self::Plan(plan) => plan.input(name, value)?,
-                Self::Archive(archive) => archive.input(name, value)?,
-            }
+        let mut plan = Plan::open(&arguments.plan)?;
+        arguments
+            .set
+            .iter()
+            .try_for_each(|Assignment { name, value }| plan.set(name, &value.to_string_lossy()))?;
+        arguments.input.iter().try_for_each(|Assignment { name, value }| plan.input(name, value))?;
+        if arguments.save_into.is_some() {
+            return Err(Failure::input(
+                "--save-into is for archives; a plan's paths start at its own folder",
+            ));
         }
-        match (&mut subject, &arguments.save_into) {
-            (Self::Plan(_), Some(_)) => {
-                return Err(Failure::input(
-                    "--save-into is for archives; a plan's paths start at its own folder",
-                ));
-            }
-            (Self::Plan(plan), None) => plan.check()?,
-            (Self::Archive(archive), _) if is_muted => archive.drop_saves(),
-            (Self::Archive(archive), folder) => folder.iter().for_each(|folder| archive.save_into(folder)),
+        if !arguments.entry.is_empty() {
+            return Err(Failure::input("--entry is for archives; a plan runs its graph `main`"));
         }
-        Ok(subject)
+        plan.check()?;
+        Ok(Self::Plan(Box::new(plan)))
     }
 
     pub fn skip_contents(&mut self) {
@@ -59,7 +72,18 @@ impl Subject {
                 Self::Archive(archive) => archive.load(device)?,
             }
         };
-        loaded.notes().iter().for_each(console::note);
+        let [reshaped, _] = self.input_warnings();
+        for note in loaded.notes() {
+            console::remark(if reshaped.contains(note) { "warning" } else { "note" }, note);
+        }
         Ok(loaded)
+    }
+
+    /// Of the marked inputs whose files have another shape, and of those that have no file.
+    pub fn input_warnings(&self) -> [Vec<String>; 2] {
+        match self {
+            Self::Plan(_) => Default::default(),
+            Self::Archive(archive) => archive.input_warnings(),
+        }
     }
 }

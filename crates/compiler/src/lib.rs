@@ -16,6 +16,7 @@ mod place;
 mod ranges;
 mod region;
 mod relax;
+pub mod step_kernels;
 mod swaps;
 
 use graphlaunch_ir::{Faults, Lowered, Note, Program, Schedule, StepError, verify_program};

@@ -19,4 +19,6 @@ mod pages {
     mod archives {}
     #[doc = include_str!("../../../docs/export.md")]
     mod export {}
+    #[doc = include_str!("../../../docs/entries.md")]
+    mod entries {}
 }

@@ -40,6 +40,7 @@ mod cudarc;
 mod device;
 mod drawing;
 mod element;
+mod entries;
 mod error;
 #[cfg(feature = "cudarc")]
 mod event_tracking;
@@ -76,6 +77,7 @@ pub use cudarc::CudarcSlice;
 pub use device::{Device, SimulatorOptions};
 pub use drawing::{Drawing, Format};
 pub use element::{Element, ElementType, Untyped};
+pub use entries::{Call, Entries, Outputs};
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Executable, LoopStats, Progress, RunStats};
 pub use foreign::{CaptureScope, HostScope, Uses};

@@ -13,6 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["graph"],
     &["executable", "loaded", "snapshot"],
     &["archive", "cache", "check", "drawing", "plan", "report"],
+    &["entries"],
     &["fronts_only"],
 ];
 

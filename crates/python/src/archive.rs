@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use graphlaunch::SaveOptions;
+use graphlaunch::fronts_only::ArchiveExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
 use crate::call::{Shared, call};
 use crate::device::Device;
+use crate::entries::Entries;
 use crate::graph::Graph;
 use crate::memory::View;
 use crate::plan::LoadedPlan;
@@ -60,6 +62,16 @@ impl Archive {
             unsafe { archive.load(&device.0) }
         });
         loaded.map(|loaded| LoadedPlan(loaded.into()))
+    }
+
+    fn reshaped_inputs(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.0.call(py, |archive| Ok(archive.input_warnings())).map(|[reshaped, _]| reshaped)
+    }
+
+    fn load_entries(&self, py: Python<'_>, device: &Device) -> PyResult<Entries> {
+        // SAFETY: whoever loads an archive vouches for it, as for a shared library.
+        let entries = self.0.call(py, |archive| unsafe { archive.load_entries(&device.0) })?;
+        Ok(Entries { entries: entries.into(), device: graphlaunch::Device::clone(&device.0) })
     }
 }
 

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 
-use graphlaunch::fronts_only::{Export, Port, Usage, input_error};
+use graphlaunch::Result;
+use graphlaunch::fronts_only::{Export, ExportedGraph, Port, Usage, input_error};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::call::{call, lock};
 use crate::device::Device;
@@ -28,24 +30,29 @@ impl KernelCollector {
 
 /// A name, an address, an element type and a shape.
 type Array = (String, u64, String, Vec<usize>);
-/// The first address, the number of bytes, their use, and what to call them.
-type Memory = (u64, u64, String, String);
+/// An entry's name, a `CUgraph`, its inputs with their examples, and its outputs.
+type Graph = (Option<String>, usize, Vec<(Array, PyBackedBytes)>, Vec<Array>);
+/// The first address, the number of bytes, their use, what to call them, and whether they are constant.
+type Memory = (u64, u64, String, String, bool);
 
 #[pyfunction]
 pub(crate) fn export(
     py: Python<'_>,
     device: &Device,
-    graph: usize,
-    ports: [Vec<Array>; 2],
+    graphs: Vec<Graph>,
     memory: Vec<Memory>,
     path: PathBuf,
     verify: bool,
 ) -> PyResult<()> {
     let port = |(name, address, ty, shape): Array| Ok(Port { name, address, ty: ty.parse()?, shape });
-    let region = |(start, bytes, usage, label): Memory| {
+    let exported = |(entry, graph, inputs, outputs): Graph| {
+        let inputs = inputs.into_iter().map(|(array, example)| Ok((port(array)?, example.to_vec())));
+        let outputs = outputs.into_iter().map(port).collect::<Result<_>>()?;
+        Ok(ExportedGraph { entry, graph, inputs: inputs.collect::<Result<_>>()?, outputs })
+    };
+    let region = |(start, bytes, usage, label, is_constant): Memory| {
         let usage = match &*usage {
-            "numbers" => Usage::Numbers,
-            "bytes" => Usage::Bytes,
+            "numbers" | "bytes" => Usage::Data { may_hold_addresses: usage == "bytes", is_constant },
             "scratch" => Usage::Scratch,
             "free" => Usage::Free,
             _ => return Err(input_error(format!("memory has no use `{usage}`"))),
@@ -53,11 +60,10 @@ pub(crate) fn export(
         Ok((start..start + bytes, usage, label))
     };
     call(py, || {
-        let [inputs, outputs] =
-            ports.map(|arrays| arrays.into_iter().map(port).collect::<graphlaunch::Result<_>>());
-        let memory = memory.into_iter().map(region).collect::<graphlaunch::Result<_>>()?;
-        // SAFETY: the package holds PyTorch's graph and tensors for this call, and has waited for their work.
-        unsafe { Export { graph, inputs: inputs?, outputs: outputs?, memory, verify }.save(&device.0, &path) }
+        let graphs = graphs.into_iter().map(exported).collect::<Result<_>>()?;
+        let memory = memory.into_iter().map(region).collect::<Result<_>>()?;
+        // SAFETY: the package holds PyTorch's graphs and tensors for this call, and has waited for their work.
+        unsafe { Export { graphs, memory, verify }.save(&device.0, &path) }
     })
 }
 

@@ -5,6 +5,7 @@ mod call;
 mod code;
 mod device;
 mod dlpack;
+mod entries;
 mod error;
 mod executable;
 mod export;
@@ -65,6 +66,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<device::Device>()?;
     module.add_class::<device::Event>()?;
     module.add_class::<device::Stream>()?;
+    module.add_class::<entries::Entries>()?;
     module.add_class::<executable::Cache>()?;
     module.add_class::<executable::Executable>()?;
     module.add_class::<executable::Options>()?;

@@ -6,6 +6,7 @@ import itertools
 import json
 import subprocess
 import sys
+import time
 import zipfile
 
 import numpy as np
@@ -87,7 +88,7 @@ def test_only_the_used_part_of_a_live_block_outside_the_capture_has_a_value():
         segment(8192, (1, 0), 7, (512, live)),
         segment(12288, (1, 0), 0, (16, live)),
     ]
-    found = _memory.regions(segments, (2, 0), 7, {0: ("torch.float16", "weights")})
+    found = _memory.regions(segments, (2, 0), 7, {0: _memory.Description("torch.float16", "weights")})
     assert [region[:3] for region in found] == [
         *[(0, 100, "numbers"), (1024, 8, "bytes"), (12288, 16, "bytes")],
         *[(0, 2048, "free"), (4096, 2048, "scratch"), (8192, 2048, "scratch"), (12288, 2048, "free")],
@@ -171,7 +172,8 @@ def test_what_cannot_be_exported_is_named_and_harms_nothing(torch, path):
         (lambda x: x * torch.rand(()), "draws random numbers"),
         (lambda x: x * torch.rand(64, device="cuda", generator=generator), "cannot be captured"),
         (lambda x: x * x.sum().item(), "cannot be captured"),
-        (lambda x: x * next(calls), "another `output` than a call"),
+        (lambda x: x * next(calls), "each call changes `calls`"),
+        (lambda x: x * time.perf_counter(), "another `output` than a call"),
         (counter, "replaces the buffer Counter.count"),
         (lambda x: x + pointers, r"torch.int64 and shape \[1\].*stored pointer"),
         (lambda x: x + pinned.cuda(non_blocking=True), "copies from pinned host memory"),

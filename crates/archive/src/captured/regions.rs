@@ -29,6 +29,8 @@ pub enum Kind {
     Data {
         /// Whether its type could hold addresses, so that it must be searched for them.
         may_hold_addresses: bool,
+        /// Whether it is known that no run changes it.
+        is_constant: bool,
     },
     /// Memory that each run writes before it reads.
     Scratch,
@@ -83,7 +85,7 @@ impl<'a> AddressMap<'a> {
                     label: format!("an allocation of {} bytes that is not a buffer", range.end - range.start)
                         .into(),
                     range,
-                    kind: Kind::Data { may_hold_addresses: true },
+                    kind: Kind::Data { may_hold_addresses: true, is_constant: false },
                 },
                 Located::Pinned => foreign("pinned host memory that is not one of the graph's buffers"),
                 Located::Managed => foreign("managed memory"),

@@ -1,5 +1,6 @@
 //! Makes steps of the IR from stored nodes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use graphlaunch_ir::{
@@ -18,10 +19,10 @@ pub struct StepBindings<'a> {
     pub operands: &'a [Slice],
     /// The archive's private memory and variables, which any of its kernels may use.
     pub private: &'a [Slice],
-    /// Each of the archive's captured kernels.
-    pub kernels: &'a [BorrowedId],
-    /// The address of each of the archive's variables.
-    pub variables: &'a [u64],
+    /// The kernels that the step launches, by their positions in the archive.
+    pub kernels: &'a BTreeMap<usize, BorrowedId>,
+    /// The addresses of the variables in the cubins that it needs, by their positions too.
+    pub variables: &'a BTreeMap<usize, u64>,
     /// The address that offsets in the private memory count from.
     pub memory: u64,
 }
@@ -67,7 +68,7 @@ impl Converter<'_> {
                 let alignment = self.step.operands[operand].alignment;
                 Address::In(Location { slice: self.loaded.operands[operand].clone(), skip, alignment })
             }
-            Place::Variable(variable, offset) => Address::Fixed(self.loaded.variables[variable] + offset),
+            Place::Variable(variable, offset) => Address::Fixed(self.loaded.variables[&variable] + offset),
             Place::Memory(offset) => Address::Fixed(self.loaded.memory + offset),
         }
     }
@@ -87,7 +88,7 @@ impl Converter<'_> {
     }
 
     fn launch(&self, stored: &Launch) -> ir::Launch {
-        let callee = Callee::Borrowed(self.loaded.kernels[stored.kernel]);
+        let callee = Callee::Borrowed(self.loaded.kernels[&stored.kernel]);
         let mut launch = ir::Launch::new(callee, stored.grid, stored.block, stored.arguments.0.clone());
         (launch.shared, launch.unknown) = (stored.shared, Some(self.unknown.clone()));
         for &(offset, place) in &stored.pointers {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::container::{Blob, Piece};
-use crate::manifest::{Bytes, Text, View};
+use crate::manifest::{Bytes, Text, View, is_default};
 
 /// What all the captured steps of an archive share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +70,9 @@ impl Span {
 pub struct Data {
     pub at: Span,
     pub pieces: Vec<Piece>,
+    /// Whether no run changes it, so that a reset can leave it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constant: bool,
 }
 
 /// One captured step.
@@ -143,6 +146,19 @@ pub struct Launch {
 }
 
 impl Work {
+    pub fn places(&self) -> Vec<&Place> {
+        match self {
+            Self::Launch(Launch { pointers, window, .. }) => pointers
+                .iter()
+                .map(|(_, place)| place)
+                .chain(window.as_ref().map(|(place, _)| place))
+                .collect(),
+            Self::Copy { from, to, .. } => vec![&from.at, &to.at],
+            Self::Fill { to, .. } => vec![to],
+            Self::Empty => Vec::new(),
+        }
+    }
+
     pub fn places_mut(&mut self) -> Vec<&mut Place> {
         match self {
             Self::Launch(Launch { pointers, window, .. }) => pointers

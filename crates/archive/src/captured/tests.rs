@@ -29,7 +29,7 @@ const HOST: u64 = 0x7ffc_1234_5670;
 
 fn address_map() -> AddressMap<'static> {
     let region = |range, kind, label: &str| Region { range, kind, label: label.into() };
-    let numbers = Kind::Data { may_hold_addresses: false };
+    let numbers = Kind::Data { may_hold_addresses: false, is_constant: false };
     let known = vec![
         region(INPUT, Kind::Buffer(0), "`input`"),
         region(OTHER, Kind::Buffer(1), "`other`"),
@@ -117,14 +117,14 @@ fn moved(nodes: &[Node]) -> Vec<Node> {
     let borrow = |kernel: &Arc<captured::Kernel>| {
         program.borrowed.push(ir::Borrowed { name: "".into(), kernel: kernel.clone() })
     };
-    let kernels: Vec<_> = reached.kernels.iter().map(borrow).collect();
+    let kernels = reached.kernels.iter().map(borrow).enumerate().collect();
     let input =
         ir::Slice { buffer: ir::BufferId::from_u32(0), start: ir::Expr::int(0), len: ir::Expr::int(0x400) };
     let loaded = StepBindings {
         operands: &[input],
         private: &[],
         kernels: &kernels,
-        variables: &[],
+        variables: &Default::default(),
         memory: NEW_MEMORY,
     };
     let subgraph = step.subgraph(&ir::Site::new("test", 1), &loaded);

@@ -3,9 +3,11 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `save`, `load` | from a graph to the stored types, and back by recording its steps again |
+//! | `choice` | which of its graphs suits some input files |
 //! | `captured` | the same for captured steps, and the proof that they were saved right |
 
 pub(crate) mod captured;
+mod choice;
 mod load;
 mod save;
 
@@ -19,7 +21,8 @@ use graphlaunch_archive::summary::Summary;
 use graphlaunch_ir::Number;
 
 pub use self::captured::KernelCollector;
-pub use self::save::SaveOptions;
+pub(crate) use self::load::Loader;
+pub use self::save::{EntryGraph, SaveOptions, save_entries};
 use crate::loaded::unknown_buffer;
 use crate::{Device, Error, LoadedPlan, Result};
 use graphlaunch_expression::parse_number;
@@ -49,13 +52,15 @@ use graphlaunch_names::suggest;
 /// ```
 #[derive(Clone)]
 pub struct Archive {
-    name: String,
+    pub(crate) name: String,
     container: Arc<Container>,
-    manifest: Arc<Manifest>,
+    pub(crate) manifest: Arc<Manifest>,
     /// One for each parameter.
     values: Vec<Number>,
-    /// The files that buffers start with, by their positions among the names.
-    inputs: BTreeMap<usize, PathBuf>,
+    /// The files that buffers start with, by the buffers' names.
+    pub(crate) inputs: BTreeMap<String, PathBuf>,
+    /// The entry that `load` takes, if a command has named one.
+    pub(crate) entry: Option<String>,
     skips_contents: bool,
     saves: Saves,
 }
@@ -101,6 +106,7 @@ impl Archive {
             manifest: Arc::new(manifest),
             values,
             inputs: BTreeMap::new(),
+            entry: None,
             skips_contents: false,
             saves: Saves::Refused,
         })
@@ -131,14 +137,15 @@ impl Archive {
 
     /// Makes a buffer start with the contents of an array file, which is read by [`Self::load`].
     pub fn input(&mut self, buffer: &str, path: impl AsRef<Path>) -> Result<()> {
-        let Manifest { names, buffers, memory, .. } = &*self.manifest;
-        let Some(position) = names.iter().position(|name| &*name.name == buffer) else {
-            return Err(unknown_buffer(&self.name, buffer, names.iter().map(|name| &*name.name)));
+        let Manifest { buffers, memory, .. } = &*self.manifest;
+        let names = || self.manifest.variants().flat_map(|variant| variant.names());
+        let Some(name) = names().find(|name| &*name.name == buffer) else {
+            return Err(unknown_buffer(&self.name, buffer, names().map(|name| &*name.name)));
         };
-        if memory[buffers[names[position].buffer].memory].kind == MemoryKind::Temporary {
+        if memory[buffers[name.buffer].memory].kind == MemoryKind::Temporary {
             return Err(Error::input(format!("`{buffer}` is temporary, so it takes no input")));
         }
-        self.inputs.insert(position, path.as_ref().into());
+        self.inputs.insert(buffer.into(), path.as_ref().into());
         Ok(())
     }
 
@@ -167,7 +174,7 @@ impl Archive {
     }
 
     /// Loads the kernels, makes and fills the buffers, and records the graph. Nothing runs. Each load has
-    /// its own buffers and module variables.
+    /// its own buffers and module variables. An archive with several entries needs [`Self::load_entries`].
     ///
     /// # Safety
     /// An archive holds GPU code, and is to be trusted like a shared library. Each of its launches must keep

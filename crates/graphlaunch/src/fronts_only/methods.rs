@@ -4,6 +4,8 @@ use std::hash::Hash;
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use graphlaunch_archive::manifest::Manifest;
+
 use super::{Body, OpenBody, Site};
 use crate::arguments::Given;
 use crate::{
@@ -198,6 +200,18 @@ pub trait ArchiveExt {
 
     /// The part of the summary that programs can rely on. docs/show.md promises these keys.
     fn to_json(&self) -> serde_json::Value;
+
+    /// Its verified manifest.
+    fn manifest(&self) -> &Manifest;
+
+    /// The entry that is meant where none is named.
+    fn only_entry(&self) -> Result<&str>;
+
+    /// Makes [`Archive::load`] take this entry, in the shapes of the input files.
+    fn choose_entry(&mut self, entry: &str);
+
+    /// Warnings of the marked inputs whose files have another shape, and of those that have no file.
+    fn input_warnings(&self) -> [Vec<String>; 2];
 }
 
 impl ArchiveExt for Archive {
@@ -207,5 +221,21 @@ impl ArchiveExt for Archive {
 
     fn to_json(&self) -> serde_json::Value {
         self.summary().to_json()
+    }
+
+    fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    fn only_entry(&self) -> Result<&str> {
+        self.only_entry().map_err(|error| error.within(&self.name))
+    }
+
+    fn choose_entry(&mut self, entry: &str) {
+        self.entry = Some(entry.into());
+    }
+
+    fn input_warnings(&self) -> [Vec<String>; 2] {
+        [self.reshaped_inputs(), self.left_out_inputs()]
     }
 }

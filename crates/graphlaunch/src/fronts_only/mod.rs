@@ -3,6 +3,7 @@
 //! This is not public API: any release may change or remove any of it. The crate hides nothing else from its
 //! documentation, and a public type gets these methods only where one of the traits here is imported.
 
+mod entries;
 mod methods;
 mod periodic;
 mod raw;
@@ -14,6 +15,7 @@ pub use graphlaunch_ir::Site;
 pub use graphlaunch_nvrtc::search_python_packages;
 pub use graphlaunch_runtime::{forbid_replays, is_deciding_trial};
 
+pub use self::entries::{CallExt, EntriesExt, OutputsExt, until_text};
 pub use self::methods::{
     ArchiveExt, CacheExt, ExecutableExt, GraphExt, OptionsExt, ViewExt, is_archive, new_index,
     struct_argument,
@@ -22,8 +24,9 @@ pub use self::periodic::run_periodic_loop;
 pub use self::raw::{BufferExt, DeviceExt, EventExt, StreamExt};
 use crate::Error;
 pub use crate::accelerate::accelerate_with;
-pub use crate::archive::captured::export::{Export, Port, Usage};
+pub use crate::archive::captured::export::{Export, ExportedGraph, Port, Usage};
 pub use crate::archive::captured::replayer::{replay_for_proof, replay_through};
+pub use crate::archive::{EntryGraph, save_entries};
 pub use crate::graph::{Body, OpenBody};
 pub use crate::options::is_forced_plain;
 

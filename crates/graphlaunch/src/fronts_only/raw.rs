@@ -8,9 +8,9 @@ use graphlaunch_ir::Storage;
 use graphlaunch_runtime::backend;
 
 use crate::buffer::{Allocation, Owner};
-use crate::{Buffer, Device, Error, Event, Kernel, Result, Stream};
+use crate::{Buffer, Device, ElementType, Error, Event, Kernel, Result, Stream, Untyped};
 
-/// For a stream that another language's object owns.
+/// For a stream or memory that another language owns.
 pub trait DeviceExt {
     /// As [`Device::borrow_stream`], and keeps `owner` as long as the result.
     ///
@@ -21,6 +21,18 @@ pub trait DeviceExt {
         stream: *mut c_void,
         owner: Box<dyn Any + Send + Sync>,
     ) -> Result<Stream>;
+
+    /// A buffer over the device memory at `address`, if the device can reach that.
+    ///
+    /// # Safety
+    /// That memory must be as long, and be alive whenever it is used.
+    unsafe fn borrow_of(
+        &self,
+        name: &str,
+        address: u64,
+        ty: ElementType,
+        shape: Vec<usize>,
+    ) -> Result<Buffer<Untyped>>;
 }
 
 impl DeviceExt for Device {
@@ -31,6 +43,17 @@ impl DeviceExt for Device {
     ) -> Result<Stream> {
         // SAFETY: the caller vouches for the stream.
         unsafe { self.borrow_stream_of(stream, Some(owner)) }
+    }
+
+    unsafe fn borrow_of(
+        &self,
+        name: &str,
+        address: u64,
+        ty: ElementType,
+        shape: Vec<usize>,
+    ) -> Result<Buffer<Untyped>> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.allocate(name, ty.scalar(), shape, Storage::Temporary)?.alike_at(address) }
     }
 }
 

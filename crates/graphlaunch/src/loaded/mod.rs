@@ -2,9 +2,10 @@
 
 mod output;
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use graphlaunch_arrays::Layout;
+use graphlaunch_arrays::{Array, Layout};
 
 pub(crate) use self::output::{File, Output};
 use crate::{Buffer, Error, Graph, Result, Untyped};
@@ -15,14 +16,14 @@ use graphlaunch_names::suggest;
 pub struct LoadedPlan {
     name: String,
     graph: Graph,
-    buffers: Vec<Entry>,
-    notes: Vec<String>,
+    buffers: Vec<Named>,
+    pub(crate) notes: Vec<String>,
     output: Output,
 }
 
 /// A buffer under its name.
-#[derive(Debug)]
-pub(crate) struct Entry {
+#[derive(Clone, Debug)]
+pub(crate) struct Named {
     pub name: String,
     pub buffer: Buffer<Untyped>,
     pub layout: Layout,
@@ -30,15 +31,15 @@ pub(crate) struct Entry {
     pub is_output: bool,
 }
 
-impl Entry {
+impl Named {
     pub fn new(name: String, buffer: Buffer<Untyped>, layout: Layout) -> Self {
         Self { name, buffer, layout, is_input: false, is_output: false }
     }
 
     /// Fills the buffer from an array file, and gives what was skipped or rounded there.
     pub fn read(&self, path: &Path) -> Result<Vec<String>> {
-        let loaded =
-            graphlaunch_arrays::read(path, &self.layout).map_err(|error| Error::input(error.to_string()))?;
+        let loaded = graphlaunch_arrays::read_named(path, &self.name, &self.layout)
+            .map_err(|error| Error::input(error.to_string()))?;
         self.buffer.part.write(&loaded.bytes).map(|()| loaded.notes)
     }
 
@@ -52,15 +53,49 @@ impl LoadedPlan {
     pub(crate) fn new(
         name: String,
         graph: Graph,
-        buffers: Vec<Entry>,
+        buffers: Vec<Named>,
         notes: Vec<String>,
         output: Output,
     ) -> Self {
         Self { name, graph, buffers, notes, output }
     }
 
-    pub(crate) fn entries(&self) -> &[Entry] {
+    pub(crate) fn names(&self) -> &[Named] {
         &self.buffers
+    }
+
+    /// Fills the buffers that `files` names.
+    pub(crate) fn fill_from(&mut self, files: &BTreeMap<String, PathBuf>) -> Result<()> {
+        for named in &self.buffers {
+            self.notes.extend(files.get(&named.name).map_or(Ok(Vec::new()), |path| named.fill_from(path))?);
+        }
+        Ok(())
+    }
+
+    /// The outputs or, if none is marked, each buffer that has a value.
+    pub(crate) fn results(&self) -> impl Iterator<Item = &Named> {
+        let has_outputs = self.outputs().next().is_some();
+        self.buffers
+            .iter()
+            .filter(move |named| if has_outputs { named.is_output } else { !named.buffer.is_temporary() })
+    }
+
+    /// One of the [results](Self::results).
+    pub(crate) fn result(&self, name: &str) -> Result<&Named> {
+        let known = || suggest(name, self.results().map(|named| &*named.name));
+        let found = self.results().find(|named| named.name == name);
+        found.ok_or_else(|| Error::input(format!("there is no output `{name}`; {}", known())))
+    }
+
+    /// An input or, if none is marked, any buffer that has a value.
+    pub(crate) fn argument(&self, name: &str) -> Result<&Named> {
+        if self.inputs().next().is_some() && self.inputs().all(|input| input != name) {
+            return Err(Error::input(format!(
+                "there is no input `{name}`; {}",
+                suggest(name, self.inputs())
+            )));
+        }
+        self.lasting(name)
     }
 
     /// The graph `main`.
@@ -76,22 +111,22 @@ impl LoadedPlan {
 
     /// The buffer with this name.
     pub fn buffer(&self, name: &str) -> Result<Buffer<Untyped>> {
-        Ok(self.entry(name)?.buffer.clone())
+        Ok(self.named(name)?.buffer.clone())
     }
 
     /// Every buffer with its name, in the plan's order.
     pub fn buffers(&self) -> impl Iterator<Item = (&str, &Buffer<Untyped>)> {
-        self.buffers.iter().map(|entry| (&*entry.name, &entry.buffer))
+        self.buffers.iter().map(|named| (&*named.name, &named.buffer))
     }
 
     /// The names of the buffers that were [saved as inputs](crate::SaveOptions::input). A plan marks none.
     pub fn inputs(&self) -> impl Iterator<Item = &str> {
-        self.buffers.iter().filter(|entry| entry.is_input).map(|entry| &*entry.name)
+        self.buffers.iter().filter(|named| named.is_input).map(|named| &*named.name)
     }
 
     /// The names of those that were [saved as outputs](crate::SaveOptions::output).
     pub fn outputs(&self) -> impl Iterator<Item = &str> {
-        self.buffers.iter().filter(|entry| entry.is_output).map(|entry| &*entry.name)
+        self.buffers.iter().filter(|named| named.is_output).map(|named| &*named.name)
     }
 
     /// The names that [`Executable::set`](crate::Executable::set) takes.
@@ -110,8 +145,8 @@ impl LoadedPlan {
         graphlaunch_arrays::check_writable(path).map_err(|error| Error::input(error.to_string()))
     }
 
-    /// Writes a buffer in the order of its `file_axes`, whole or not at all: as `.npy` if `path` ends
-    /// so, and otherwise as text.
+    /// Writes a buffer in the order of its `file_axes`, whole or not at all: as `.npy`, `.npz` or `.safetensors`
+    /// if `path` ends so, and otherwise as text.
     pub fn write(&self, name: &str, path: impl AsRef<Path>) -> Result<()> {
         self.write_together([(name, path.as_ref())])
     }
@@ -121,26 +156,28 @@ impl LoadedPlan {
         &self,
         outputs: impl IntoIterator<Item = (&'a str, &'a Path)>,
     ) -> Result<()> {
-        let mut batch = graphlaunch_arrays::Batch::default();
-        for (name, path) in outputs {
-            let Entry { buffer, layout, .. } = self.lasting(name)?;
-            graphlaunch_arrays::write_in(&mut batch, path, layout, &buffer.part.download()?)
-                .map_err(Error::other)?;
-        }
-        batch.commit().map_err(Error::other)
+        let read = |(name, path)| {
+            let named = self.lasting(name)?;
+            Ok((path, named, named.buffer.part.download()?))
+        };
+        let contents = outputs.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        let arrays = contents
+            .iter()
+            .map(|(path, Named { name, layout, .. }, bytes)| (*path, Array { name, layout, bytes }));
+        graphlaunch_arrays::write_together(&arrays.collect::<Vec<_>>()).map_err(Error::other)
     }
 
-    fn entry(&self, name: &str) -> Result<&Entry> {
+    fn named(&self, name: &str) -> Result<&Named> {
         let unknown = || unknown_buffer(&self.name, name, self.buffers().map(|(name, _)| name));
-        self.buffers.iter().find(|entry| entry.name == name).ok_or_else(unknown)
+        self.buffers.iter().find(|named| named.name == name).ok_or_else(unknown)
     }
 
-    fn lasting(&self, name: &str) -> Result<&Entry> {
-        let entry = self.entry(name)?;
-        if entry.buffer.is_temporary() {
+    pub(crate) fn lasting(&self, name: &str) -> Result<&Named> {
+        let named = self.named(name)?;
+        if named.buffer.is_temporary() {
             return Err(Error::input(format!("`{name}` is temporary, so it has no value after a run")));
         }
-        Ok(entry)
+        Ok(named)
     }
 }
 

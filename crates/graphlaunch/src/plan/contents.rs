@@ -5,7 +5,7 @@ use graphlaunch_ir::{Number, ScalarType};
 use super::Plan;
 use super::buffers::{Settled, Start};
 use crate::buffer::Room;
-use crate::loaded::Entry;
+use crate::loaded::Named;
 use crate::{Buffer, Device, Error, Result, Untyped};
 
 pub(super) fn check_room(plan: &Plan, buffers: &[Settled<'_>], device: &Device) -> Result<()> {
@@ -21,12 +21,12 @@ pub(super) fn create(
     settled: &Settled<'_>,
     device: &Device,
     notes: &mut Vec<String>,
-) -> Result<Entry> {
+) -> Result<Named> {
     let Settled { spec, layout, start, .. } = settled;
     let locate = |error| plan.document.locate(spec.name.span, error);
     let buffer =
         device.allocate(&spec.name.text, layout.ty, layout.shape.clone(), spec.storage).map_err(locate)?;
-    let entry = Entry::new(spec.name.text.clone(), buffer.clone(), layout.clone());
+    let named = Named::new(spec.name.text.clone(), buffer.clone(), layout.clone());
     match start {
         Start::Zeros => {}
         Start::Fill(value) => generate(&buffer, |_| *value).map_err(locate)?,
@@ -36,12 +36,12 @@ pub(super) fn create(
                 .map_err(locate)?;
         }
         Start::File(name) => {
-            let read = entry.read(&plan.directory.join(&name.text));
+            let read = named.read(&plan.directory.join(&name.text));
             notes.extend(read.map_err(|error| plan.document.locate(name.span, error))?);
         }
-        Start::Input(path) => notes.extend(entry.fill_from(path)?),
+        Start::Input(path) => notes.extend(named.fill_from(path)?),
     }
-    Ok(entry)
+    Ok(named)
 }
 
 /// Sets each element from its position, a piece at a time so that the host needs little memory.

@@ -17,6 +17,7 @@ from ._cache import Cache
 from ._code import Kernel, Module
 from ._collector import KernelCollector
 from ._device import Device
+from ._entries import Entries, load
 from ._errors import (
     CodeError,
     DriverError,
@@ -57,6 +58,7 @@ __all__ = [
     "Difference",
     "Drawing",
     "DriverError",
+    "Entries",
     "Error",
     "Event",
     "Executable",
@@ -83,6 +85,7 @@ __all__ = [
     "accelerate",
     "eager",
     "graphed",
+    "load",
     "repeat",
     "scan",
     "why",

@@ -6,6 +6,7 @@ from typing import Any
 
 from . import _native
 from ._device import Device, device_of
+from ._errors import warn
 from ._plan import LoadedPlan, Path, text_of
 
 
@@ -47,10 +48,14 @@ class Archive:
         """Loads the kernels, makes the buffers, and records the graph. Without `contents` they start as zeros.
 
         A saved plan's ``save`` steps write inside the folder `save_into`, and are refused without one.
+        An archive with several entries needs `graphlaunch.load`.
         Nothing runs yet, but an archive holds GPU code: trust it as you would a shared library.
         """
         chosen = device_of(device)
-        return LoadedPlan(chosen, self._native.load(chosen._native, contents, save_into))
+        loaded = LoadedPlan(chosen, self._native.load(chosen._native, contents, save_into))
+        for warning in self._native.reshaped_inputs() if contents else ():
+            warn(warning, RuntimeWarning)
+        return loaded
 
     def __str__(self) -> str:
         return self._native.summary()

@@ -42,9 +42,13 @@ class FallbackWarning(RuntimeWarning):
 
 
 def warn_of_fallback(message: str) -> None:
+    warn(message, FallbackWarning)
+
+
+def warn(message: str, kind: type[Warning]) -> None:
     """Warns at the innermost line outside this package."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "graphlaunch":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, FallbackWarning, stacklevel=level)
+    warnings.warn(message, kind, stacklevel=level)

@@ -35,6 +35,7 @@ class Offer(NamedTuple):
     stream: int = _LEGACY_STREAM
     #: The address and bytes of the larger array that it is a view of, if that is known.
     storage: tuple[int, int] | None = None
+    is_read_only: bool = False
 
 
 # An array must be the same buffer each time that it is given, or swaps would have to move data.
@@ -45,7 +46,13 @@ def is_array(candidate: object) -> bool:
     return hasattr(candidate, "__dlpack__") or hasattr(candidate, "__cuda_array_interface__")
 
 
-def buffer_of(device: Device, memory: object) -> Buffer:
+def is_on_a_gpu(array: Any) -> bool:
+    if hasattr(array, "__dlpack_device__"):
+        return array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED)
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def buffer_of(device: Device, memory: object, *, is_only_read: bool = False) -> Buffer:
     """`memory` if it is a buffer, or else the buffer that stands for it."""
     if isinstance(memory, Buffer):
         return memory
@@ -55,9 +62,11 @@ def buffer_of(device: Device, memory: object) -> Buffer:
     elif hasattr(memory, "__dlpack__"):
         offer = _with_interface(_of_dlpack(memory), memory)
     elif hasattr(memory, "__cuda_array_interface__"):
-        offer = _of_interface(memory)
+        offer = _of_interface(memory, is_only_read)
     else:
         raise TypeError(f"expected a buffer or an array on the GPU, not {type(memory).__name__}")
+    if offer.is_read_only and not is_only_read:
+        raise _read_only()
     check_layout(offer)
     if offer.ordinal != device._ordinal:
         raise InputError(f"the array is on cuda:{offer.ordinal}, but the graph is for {device}")
@@ -128,25 +137,23 @@ def _with_interface(offer: Offer, memory: object) -> Offer:
     except (AttributeError, TypeError, ValueError, RuntimeError):
         # It may lack a name for the type of the elements.
         return offer
-    if interface["data"][1]:
-        raise _read_only()
-    return offer._replace(stream=interface.get("stream") or offer.stream)
+    is_read_only = offer.is_read_only or bool(interface["data"][1])
+    return offer._replace(stream=interface.get("stream") or offer.stream, is_read_only=is_read_only)
 
 
 def of_capsule(capsule: object, ordinal: int) -> Offer:
     tensor = _native.read_dlpack(capsule)
-    if tensor["read_only"]:
-        raise _read_only()
     lanes = "" if tensor["lanes"] == 1 else f"x{tensor['lanes']}"
     element = element_type(f"{_DLPACK_KINDS.get(tensor['code'], 'a type of width ')}{tensor['bits']}{lanes}")
     strides = tensor["strides"] and [stride * element_size(element) for stride in tensor["strides"]]
-    return Offer(ordinal, tensor["address"], element, tensor["shape"], strides or None, capsule)
+    offer = Offer(ordinal, tensor["address"], element, tensor["shape"], strides or None, capsule)
+    return offer._replace(is_read_only=tensor["read_only"])
 
 
-def _of_interface(memory: Any) -> Offer:
+def _of_interface(memory: Any, is_only_read: bool) -> Offer:
     interface = memory.__cuda_array_interface__
     (address, is_read_only), dtype = interface["data"], np.dtype(interface["typestr"])
-    if is_read_only:
+    if is_read_only and not is_only_read:
         raise _read_only()
     if interface.get("mask") is not None or not dtype.isnative:
         raise InputError("the array is masked, or its bytes are in the other order; give a plain copy")

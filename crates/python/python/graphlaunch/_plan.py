@@ -92,7 +92,7 @@ class LoadedPlan:
         self._native.check_output(name, path)
 
     def write(self, name: str, path: Path) -> None:
-        """Writes a buffer to a file, whole or not at all: as ``.npy`` if `path` ends so, and otherwise as text."""
+        """Writes a buffer to a file, whole or not at all: as ``.npy``, ``.npz`` or ``.safetensors`` by its ending, else as text."""
         self._native.write(name, path)
 
     def save(self, path: Path) -> None:

@@ -1,4 +1,4 @@
-//! Saves a graph that a framework has captured, with what its allocator knows about the memory.
+//! Saves the graphs that a framework has captured, with what its allocator knows about the memory.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -8,16 +8,20 @@ use std::sync::{Arc, Mutex};
 use graphlaunch_archive::captured::regions::{Kind, Region};
 use graphlaunch_ir::Storage;
 
+use crate::archive::{EntryGraph, save_entries};
 use crate::buffer::{Allocation, Owner};
 use crate::{Buffer, Device, ElementType, Graph, Result, SaveOptions, Untyped, Uses};
 
 /// What some of an allocator's memory is.
 #[derive(Clone, Copy, Debug)]
 pub enum Usage {
-    /// Numbers that a run may read.
-    Numbers,
-    /// The same, but of a type that could hold addresses.
-    Bytes,
+    /// Values that a run may read.
+    Data {
+        /// Whether their type could hold addresses.
+        may_hold_addresses: bool,
+        /// Whether no run changes them.
+        is_constant: bool,
+    },
     /// What each run writes before it reads.
     Scratch,
     /// What belongs to nobody.
@@ -37,15 +41,24 @@ pub struct Port {
     pub shape: Vec<usize>,
 }
 
-/// A framework's captured graph.
+/// A framework's captured graph. The contents of its ports are not saved.
 #[derive(Clone, Debug)]
-pub struct Export {
+pub struct ExportedGraph {
+    /// The entry that it is a graph of. None makes a file without entries, of this graph alone.
+    pub entry: Option<String>,
     /// The `CUgraph`.
     pub graph: usize,
-    /// Their contents are used for the proof, and not saved.
-    pub inputs: Vec<Port>,
-    /// Their contents are not saved either.
+    /// Each with what it holds for the proof.
+    pub inputs: Vec<(Port, Vec<u8>)>,
+    /// Its results.
     pub outputs: Vec<Port>,
+}
+
+/// A framework's captured graphs, and the memory that they share.
+#[derive(Clone, Debug)]
+pub struct Export {
+    /// Their ports may overlap those of the others.
+    pub graphs: Vec<ExportedGraph>,
     /// Address ranges, each with its use and its name in messages. Where ranges overlap, the first applies.
     pub memory: Vec<(Range<u64>, Usage, String)>,
     /// As [`SaveOptions::verify`].
@@ -53,48 +66,62 @@ pub struct Export {
 }
 
 impl Export {
-    /// Saves it as an archive of one step.
+    /// Saves them as an archive.
     ///
     /// # Safety
-    /// The graph must be one of this GPU's primary context. It, the ports and all that it uses must be alive,
+    /// The graphs must be of this GPU's primary context. They, the ports and all that they use must be alive,
     /// and nothing else may be using them.
     #[track_caller]
-    pub unsafe fn save(&self, device: &Device, path: &Path) -> Result<()> {
-        let (mut uses, mut options) = (Uses::new(), SaveOptions::new().verify(self.verify));
-        for (position, Port { name, address, ty, shape }) in
-            self.inputs.iter().chain(&self.outputs).enumerate()
-        {
-            let buffer = Buffer::<Untyped>::over(Allocation {
-                enclosing: None,
-                device: device.clone(),
-                ty: ty.scalar(),
-                shape: shape.clone(),
-                storage: Storage::Device,
-                address: *address,
-                name: Mutex::new(Arc::from(&**name)),
-                owner: Owner::Other { _kept: Box::new(()) },
-            });
-            // A model may change its input in place.
-            uses = uses.writes(&buffer);
-            options = if position < self.inputs.len() {
-                options.input(name, &buffer)
-            } else {
-                options.output(name, &buffer)
-            };
-            options.blank.push(buffer.part.allocation.clone());
-        }
-        options.regions.extend(self.memory.iter().map(|(range, usage, label)| {
+    pub unsafe fn save(self, device: &Device, path: &Path) -> Result<()> {
+        let region = |(range, usage, label): (Range<u64>, Usage, String)| {
             let kind = match usage {
-                Usage::Numbers => Kind::Data { may_hold_addresses: false },
-                Usage::Bytes => Kind::Data { may_hold_addresses: true },
+                Usage::Data { may_hold_addresses, is_constant } => {
+                    Kind::Data { may_hold_addresses, is_constant }
+                }
                 Usage::Scratch => Kind::Scratch,
                 Usage::Free => Kind::Free,
             };
-            Region { range: range.clone(), kind, label: label.as_str().into() }
-        }));
-        let mut graph = Graph::new(device);
-        // SAFETY: the caller vouches for the graph. What it touches besides the ports is its own.
-        unsafe { graph.adopt(self.graph as *mut c_void, uses) }?;
-        graph.save_with(path, &options)
+            Region { range, kind, label: label.into() }
+        };
+        let (mut shared, mut entries) = (SaveOptions::new().verify(self.verify), Vec::new());
+        shared.regions = self.memory.into_iter().map(region).collect();
+        for ExportedGraph { entry, graph: raw, inputs, outputs } in self.graphs {
+            let (mut uses, mut ports) =
+                (Uses::new(), if entry.is_some() { SaveOptions::new() } else { shared.clone() });
+            let inputs = inputs.into_iter().map(|(port, example)| (port, Some(example)));
+            for (port, example) in inputs.chain(outputs.into_iter().map(|port| (port, None))) {
+                let buffer = port.buffer(device);
+                // A model may change its input in place.
+                uses = uses.writes(&buffer);
+                ports = if example.is_some() {
+                    ports.input(&port.name, &buffer)
+                } else {
+                    ports.output(&port.name, &buffer)
+                };
+                ports.examples.extend(example.map(|example| (port.name, example)));
+                ports.blank.push(buffer.part.allocation.clone());
+            }
+            let mut graph = Graph::new(device);
+            // SAFETY: the caller vouches for the graph. What it touches besides the ports is its own.
+            unsafe { graph.adopt(raw as *mut c_void, uses) }?;
+            let Some(entry) = entry else { return graph.save_with(path, &ports) };
+            entries.push(EntryGraph { entry, graph, ports });
+        }
+        save_entries(&entries, &shared, path)
+    }
+}
+
+impl Port {
+    fn buffer(&self, device: &Device) -> Buffer<Untyped> {
+        Buffer::over(Allocation {
+            enclosing: None,
+            device: device.clone(),
+            ty: self.ty.scalar(),
+            shape: self.shape.clone(),
+            storage: Storage::Device,
+            address: self.address,
+            name: Mutex::new(Arc::from(&*self.name)),
+            owner: Owner::Other { _kept: Box::new(()) },
+        })
     }
 }

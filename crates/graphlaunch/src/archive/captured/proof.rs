@@ -3,42 +3,57 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::replayer::{self, Answer, Request, digest};
+use super::replayer::{self, Answer, Request, Run, digest};
 use super::save::{RelocatedCaptures, read};
-use crate::archive::SaveOptions;
-use crate::loaded::Entry;
+use crate::archive::save::Callable;
+use crate::loaded::Named;
 use crate::{Error, Mode, Options, Result};
 
 const WITHOUT: &str = "to save without this proof, set `verify` to false";
 /// The least speed at which the other process is expected to read the file.
 const BYTES_A_SECOND: u64 = 10 << 20;
 
+/// The buffers to compare, each with the position of the graph after whose run it is compared.
+type Compared<'a> = [(usize, &'a Named)];
+
+fn of<'a>(position: usize, compared: &Compared<'a>) -> impl Iterator<Item = &'a Named> {
+    compared.iter().filter(move |(own, _)| *own == position).map(|(_, named)| *named)
+}
+
 impl RelocatedCaptures<'_> {
-    /// Runs the graph here and the archive at `path` elsewhere, and compares every named buffer.
-    pub fn prove(&self, path: &Path, entries: &[Entry], options: &SaveOptions) -> Result<()> {
-        let entries: Vec<&Entry> = entries.iter().filter(|entry| !entry.buffer.is_temporary()).collect();
+    /// Runs each of `callables` here and from the archive at `path` elsewhere, each from the saved state, and compares
+    /// its named buffers and the `shared` ones.
+    pub(in crate::archive) fn prove(
+        &self,
+        path: &Path,
+        callables: &[Callable<'_>],
+        shared: &[Named],
+    ) -> Result<()> {
+        let compared = callables.iter().enumerate().flat_map(|(position, callable)| {
+            let lasting = callable.names.iter().chain(shared).filter(|named| !named.buffer.is_temporary());
+            lasting.map(move |named| (position, named))
+        });
+        let compared: Vec<_> = compared.collect();
         let started = Instant::now();
         let expected = self
-            .results(&entries)
+            .results(callables, &compared)
             .map_err(|error| error.within("the graph was run to verify the file, and failed"))?;
         let patience =
             Duration::from_secs(120 + path.metadata()?.len() / BYTES_A_SECOND) + 20 * started.elapsed();
 
-        let is_blank = |entry: &Entry| {
-            options.blank.iter().any(|blank| std::sync::Arc::ptr_eq(blank, &entry.buffer.part.allocation))
+        let run = |(position, callable): (usize, &Callable<'_>)| Run {
+            inputs: callable.examples.iter().map(|(name, bytes)| (name.clone(), bytes.len())).collect(),
+            compared: of(position, &compared).map(|named| named.name.clone()).collect(),
         };
-        let inputs = entries.iter().filter(|entry| entry.is_input && is_blank(entry));
-        let inputs = inputs
-            .map(|entry| Ok((entry.name.clone(), entry.buffer.to_bytes()?)))
-            .collect::<Result<Vec<_>>>()?;
         let request = Request {
             archive: std::path::absolute(path)?.into_os_string(),
             device: self.graph.device.to_string(),
             taken: self.addresses(),
-            inputs: inputs.iter().map(|(name, bytes)| (name.clone(), bytes.len())).collect(),
-            compared: entries.iter().map(|entry| entry.name.clone()).collect(),
+            runs: callables.iter().enumerate().map(run).collect(),
         };
-        let finding = match replayer::ask(&request, inputs.iter().map(|(_, bytes)| &bytes[..]), patience) {
+        let inputs: Vec<_> =
+            callables.iter().flat_map(|callable| callable.examples).map(|(_, bytes)| &bytes[..]).collect();
+        let finding = match replayer::ask(&request, inputs.into_iter(), patience) {
             Answer::Digests(found) if found == expected => return Ok(()),
             Answer::CannotTry(cause) => {
                 return Err(Error::other(format!(
@@ -48,13 +63,18 @@ impl RelocatedCaptures<'_> {
             Answer::Failed(cause) => format!("it fails ({})", cause.split(". ").next().unwrap_or_default()),
             Answer::Digests(found) => {
                 let differing = |other: &[String]| {
-                    let names = entries
+                    let names = compared
                         .iter()
                         .zip(expected.iter().zip(other))
                         .filter(|(_, (one, other))| one != other);
-                    names.map(|(entry, _)| format!("`{}`", entry.name)).collect::<Vec<_>>().join(", ")
+                    let title =
+                        |((position, named), _): (&(usize, &Named), _)| match callables[*position].entry {
+                            Some(entry) => format!("`{}` of `{entry}`", named.name),
+                            None => format!("`{}`", named.name),
+                        };
+                    names.map(title).collect::<Vec<_>>().join(", ")
                 };
-                let again = self.results(&entries)?;
+                let again = self.results(callables, &compared)?;
                 if again != expected {
                     return Err(Error::input(format!(
                         "two runs of the graph itself give different bits in {}, so the file cannot be verified; \
@@ -74,15 +94,20 @@ impl RelocatedCaptures<'_> {
         Err(Error::input(format!("replayed in a fresh process at other addresses, {finding}. {cause}")))
     }
 
-    /// The digests of `entries` after one plain run, which is then undone.
-    fn results(&self, entries: &[&Entry]) -> Result<Vec<String>> {
-        let (graph, device) = (self.graph, &self.graph.device);
-        let snapshot = graph.snapshot()?;
+    /// The digests of the buffers after one plain run of each graph, which is undone before the next.
+    fn results(&self, callables: &[Callable<'_>], compared: &Compared<'_>) -> Result<Vec<String>> {
+        let device = &self.graph.device;
+        let snapshot = self.graph.snapshot()?;
         let state =
             self.state().map(|range| Ok((range.start, read(device, range)?))).collect::<Result<Vec<_>>>()?;
-        let ran =
-            graph.compile_with(&Options::new().mode(Mode::Plain)).and_then(|mut executable| executable.run());
-        let digests = ran.and_then(|_| entries.iter().map(|entry| digest(&entry.buffer)).collect());
+        let run = |position, callable: &Callable<'_>| {
+            for (name, bytes) in callable.examples {
+                let mut inputs = of(position, compared).filter(|named| named.name == *name);
+                inputs.try_for_each(|input| input.buffer.write_bytes(bytes))?;
+            }
+            callable.graph.compile_with(&Options::new().mode(Mode::Plain))?.run()?;
+            of(position, compared).map(|named| digest(&named.buffer)).collect::<Result<Vec<_>>>()
+        };
         let restore = |(address, bytes): &(u64, Vec<u8>)| {
             if read(device, *address..address + bytes.len() as u64)? == *bytes {
                 return Ok(());
@@ -90,7 +115,13 @@ impl RelocatedCaptures<'_> {
             // SAFETY: the range was read a moment ago, and the run has ended.
             unsafe { device.backend().write(*address, bytes) }.map_err(Error::backend)
         };
-        let restored = state.iter().try_for_each(restore).and_then(|()| snapshot.restore());
-        digests.and_then(|digests| restored.map(|()| digests))
+        let mut digests = Vec::new();
+        for (position, callable) in callables.iter().enumerate() {
+            let ran = run(position, callable);
+            let restored = state.iter().try_for_each(restore).and_then(|()| snapshot.restore());
+            digests.extend(ran?);
+            restored?;
+        }
+        Ok(digests)
     }
 }

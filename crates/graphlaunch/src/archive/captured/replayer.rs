@@ -13,6 +13,7 @@ use std::time::Duration;
 use graphlaunch_subprocess::Subprocess;
 use serde::{Deserialize, Serialize};
 
+use crate::archive::Loader;
 use crate::{Archive, Buffer, Device, Error, ErrorKind, Result, Untyped};
 
 /// An environment variable that is set in the fresh process, only to stop it from starting another.
@@ -26,6 +27,12 @@ pub(super) struct Request {
     pub device: String,
     /// The addresses to keep free, so that a pointer which was not relocated faults.
     pub taken: Vec<Range<u64>>,
+    /// One for each of the file's graphs.
+    pub runs: Vec<Run>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Run {
     /// The buffers whose contents follow the request, and their sizes.
     pub inputs: Vec<(String, usize)>,
     pub compared: Vec<String>,
@@ -33,7 +40,7 @@ pub(super) struct Request {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Answer {
-    /// Of the compared buffers, after one run.
+    /// Of the compared buffers, each after its run.
     Digests(Vec<String>),
     /// The run went wrong.
     Failed(String),
@@ -67,26 +74,42 @@ fn answer(input: &mut impl BufRead) -> Answer {
         input.read_line(&mut line)?;
         let request: Request = serde_json::from_str(&line).map_err(Error::other)?;
         let mut contents = Vec::new();
-        for (name, size) in &request.inputs {
+        for (_, size) in request.runs.iter().flat_map(|run| &run.inputs) {
             let mut bytes = vec![0; *size];
             input.read_exact(&mut bytes)?;
-            contents.push((name, bytes));
+            contents.push(bytes);
         }
         request.taken.iter().for_each(keep_free);
         let (mut archive, device) = (Archive::open(&request.archive)?, Device::open(&request.device)?);
         archive.drop_saves();
-        // SAFETY: it was saved from a graph that the process which asks has vouched for.
-        let loaded = unsafe { archive.load(&device) }?;
-        loaded.mute(true);
-        contents.iter().try_for_each(|(name, bytes)| loaded.buffer(name)?.write_bytes(bytes))?;
-        Ok::<_, Error>((loaded, request.compared))
+        let mut loader = Loader::new(&archive, &device, None)?;
+        let plans =
+            archive.manifest.variants().map(|variant| loader.plan(variant)).collect::<Result<Vec<_>>>()?;
+        Ok::<_, Error>((loader, plans, request.runs, contents))
     };
-    let (loaded, compared) = match prepare() {
+    let (loader, plans, runs, contents) = match prepare() {
         Ok(prepared) => prepared,
         Err(error) => return Answer::CannotTry(error.to_string()),
     };
-    let ran = loaded.graph().compile().and_then(|mut executable| executable.run());
-    match ran.and_then(|_| compared.iter().map(|name| digest(&loaded.buffer(name)?)).collect()) {
+    let replay = || {
+        let (mut digests, mut contents) = (Vec::new(), contents.iter());
+        for (position, (plan, run)) in plans.iter().zip(&runs).enumerate() {
+            if position > 0 {
+                loader.reset()?;
+            }
+            plan.mute(true);
+            run.inputs
+                .iter()
+                .zip(&mut contents)
+                .try_for_each(|((name, _), bytes)| plan.buffer(name)?.write_bytes(bytes))?;
+            plan.graph().compile()?.run()?;
+            digests.extend(
+                run.compared.iter().map(|name| digest(&plan.buffer(name)?)).collect::<Result<Vec<_>>>()?,
+            );
+        }
+        Ok::<_, Error>(digests)
+    };
+    match replay() {
         Ok(digests) => Answer::Digests(digests),
         Err(error) if error.kind() == ErrorKind::OutOfMemory => Answer::CannotTry(error.to_string()),
         Err(error) => Answer::Failed(error.to_string()),
@@ -188,8 +211,7 @@ mod tests {
             archive: path.into(),
             device: "cpu".into(),
             taken: vec![TAKEN],
-            inputs: vec![("x".into(), 12)],
-            compared: vec!["y".into()],
+            runs: vec![Run { inputs: vec![("x".into(), 12)], compared: vec!["y".into()] }],
         };
         let bytes = sent.to_bytes()?;
         let answer =

@@ -207,8 +207,8 @@ impl<'a> RelocatedCaptures<'a> {
         Ok(Captured { operands, unknown: op.unknown_effects().is_some(), nodes: nodes.clone() })
     }
 
-    /// Stores the code and the private memory.
-    pub fn write(&self, writer: &mut Writer<'_>) -> Result<Captures> {
+    /// Stores the code and the private memory. Only a file that `has_entries` can say what is constant.
+    pub fn write(&self, writer: &mut Writer<'_>, has_entries: bool) -> Result<Captures> {
         let (device, profile) = (&self.graph.device, self.graph.device.profile());
         let cubins = self
             .modules
@@ -243,7 +243,13 @@ impl<'a> RelocatedCaptures<'a> {
             let at = Span { start: self.layout.offset(range.start), bytes: range.end - range.start };
             data.push(stored::Data {
                 at,
-                pieces: pieces(range, label, *kind == Kind::Data { may_hold_addresses: true }, false)?,
+                pieces: pieces(
+                    range,
+                    label,
+                    matches!(kind, Kind::Data { may_hold_addresses: true, .. }),
+                    false,
+                )?,
+                constant: has_entries && matches!(kind, Kind::Data { is_constant: true, .. }),
             });
         }
         let kernel = |kernel: &Arc<captured::Kernel>| stored::Kernel {
@@ -268,7 +274,9 @@ impl<'a> RelocatedCaptures<'a> {
 
     /// All that a run may change, apart from the graph's own buffers and scratch.
     pub(super) fn state(&self) -> impl Iterator<Item = Range<u64>> {
-        let data = self.reached.data().map(|region| region.range.clone());
+        let changing =
+            self.reached.data().filter(|region| !matches!(region.kind, Kind::Data { is_constant: true, .. }));
+        let data = changing.map(|region| region.range.clone());
         let buffers = self.buffers.iter().filter(|buffer| self.graph.resources.find(buffer).is_none());
         data.chain(self.variables.iter().map(|variable| variable.range.clone()))
             .chain(buffers.map(|buffer| buffer.describe().range()))

@@ -11,7 +11,7 @@ use crate::code::{KernelCode, Target};
 use crate::resources::{ChosenTiling, StoredKernels};
 use crate::{Error, ErrorKind, Kernel, Module, Result, Source};
 
-impl Loader<'_> {
+impl Loader {
     fn source(&self, position: usize) -> Result<Source> {
         let (module, profile) = (&self.manifest.modules[position], self.device.profile());
         let suits = |image: &&Image| match image.kind {
@@ -33,14 +33,14 @@ impl Loader<'_> {
             return Err(Error::new(ErrorKind::Unavailable, message));
         };
         let text = |image: &Image| {
-            let bytes = self.container.code(CodeKind::Ptx, &image.code).map_err(Error::archive)?;
+            let bytes = self.archive.container.code(CodeKind::Ptx, &image.code).map_err(Error::archive)?;
             String::from_utf8(bytes)
                 .map_err(|_| invalid_manifest(format_args!("{} is not text", module.name)))
         };
         if best.kind == CodeKind::Cubin {
             return Ok(Source::cubin(
                 &module.name,
-                self.container.code(CodeKind::Cubin, &best.code).map_err(Error::archive)?,
+                self.archive.container.code(CodeKind::Cubin, &best.code).map_err(Error::archive)?,
             ));
         }
         let all = module.images.iter().filter(|image| image.kind == CodeKind::Ptx).map(text);
@@ -52,7 +52,7 @@ impl Loader<'_> {
         if let Some(module) = &self.modules[position] {
             return Ok(module.clone());
         }
-        let module = Module::load(self.device, self.source(position)?)?;
+        let module = Module::load(&self.device, self.source(position)?)?;
         Ok(self.modules[position].insert(module).clone())
     }
 
@@ -60,7 +60,8 @@ impl Loader<'_> {
         if let Some(kernel) = &self.kernels[position] {
             return Ok(kernel.clone());
         }
-        let stored = &self.manifest.kernels[position];
+        let manifest = self.manifest.clone();
+        let stored = &manifest.kernels[position];
         let signature = KernelSignature {
             symbol: stored.symbol.to_string(),
             names: vec![stored.name.to_string()],

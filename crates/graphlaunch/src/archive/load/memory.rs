@@ -23,10 +23,11 @@ fn fills(buffer: &Buffer, memory: &Memory) -> bool {
     (buffer.shape.iter().product::<usize>() * buffer.ty.0.size()) as u64 == memory.bytes
 }
 
-impl Loader<'_> {
+impl Loader {
     /// Makes the buffers, and gives each block as bytes.
-    pub(super) fn allocate(&mut self) -> Result<Vec<Allocation>> {
-        let Manifest { memory, buffers, .. } = self.manifest;
+    pub(super) fn allocate(&mut self) -> Result<Vec<Arc<Allocation>>> {
+        let manifest = self.manifest.clone();
+        let Manifest { memory, buffers, .. } = &*manifest;
         // A buffer that fills its block is the allocation itself, so the simulator's messages name it.
         let mut owners = vec![None; memory.len()];
         for (position, buffer) in buffers.iter().enumerate() {
@@ -38,7 +39,7 @@ impl Loader<'_> {
         let label = |block: usize| {
             owners[block].map_or_else(|| format!("memory {block}"), |owner| buffers[owner].label.to_string())
         };
-        let mut room = Room::of(self.device);
+        let mut room = Room::of(&self.device);
         for (position, block) in memory.iter().enumerate() {
             room.take(&label(position), storage(block), block.bytes)?;
         }
@@ -71,7 +72,7 @@ impl Loader<'_> {
                 false => Arc::new(block.alias(label, *offset, ty.0, shape.clone())),
             });
         }
-        Ok(blocks.iter().map(Allocation::as_bytes).collect())
+        Ok(blocks.iter().map(|block| Arc::new(block.as_bytes())).collect())
     }
 
     fn variable(&mut self, module: usize, symbol: &str, bytes: u64) -> Result<Allocation> {

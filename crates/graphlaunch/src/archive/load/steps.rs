@@ -16,9 +16,9 @@ use crate::loaded::File;
 use crate::packing::Packed;
 use crate::{Access, Argument, Error, Formula, Graph, Result};
 
-impl Loader<'_> {
+impl Loader {
     pub(super) fn steps(&mut self, graph: &mut Graph, position: usize) -> Result<()> {
-        for step in &self.manifest.graphs[position] {
+        for step in &self.manifest.clone().graphs[position] {
             self.step(graph, Site::new(step.file.to_string(), step.line), &step.op)?;
         }
         Ok(())

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 const ARCHITECTURES: [u32; 11] = [50, 53, 60, 61, 70, 75, 80, 86, 89, 90, 100];
 
 /// Whether a variable is a string or a table of the compiler's, which never changes.
-pub(super) fn is_compilers_own(symbol: &str) -> bool {
+pub(crate) fn is_compilers_own(symbol: &str) -> bool {
     ["$str", "__cudart_", "__unnamed_", "__const_$"].iter().any(|start| symbol.starts_with(start))
 }
 

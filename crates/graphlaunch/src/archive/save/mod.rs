@@ -2,6 +2,7 @@
 
 mod addresses;
 mod code;
+mod entries;
 mod memory;
 mod options;
 mod steps;
@@ -11,17 +12,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use graphlaunch_archive::container::Writer;
-use graphlaunch_archive::manifest::{self, FORMAT, Manifest, VERSION};
+use graphlaunch_archive::manifest::{self, FORMAT, Manifest, VERSION_WITHOUT_ENTRIES};
 use graphlaunch_compiler::check_ranges;
 use graphlaunch_ir::{BufferId, Expr, Faults, KernelId, PrimaryMap, Program, Storage, Var};
 
 use self::addresses::Addresses;
+pub(super) use self::code::is_compilers_own;
+pub use self::entries::{EntryGraph, save_entries};
 pub use self::options::SaveOptions;
 use super::captured;
 use crate::buffer::Allocation;
 use crate::closure::check_may_wait;
 use crate::code::{KernelCode, ModuleCode};
-use crate::loaded::Entry;
+use crate::loaded::Named;
 use crate::resources::{ChosenTiling, StoredKernels};
 use crate::{Error, Graph, LoadedPlan, Result};
 
@@ -38,14 +41,16 @@ impl Graph {
     /// The same, with named inputs and outputs.
     pub fn save_with(&self, path: impl AsRef<Path>, options: &SaveOptions) -> Result<()> {
         let path = path.as_ref();
-        options.entries(self).and_then(|entries| save(self, &entries, options, path)).map_err(blame(path))
+        let ports = options.ports(self).map_err(blame(path))?;
+        let others = SaveOptions::other_buffers(self, &ports);
+        save_alone(self, &[ports, others].concat(), options, path)
     }
 }
 
 impl LoadedPlan {
     /// Saves the graph as [`Graph::save`] does, with the buffers under the names that they have here.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        save(self.graph(), self.entries(), &SaveOptions::new(), path.as_ref()).map_err(blame(path.as_ref()))
+        save_alone(self.graph(), self.names(), &SaveOptions::new(), path.as_ref())
     }
 }
 
@@ -53,7 +58,30 @@ fn blame(path: &Path) -> impl Fn(Error) -> Error {
     move |error| error.within(format_args!("cannot save {}", path.display()))
 }
 
-fn save(graph: &Graph, entries: &[Entry], options: &SaveOptions, path: &Path) -> Result<()> {
+/// One of the graphs that whoever loads the file can run.
+pub(super) struct Callable<'a> {
+    /// None in a file without entries.
+    pub entry: Option<&'a str>,
+    pub graph: &'a Graph,
+    /// The buffers that it does not share with the others.
+    pub names: Vec<Named>,
+    /// What some of its inputs hold for the proof.
+    pub examples: &'a [(String, Vec<u8>)],
+}
+
+fn save_alone(graph: &Graph, names: &[Named], options: &SaveOptions, path: &Path) -> Result<()> {
+    let main = Callable { entry: None, graph, names: Vec::new(), examples: &options.examples };
+    save(graph, &[main], names, options, path).map_err(blame(path))
+}
+
+/// Saves `graph`, which is the only one of `callables` or calls each of them. They share the buffers `names`.
+fn save(
+    graph: &Graph,
+    callables: &[Callable<'_>],
+    names: &[Named],
+    options: &SaveOptions,
+    path: &Path,
+) -> Result<()> {
     check_may_wait("save a graph")?;
     if graph.lockstep.is_some() {
         return Err(Error::input(
@@ -68,10 +96,10 @@ fn save(graph: &Graph, entries: &[Entry], options: &SaveOptions, path: &Path) ->
     let captures = captured::RelocatedCaptures::new(graph, &program, options)?;
     let mut out = std::io::BufWriter::with_capacity(1 << 16, draft.file());
     let saver = Saver::new(graph, &program, options, Writer::new(&mut out));
-    Saver { captures: captures.as_ref(), ..saver }.write(&program, entries)?;
+    Saver { captures: captures.as_ref(), ..saver }.write(&program, callables, names)?;
     drop(out);
     if let Some(captures) = captures.filter(|_| !options.skips_proof) {
-        captures.prove(draft.path(), entries, options)?;
+        captures.prove(draft.path(), callables, names)?;
     }
     draft.commit().map_err(Error::other)
 }
@@ -110,7 +138,7 @@ impl<'a> Saver<'a> {
             writer,
             manifest: Manifest {
                 format: FORMAT.into(),
-                version: VERSION,
+                version: VERSION_WITHOUT_ENTRIES,
                 writer: writer_name,
                 ..Default::default()
             },
@@ -134,7 +162,7 @@ impl<'a> Saver<'a> {
         saver
     }
 
-    fn write(mut self, program: &Program, entries: &[Entry]) -> Result<()> {
+    fn write(mut self, program: &Program, callables: &[Callable<'_>], names: &[Named]) -> Result<()> {
         let resources = &self.graph.resources;
         for parameter in &program.parameters {
             let value = self.value(&Expr::Number(parameter.value));
@@ -143,26 +171,32 @@ impl<'a> Saver<'a> {
             self.manifest.parameters.push(manifest::Parameter { name: (&parameter.name).into(), value });
         }
         let tables = Tables { program, buffers: &resources.buffers, kernels: &resources.kernels };
-        self.manifest.main = self.graph_of(&tables, &program.main)?;
+        self.manifest.main = Some(self.graph_of(&tables, &program.main)?);
+        if callables.iter().any(|callable| callable.entry.is_some()) {
+            self.list_entries(callables);
+        }
         if resources.has_formulas {
             self.manifest.generated = Some(self.generated(program)?);
         }
-        for Entry { name, buffer, layout, is_input, is_output } in entries {
-            let buffer = self.buffer(&buffer.part.allocation);
-            self.manifest.names.push(manifest::Name {
-                name: name.into(),
-                buffer,
-                shape: layout.shape.clone(),
-                file_axes: layout.file_axes.clone(),
-                input: *is_input,
-                output: *is_output,
-            });
-        }
+        self.manifest.names = self.names(names);
         self.write_modules()?;
         self.write_memory()?;
+        let has_entries = !self.manifest.entries.is_empty();
         self.manifest.captures =
-            self.captures.map(|captures| captures.write(&mut self.writer)).transpose()?;
+            self.captures.map(|captures| captures.write(&mut self.writer, has_entries)).transpose()?;
         self.writer.finish(&self.manifest).map_err(Error::archive)
+    }
+
+    fn names(&mut self, names: &[Named]) -> Vec<manifest::Name> {
+        let name = |Named { name, buffer, layout, is_input, is_output }: &Named| manifest::Name {
+            name: name.into(),
+            buffer: self.buffer(&buffer.part.allocation),
+            shape: layout.shape.clone(),
+            file_axes: layout.file_axes.clone(),
+            input: *is_input,
+            output: *is_output,
+        };
+        names.iter().map(name).collect()
     }
 
     /// The kernels of the formulas, alone and fused, and the graph again as launches of the former.

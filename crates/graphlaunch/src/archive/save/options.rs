@@ -8,7 +8,7 @@ use graphlaunch_arrays::Layout;
 use graphlaunch_ir::Storage;
 
 use crate::buffer::{Allocation, Part};
-use crate::loaded::Entry;
+use crate::loaded::Named;
 use crate::{Buffer, Error, Graph, Result, View};
 
 /// Options for [`Graph::save_with`].
@@ -21,6 +21,8 @@ pub struct SaveOptions {
     /// What an allocator knows of the memory that captured steps use.
     pub(crate) regions: Vec<Region>,
     pub(crate) skips_proof: bool,
+    /// What blank inputs hold for the proof.
+    pub(crate) examples: Vec<(String, Vec<u8>)>,
 }
 
 #[derive(Clone)]
@@ -62,24 +64,35 @@ impl SaveOptions {
         self.ports.iter().map(|port| &port.part.allocation)
     }
 
-    /// The inputs and outputs, and then the graph's other buffers under names that differ.
-    pub(super) fn entries(&self, graph: &Graph) -> Result<Vec<Entry>> {
-        let mut entries: Vec<Entry> = Vec::new();
+    /// Takes in the buffers that `other` names or leaves blank.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        self.ports.extend_from_slice(&other.ports);
+        self.blank.extend_from_slice(&other.blank);
+    }
+
+    /// The inputs and outputs.
+    pub(super) fn ports(&self, graph: &Graph) -> Result<Vec<Named>> {
+        let mut names: Vec<Named> = Vec::new();
         for Port { name, part, is_input } in &self.ports {
-            let entry = port(graph, name, part).map_err(|error| error.within(format_args!("`{name}`")))?;
-            let place = |entry: &Entry| (entry.buffer.part.allocation.address, entry.layout.clone());
-            let position = entries.iter().position(|known| known.name == *name).unwrap_or(entries.len());
-            match entries.get(position) {
-                None => entries.push(entry),
-                Some(known) if place(known) == place(&entry) => {}
+            let named = port(graph, name, part).map_err(|error| error.within(format_args!("`{name}`")))?;
+            let place = |named: &Named| (named.buffer.part.allocation.address, named.layout.clone());
+            let position = names.iter().position(|known| known.name == *name).unwrap_or(names.len());
+            match names.get(position) {
+                None => names.push(named),
+                Some(known) if place(known) == place(&named) => {}
                 Some(_) => return Err(Error::input(format!("two different views are called `{name}`"))),
             }
-            entries[position].is_input |= *is_input;
-            entries[position].is_output |= !*is_input;
+            names[position].is_input |= *is_input;
+            names[position].is_output |= !*is_input;
         }
-        let ports: HashSet<_> =
-            entries.iter().map(|entry| Arc::as_ptr(&entry.buffer.part.allocation)).collect();
-        let mut taken: HashSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
+        Ok(names)
+    }
+
+    /// The graph's buffers that are not among `ports`, under names that differ from theirs and from each other's.
+    pub(super) fn other_buffers(graph: &Graph, ports: &[Named]) -> Vec<Named> {
+        let mut taken: HashSet<String> = ports.iter().map(|port| port.name.clone()).collect();
+        let ports: HashSet<_> = ports.iter().map(|port| Arc::as_ptr(&port.buffer.part.allocation)).collect();
+        let mut names = Vec::new();
         for buffer in graph.resources.buffers.values().filter(|buffer| !buffer.is_private()) {
             if matches!(buffer.storage, Storage::Device | Storage::Pinned)
                 && !ports.contains(&Arc::as_ptr(buffer))
@@ -90,14 +103,14 @@ impl SaveOptions {
                 while !taken.insert(name.clone()) {
                     name = format!("{name}#{}", taken.len());
                 }
-                entries.push(entry(name, Part::whole(buffer.clone())));
+                names.push(named(name, Part::whole(buffer.clone())));
             }
         }
-        Ok(entries)
+        names
     }
 }
 
-fn port(graph: &Graph, name: &str, part: &Part) -> Result<Entry> {
+fn port(graph: &Graph, name: &str, part: &Part) -> Result<Named> {
     let whole = &part.allocation;
     graph.device.check_owns(&whole.device, "it")?;
     if whole.storage == Storage::Temporary {
@@ -108,13 +121,13 @@ fn port(graph: &Graph, name: &str, part: &Part) -> Result<Entry> {
         true => whole.clone(),
         false => Arc::new(whole.alias(name, (start * whole.ty.size()) as u64, whole.ty, shape.clone())),
     };
-    Ok(entry(name.into(), Part { shape: Some(shape), ..Part::whole(allocation) }))
+    Ok(named(name.into(), Part { shape: Some(shape), ..Part::whole(allocation) }))
 }
 
-fn entry(name: String, part: Part) -> Entry {
+fn named(name: String, part: Part) -> Named {
     let layout =
         Layout { ty: part.allocation.ty, shape: part.shape.clone().unwrap_or_default(), file_axes: None };
-    Entry::new(name, Buffer::of_whole(part), layout)
+    Named::new(name, Buffer::of_whole(part), layout)
 }
 
 impl std::fmt::Debug for SaveOptions {

@@ -65,10 +65,10 @@ fn a_flipped_bit_is_refused_or_changes_nothing() -> Result<()> {
 
 #[test]
 fn a_newer_version_is_named_whatever_else_it_holds() {
-    let newer = r#"{"format": "glaunch", "version": 2, "writer": "graphlaunch 9.0", "shiny": []}"#;
+    let newer = r#"{"format": "glaunch", "version": 3, "writer": "graphlaunch 9.0", "shiny": []}"#;
     let mut entries = unpack(&with_json(&small(), newer));
     entries.push(entries[0].clone());
-    assert_not_opened(pack(&entries), "format version 2 and was saved by graphlaunch 9.0");
+    assert_not_opened(pack(&entries), "format version 3 and was saved by graphlaunch 9.0");
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Archives: what they carry, what they refuse to, and damaged ones.
 
 mod damaged;
-mod editing;
+pub mod editing;
 mod refusals;
 mod round_trips;
 mod version1;
+mod version2;
 
 use graphlaunch::{Archive, Device, Element, Graph, LoadedPlan, Result, SaveOptions};
 

@@ -1,5 +1,6 @@
 //! Captured steps in archives. All but the fixture's test need a GPU, and CUPTI.
 
+mod entries;
 mod refusals;
 mod steps;
 

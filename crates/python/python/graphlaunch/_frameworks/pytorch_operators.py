@@ -77,6 +77,12 @@ def _tensors_in(values: Any) -> list[Any]:
     return found
 
 
+def operands_of(operator: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The tensors that an operator is given, and those of them that it changes."""
+    written = [arguments[at] if at < len(arguments) else keywords.get(name) for at, name in _schema(operator).written]
+    return _tensors_in((*arguments, *keywords.values())), _tensors_in(written)
+
+
 class Operators(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
@@ -106,8 +112,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         if call.is_paused or not hasattr(operator, "_schema") or getattr(operator, "namespace", "") == "profiler":
             return operator(*arguments, **keywords)
         schema, resident = _schema(operator), self._framework.is_resident
-        tensors = _tensors_in((*arguments, *keywords.values()))
-        changed = _tensors_in([arguments[at] if at < len(arguments) else keywords.get(n) for at, n in schema.written])
+        tensors, changed = operands_of(operator, arguments, keywords)
         self._inspect(operator, schema, arguments, keywords, tensors, changed)
         if not schema.is_known:
             call.extension = schema.name

@@ -27,10 +27,11 @@ class Embedded:
     Making this has the effect of one call of `work` at most. It waits for the compiler, and compares the two forms.
     """
 
-    def __init__(self, work: Callable[[], object], ordinal: int) -> None:
+    def __init__(self, work: Callable[[], object], ordinal: int, *, beside: Embedded | None = None) -> None:
         self.report = Report()
         self._form: Form | None = None
-        self._machine = Machine(Session(ordinal))
+        # Forms that fork the same streams can share the memory of those streams.
+        self._machine: Machine = beside._machine if beside else Machine(Session(ordinal))
         try:
             with real.turn:
                 self._form = self._lift(work) if switch.is_on() else None

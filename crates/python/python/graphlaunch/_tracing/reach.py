@@ -44,6 +44,8 @@ _REFLECTION = frozenset("getattr setattr vars __dict__ globals attrgetter eval e
 #: Of a larger container only the length is guarded.
 _MOST_ITEMS = 20_000
 _MADE_AT_RUN_TIME = 1 << 9
+#: The path of the guards that belong to no one variable.
+LAYOUT = "an array's layout or autograd record"
 
 
 class Change(NamedTuple):
@@ -59,12 +61,13 @@ class Snapshot:
     def __init__(self, roots: dict[str, object], codes: Codes, moving: Collection[object] = ()) -> None:
         self.codes, self._moving, self._roots = codes, moving, _identities(roots)
         self._frameworks = _frameworks.imported()
-        self._functions = dict(codes)
+        #: Those, and the user's functions that the walk came to.
+        self.functions = dict(codes)
         # A hook that autograd's thread runs is found only by the walk, and brings names of its own.
         while True:
-            count = len(self._functions)
+            count = len(self.functions)
             self._walk(roots)
-            if len(self._functions) == count:
+            if len(self.functions) == count:
                 break
         self._gather_guards()
 
@@ -116,7 +119,7 @@ class Snapshot:
     def site_naming(self, path: str) -> Site | None:
         """A line of the user's that assigns to the last name in `path`, or else uses it."""
         name, found = path.partition("[")[0].rpartition(".")[2], None
-        for code, scope in self._functions.values():
+        for code, scope in self.functions.values():
             if is_users(scope.get("__name__"), code.co_filename):
                 lines = dict(dis.findlinestarts(code))
                 line = code.co_firstlineno
@@ -170,7 +173,7 @@ class Snapshot:
         self._waiting = collections.deque(roots.items())
         self._names: set[str] = set()
         self._users_names: set[str] = set()
-        functions = list(self._functions.values())
+        functions = list(self.functions.values())
         for code, scope in functions:
             self._names |= _names_in(code)
             if is_users(scope.get("__name__"), code.co_filename):
@@ -183,7 +186,7 @@ class Snapshot:
         for framework in self._frameworks:
             own = [array for array in self._tensors if isinstance(array, framework.array_type)]
             for function, arguments in framework.layout_probes(own):
-                self._probe("an array's layout or autograd record", function, *arguments)
+                self._probe(LAYOUT, function, *arguments)
 
     def _visit_waiting(self) -> None:
         while self._waiting:
@@ -290,7 +293,7 @@ class Snapshot:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._add(Field(name, cell, "cell_contents"))
         if is_users(scope.get("__name__"), code.co_filename):
-            self._functions.setdefault((id(code), id(scope)), (code, scope))
+            self.functions.setdefault((id(code), id(scope)), (code, scope))
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
                 self._add(Field(f"{function.__name__}.{name}", function, name))
             self._visit_namespace(f"{function.__name__}.", vars(function), self._users_names)
