@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import accelerated
 import archives
+import entries
 import existing
 import export
 import fused
@@ -34,6 +35,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "lifted": python_front.lifted,
     "archives": archives.archives,
     "export": export.export,
+    "serving": entries.serving,
 }
 
 
