@@ -1,17 +1,17 @@
-//! Opens an archive, loads it on the simulator, and draws and compiles its graph. Nothing runs.
+//! Opens an archive, loads it on the simulator, and draws and compiles its graphs. Nothing runs.
 //!
 //! | The input starts with | It is |
 //! |---|---|
 //! | `PK` | the whole file |
-//! | `{` | a manifest, which is packed with the entries of the version 1 archive |
-//! | anything else | edits to that archive's manifest, four bytes each. An odd length adds a captured step first |
+//! | `{` | a manifest, which is packed with the members of the tests' archives |
+//! | anything else | edits to a manifest, four bytes each. The length chooses version 1 or 2, with or without a captured step |
 
 #![no_main]
 
 use std::sync::LazyLock;
 
-use graphlaunch::fronts_only::ArchiveExt;
-use graphlaunch::{Archive, Device, Mode, Options};
+use graphlaunch::fronts_only::{ArchiveExt, CallExt, EntriesExt};
+use graphlaunch::{Archive, Call, Device, Graph, Mode, Options};
 use serde_json::{Value, json};
 
 #[allow(dead_code)]
@@ -19,18 +19,27 @@ use serde_json::{Value, json};
 mod editing;
 
 const VERSION_1: &[u8] = include_bytes!("../../crates/graphlaunch/tests/api/archives/version1.glaunch");
+const VERSION_2: &[u8] = include_bytes!("../../crates/graphlaunch/tests/api/archives/version2.glaunch");
 /// Loading more is slow, and shows nothing new.
 const MAX_MEMORY: u64 = 1 << 24;
 
 const CUBIN: &[u8] = b"only a GPU would load this";
 
-/// The manifest with each of its values' JSON pointers: as it is, and with a captured step.
-static MANIFESTS: LazyLock<[(Value, Vec<String>); 2]> =
-    LazyLock::new(|| [editing::manifest(VERSION_1), with_a_capture()].map(with_places));
+/// Each manifest with its values' JSON pointers.
+static MANIFESTS: LazyLock<[(Value, Vec<String>); 4]> = LazyLock::new(|| {
+    [
+        editing::manifest(VERSION_1),
+        with_a_capture(VERSION_1),
+        editing::manifest(VERSION_2),
+        with_a_capture(VERSION_2),
+    ]
+    .map(with_places)
+});
 
-fn with_a_capture() -> Value {
-    let mut manifest = editing::manifest(VERSION_1);
-    let (pieces, memory) = (manifest["memory"][0]["contents"].clone(), json!({ "memory": 0 }));
+fn with_a_capture(archive: &[u8]) -> Value {
+    let mut manifest = editing::manifest(archive);
+    let (pieces, memory) =
+        (editing::manifest(VERSION_1)["memory"][0]["contents"].clone(), json!({ "memory": 0 }));
     manifest["captures"] = json!({
         "architecture": 90,
         "multiprocessors": 132,
@@ -55,15 +64,22 @@ fn with_a_capture() -> Value {
             { "work": { "fill": fill }, "after": [[1, 0, 0]] },
         ],
     });
-    manifest["graphs"] = json!([[{ "file": "f", "line": 1, "op": { "captured": captured } }]]);
-    (manifest["main"], manifest["generated"]) = (json!(0), Value::Null);
+    let graph = json!([{ "file": "f", "line": 1, "op": { "captured": captured } }]);
+    if archive == VERSION_1 {
+        (manifest["graphs"], manifest["main"], manifest["generated"]) =
+            (json!([graph]), json!(0), Value::Null);
+    } else {
+        (manifest["graphs"][0], manifest["captures"]["data"][0]["constant"]) = (graph, json!(true));
+    }
     Archive::from_bytes(packed(&manifest.to_string())).expect("the edits start from a valid manifest");
     manifest
 }
 
 fn packed(manifest: &str) -> Vec<u8> {
-    let mut entries = editing::unpack(VERSION_1);
+    let mut entries = [VERSION_1, VERSION_2].map(editing::unpack).concat();
     entries.retain(|(name, _)| name != editing::MANIFEST);
+    entries.sort();
+    entries.dedup();
     entries.push((format!("code/{}.cubin", blake3::hash(CUBIN)), CUBIN.into()));
     entries.push((editing::MANIFEST.into(), manifest.into()));
     editing::pack(&entries)
@@ -83,7 +99,7 @@ fn with_places(manifest: Value) -> (Value, Vec<String>) {
 }
 
 fn edited(edits: &[u8]) -> String {
-    let (original, places) = &MANIFESTS[edits.len() % 2];
+    let (original, places) = &MANIFESTS[edits.len() % 4];
     let mut manifest = original.clone();
     for [low, high, how, operand] in edits.as_chunks().0.iter().copied().take(16) {
         let place = &places[usize::from(u16::from_le_bytes([low, high])) % places.len()];
@@ -124,6 +140,30 @@ fn is_small(archive: &Archive) -> bool {
     bytes.is_some_and(|bytes: u64| bytes <= MAX_MEMORY)
 }
 
+fn compile(graph: &Graph) {
+    let _ = graph.draw().map(|drawing| drawing.to_string());
+    let _ = graph.compile_with(&Options::new().mode(Mode::Plain));
+    let _ = graph.compile_with(&Options::new().wait(true));
+}
+
+/// Picks each variant by its own shapes, and compiles it alone and in a loop of steps.
+fn prepare_calls(archive: &Archive, device: &Device) {
+    // SAFETY: nothing of the archive's runs.
+    let Ok(mut entries) = (unsafe { archive.load_entries(device) }) else { return };
+    for variant in archive.manifest().variants().take(8) {
+        let inputs = || variant.names().filter(|name| name.input);
+        let call = inputs()
+            .fold(Call::new(variant.entry), |call, input| call.input_shape(&input.name, input.shape.clone()));
+        let _ = entries.plan_of(&call).map(|plan| compile(plan.graph()));
+        if let Some((output, input)) = variant.results().zip(inputs()).next() {
+            let steps =
+                call.steps(3).feed(&output.name, &input.name).until(&output.name, 0).collect(&output.name);
+            let _ = entries.call_with(&steps, |_| Ok::<_, graphlaunch::Error>(()));
+        }
+    }
+    let _ = entries.reset();
+}
+
 libfuzzer_sys::fuzz_target!(
     // SAFETY: no other thread exists yet.
     init: unsafe { std::env::set_var("GRAPHLAUNCH_NVRTC", "none") },
@@ -141,11 +181,13 @@ libfuzzer_sys::fuzz_target!(
         if archive.check().is_err() || !is_small(&archive) {
             return;
         }
+        let (device, _) = (Device::cpu().unwrap(), archive.to_json());
         // SAFETY: nothing runs.
-        if let Ok(loaded) = unsafe { archive.load(&Device::cpu().unwrap()) } {
-            let _ = loaded.graph().draw().map(|drawing| drawing.to_string());
-            let _ = loaded.graph().compile_with(&Options::new().mode(Mode::Plain));
-            let _ = loaded.graph().compile_with(&Options::new().wait(true));
+        if let Ok(loaded) = unsafe { archive.load(&device) } {
+            compile(loaded.graph());
+        }
+        if !archive.manifest().entries.is_empty() {
+            prepare_calls(&archive, &device);
         }
     }
 );

@@ -1,4 +1,4 @@
-//! Reads a file as `.npy` or text, for buffers of every type and several shapes.
+//! Reads a file in any format of arrays, for buffers of every type and several shapes.
 
 #![no_main]
 

@@ -1,6 +1,7 @@
 //! Array files, through the public interface.
 
 mod files;
+mod named;
 mod npy;
 mod text;
 

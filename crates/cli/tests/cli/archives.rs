@@ -126,7 +126,7 @@ fn show_runs_none_of_the_code() {
     for words in ["show --json", "show --format json"] {
         let shown = folder.on_archive(words).ends(0, &[]).json();
         assert_eq!(shown["nodes"][0]["kernel"]["name"], "spin");
-        assert_eq!(keys(&shown["archive"]), "buffers parameters version writes");
+        assert_eq!(keys(&shown["archive"]), "buffers entries parameters version writes");
         assert_eq!(keys(&shown["archive"]["buffers"][0]), "input name output shape type");
     }
 }

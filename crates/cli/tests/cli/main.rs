@@ -7,6 +7,7 @@ mod bad_plans;
 mod bench;
 mod commands;
 mod control;
+mod entries;
 mod explain;
 mod files;
 mod log;
