@@ -77,6 +77,10 @@ impl Error {
         Self::input(error.to_string())
     }
 
+    pub(crate) fn plan(error: graphlaunch_plan::Error) -> Self {
+        Self::input(error.0)
+    }
+
     pub(crate) fn backend(error: BackendError) -> Self {
         Self::run(error.into())
     }

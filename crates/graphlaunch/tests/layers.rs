@@ -36,7 +36,7 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
     ("archive", &[RUNNING, &["nvrtc"]]),
     ("captured", &[&["graphlaunch", "sim"]]),
     ("drawing", &[RUNNING, &["nvrtc"]]),
-    ("expression", &[RUNNING]),
+    ("plan", &[RUNNING]),
     ("log", &[RUNNING, &["ir"]]),
     ("names", &[RUNNING, &["ir"]]),
     ("subprocess", &[RUNNING, &["archive"]]),

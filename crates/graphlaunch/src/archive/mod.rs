@@ -25,8 +25,8 @@ pub(crate) use self::load::Loader;
 pub use self::save::{EntryGraph, SaveOptions, save_entries};
 use crate::loaded::unknown_buffer;
 use crate::{Device, Error, LoadedPlan, Result};
-use graphlaunch_expression::parse_number;
 use graphlaunch_names::suggest;
+use graphlaunch_plan::expression::parse_number;
 
 /// A `.glaunch` file: a graph with its kernels and the contents of its buffers. Opening one needs no
 /// device, and loading one needs no compiler.

@@ -30,6 +30,14 @@ pub enum Access {
 }
 
 impl Access {
+    pub(crate) fn of(bits: ir::Access) -> Self {
+        match (bits.reads, bits.writes) {
+            (_, false) => Self::Read,
+            (false, true) => Self::Write,
+            (true, true) => Self::ReadWrite,
+        }
+    }
+
     pub(crate) fn bits(self) -> ir::Access {
         ir::Access { reads: self != Self::Write, writes: self != Self::Read }
     }

@@ -39,7 +39,7 @@ impl<'a> CallExt<'a> for Call<'a> {
 
 /// As [`Call::until`], with the value as a plan would write it. An error is what is wrong with that text.
 pub fn until_text<'a>(call: Call<'a>, output: &str, value: &str) -> Result<Call<'a>, String> {
-    Ok(call.until(output, Value(Expr::Number(graphlaunch_expression::parse_number(value)?))))
+    Ok(call.until(output, Value(Expr::Number(graphlaunch_plan::expression::parse_number(value)?))))
 }
 
 /// A call in parts.

@@ -8,8 +8,8 @@ use graphlaunch_nvrtc::source_name;
 
 use super::Plan;
 use crate::{Buffer, Device, Error, ErrorKind, Kernel, Module, Result, Source, Untyped};
-use graphlaunch_expression::Name;
 use graphlaunch_names::suggest;
+use graphlaunch_plan::expression::Name;
 
 pub(super) struct Code {
     modules: Vec<Module>,
@@ -19,15 +19,15 @@ pub(super) struct Code {
 
 impl Code {
     pub fn load(plan: &Plan, device: &Device) -> Result<Self> {
-        let options = anchored(&plan.options, &plan.directory);
+        let options = anchored(&plan.written.options, &plan.directory);
         let load = |name: &Name| {
             let source = read(&plan.directory.join(&name.text));
-            let source = source.map_err(|error| plan.document.locate(name.span, error))?;
+            let source = source.map_err(|error| plan.locate(name.span, error))?;
             let source = options.iter().fold(source, Source::option);
-            instantiate(device, &source, plan.instances.iter().collect())
-                .map_err(|error| error.at(&plan.document.site(name.span)))
+            instantiate(device, &source, plan.written.instances.iter().collect())
+                .map_err(|error| error.at(&plan.written.document.site(name.span)))
         };
-        let modules = plan.sources.iter().map(load).collect::<Result<_>>()?;
+        let modules = plan.written.sources.iter().map(load).collect::<Result<_>>()?;
         Ok(Self { modules, kernels: HashMap::new(), variables: HashMap::new() })
     }
 

@@ -3,16 +3,15 @@
 use graphlaunch_ir::{Number, ScalarType};
 
 use super::Plan;
-use super::buffers::{Settled, Start};
 use crate::buffer::Room;
 use crate::loaded::Named;
 use crate::{Buffer, Device, Error, Result, Untyped};
+use graphlaunch_plan::buffers::{Settled, Start};
 
 pub(super) fn check_room(plan: &Plan, buffers: &[Settled<'_>], device: &Device) -> Result<()> {
     let mut room = Room::of(device);
     buffers.iter().try_for_each(|Settled { spec, bytes, .. }| {
-        room.take(&spec.name.text, spec.storage, *bytes)
-            .map_err(|error| plan.document.locate(spec.name.span, error))
+        room.take(&spec.name.text, spec.storage, *bytes).map_err(|error| plan.locate(spec.name.span, error))
     })
 }
 
@@ -23,7 +22,7 @@ pub(super) fn create(
     notes: &mut Vec<String>,
 ) -> Result<Named> {
     let Settled { spec, layout, start, .. } = settled;
-    let locate = |error| plan.document.locate(spec.name.span, error);
+    let locate = |error| plan.locate(spec.name.span, error);
     let buffer =
         device.allocate(&spec.name.text, layout.ty, layout.shape.clone(), spec.storage).map_err(locate)?;
     let named = Named::new(spec.name.text.clone(), buffer.clone(), layout.clone());
@@ -37,7 +36,7 @@ pub(super) fn create(
         }
         Start::File(name) => {
             let read = named.read(&plan.directory.join(&name.text));
-            notes.extend(read.map_err(|error| plan.document.locate(name.span, error))?);
+            notes.extend(read.map_err(|error| plan.locate(name.span, error))?);
         }
         Start::Input(path) => notes.extend(named.fill_from(path)?),
     }

@@ -6,16 +6,16 @@ use graphlaunch_ir::{Expr, ScalarType};
 
 use super::Plan;
 use super::code::Code;
-use super::constants::Values;
 use super::flag::Flag;
-use super::step::{self, Body, Kind, Operand, Scalar, Step};
 use crate::arguments::{Given, Typing};
 use crate::buffer::Part;
 use crate::graph::Test;
 use crate::loaded::{File, Output};
-use crate::{Argument, Buffer, Error, Extent, Graph, Launch, Result, Untyped, Variable};
-use graphlaunch_expression::{Expression, INNERMOST, Place, Span};
+use crate::{Access, Argument, Buffer, Error, Extent, Graph, Launch, Result, Untyped, Variable};
 use graphlaunch_names::suggest;
+use graphlaunch_plan::constants::Values;
+use graphlaunch_plan::expression::{Expression, INNERMOST, Place, Span};
+use graphlaunch_plan::step::{self, Body, Kind, Operand, Scalar, Step};
 
 pub(super) struct Lowering<'a> {
     pub plan: &'a Plan,
@@ -34,8 +34,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn step(&mut self, graph: &mut Graph, step: &'a Step) -> Result<()> {
-        let document = &self.plan.document;
-        let (site, quote) = (document.site(step.span), |error| document.quote(step.span, error));
+        let (plan, document) = (self.plan, &self.plan.written.document);
+        let (site, quote) = (document.site(step.span), |error| plan.quote(step.span, error));
         match &step.kind {
             Kind::Launch(launch) => {
                 let arguments = self.arguments(&launch.arguments)?;
@@ -65,7 +65,7 @@ impl<'a> Lowering<'a> {
                 let boundary = cells
                     .boundary
                     .as_ref()
-                    .map(|boundary| self.values.number(document, boundary))
+                    .map(|boundary| self.values.number(document, boundary).map_err(Error::plan))
                     .transpose()?;
                 let kind = boundary.map_or(cells.kind, |number| {
                     graphlaunch_ir::FormulaKind::Stencil(graphlaunch_ir::Boundary::Value(number))
@@ -97,8 +97,7 @@ impl<'a> Lowering<'a> {
                 let every = test
                     .as_ref()
                     .and_then(|test| test.every.as_ref())
-                    .map_or(Ok(1), |every| self.values.size(document, every, 1))?
-                    as u64;
+                    .map_or(Ok(1), |every| self.size(every, 1))? as u64;
                 let test = test.as_ref().zip(flag.as_ref()).map(|(test, flag)| Test {
                     flag: &flag.word,
                     while_set: test.while_set,
@@ -120,13 +119,17 @@ impl<'a> Lowering<'a> {
 
     fn body(&mut self, graph: &mut Graph, body: &'a Body) -> Result<()> {
         match body {
-            Body::Graph(name) => self.steps(graph, &self.plan.graphs[&name.text]),
+            Body::Graph(name) => self.steps(graph, &self.plan.written.graphs[&name.text]),
             Body::Steps(steps) => self.steps(graph, steps),
         }
     }
 
     fn error(&self, span: Span, cause: impl std::fmt::Display) -> Error {
-        self.plan.document.error(span, cause)
+        Error::plan(self.plan.written.document.error(span, cause))
+    }
+
+    fn size(&self, expression: &Expression, least: usize) -> Result<usize> {
+        self.values.size(&self.plan.written.document, expression, least).map_err(Error::plan)
     }
 
     fn number(&self, expression: &Expression) -> Result<Expr> {
@@ -148,20 +151,19 @@ impl<'a> Lowering<'a> {
     }
 
     fn launch(&mut self, launch: &step::Launch) -> Result<Launch> {
-        let document = &self.plan.document;
         let kernel = self.code.kernel(&launch.kernel.text);
-        let mut kernel = kernel.map_err(|error| document.locate(launch.kernel.span, error))?;
+        let mut kernel = kernel.map_err(|error| self.plan.locate(launch.kernel.span, error))?;
         if let Some(effects) = &launch.effects {
+            let effects: Vec<_> = effects.iter().copied().map(Access::of).collect();
             // SAFETY: whoever loads a plan vouches for the effects that it states.
-            kernel = unsafe { kernel.with_effects(effects) };
+            kernel = unsafe { kernel.with_effects(&effects) };
         }
         let extent = |expressions: &[Expression]| {
-            let axes =
-                expressions.iter().map(|expression| Ok(self.values.size(document, expression, 1)? as i128));
+            let axes = expressions.iter().map(|expression| Ok(self.size(expression, 1)? as i128));
             axes.collect::<Result<Vec<_>>>().map(|axes| Extent::new(&axes))
         };
         let size = launch.size.iter().map(|expression| match self.number(expression)? {
-            size if size.constant().is_some() => self.values.size(document, expression, 1).map(Expr::int),
+            size if size.constant().is_some() => self.size(expression, 1).map(Expr::int),
             varying => Ok(varying),
         });
         let mut shaped = kernel.sized(size.collect::<Result<_>>()?, launch.size_is_threads);
@@ -169,7 +171,7 @@ impl<'a> Lowering<'a> {
             shaped = shaped.block(extent(block)?);
         }
         if let Some(bytes) = &launch.shared {
-            shaped = shaped.shared(self.values.size(document, bytes, 0)?);
+            shaped = shaped.shared(self.size(bytes, 0)?);
         }
         if let Some(cluster) = &launch.cluster {
             shaped = shaped.cluster(extent(cluster)?);
@@ -181,10 +183,9 @@ impl<'a> Lowering<'a> {
         let given = |operand: &Operand| {
             Ok(match operand {
                 Operand::Buffer(place) => Given::Memory(self.buffer(place)?),
-                Operand::Number(Scalar { value, ty }) => Given::Number(
-                    self.number(value)?,
-                    ty.map_or(Typing::Any, |ty| Typing::Exact(ty.scalar())),
-                ),
+                Operand::Number(Scalar { value, ty }) => {
+                    Given::Number(self.number(value)?, ty.map_or(Typing::Any, Typing::Exact))
+                }
                 Operand::Bool(value) => Given::Bool(*value),
                 Operand::Struct(fields) => Given::Fields(self.arguments(fields)?),
             })
@@ -211,12 +212,12 @@ impl<'a> Lowering<'a> {
                 Err(self
                     .error(place.name.span, format_args!("there is no buffer or variable `{name}`; {hint}")))
             }
-            Err(error) => Err(self.plan.document.locate(place.name.span, error)),
+            Err(error) => Err(self.plan.locate(place.name.span, error)),
         }
     }
 
     fn slice(&self, mut part: Part, place: &Place) -> Result<Part> {
-        let locate = |error| self.plan.document.locate(place.name.span, error);
+        let locate = |error| self.plan.locate(place.name.span, error);
         for index in &place.indices {
             part = part.at(self.number(index)?).map_err(locate)?;
         }
@@ -262,7 +263,7 @@ impl<'a> Lowering<'a> {
 
     /// The type that a fill writes.
     fn filled_type(&mut self, value: &Scalar, number: &Expr, to: &Place) -> Result<ScalarType> {
-        let (name, stated) = (&to.name.text, value.ty.map(|ty| ty.scalar()));
+        let (name, stated) = (&to.name.text, value.ty);
         match (self.buffer_type(to), stated) {
             (Some(ty), Some(stated)) if ty != stated => {
                 return Err(self.error(value.value.span, format_args!("`{name}` holds {ty}, not {stated}")));

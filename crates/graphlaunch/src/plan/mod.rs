@@ -1,38 +1,22 @@
-//! Plans: graphs as TOML files.
-//!
-//! | Module | Its job |
-//! |---|---|
-//! | `document`, `node` | the text and its TOML values, with errors that point into them |
-//! | `constants`, `buffers`, `step` | reading the three tables |
-//! | `outline` | what holds across graphs: no cycles, the limits, every index inside its loop |
-//! | `code`, `contents`, `lower` | loading on a device: kernels, buffers, then steps |
+//! Plans on a device: their kernels (`code`), their buffers (`contents`), then their steps (`lower`).
+//! `graphlaunch_plan` reads and checks the text.
 
-mod buffers;
 mod code;
-mod constants;
 mod contents;
-mod document;
 mod flag;
 mod lower;
-mod node;
-mod outline;
-mod step;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use self::buffers::{BufferSpec, Settled};
+use graphlaunch_plan::MAIN;
+use graphlaunch_plan::buffers::BufferSpec;
+use graphlaunch_plan::expression::Span;
+
 use self::code::Code;
-use self::constants::{Constants, Values};
-use self::document::Document;
 use self::lower::Lowering;
-use self::node::Node;
-use self::outline::MAIN;
-use self::step::{Step, StepReader};
 use crate::loaded::{Output, unknown_buffer};
 use crate::{Device, Error, Graph, LoadedPlan, Result};
-use graphlaunch_expression::Name;
 
 /// The most bytes in a plan.
 const MAX_BYTES: usize = 32 << 20;
@@ -59,15 +43,8 @@ const MAX_BYTES: usize = 32 << 20;
 /// ```
 #[derive(Clone)]
 pub struct Plan {
-    document: Document,
+    written: graphlaunch_plan::Plan,
     directory: PathBuf,
-    sources: Vec<Name>,
-    options: Vec<String>,
-    /// The template instances that steps launch.
-    instances: BTreeSet<String>,
-    constants: Constants,
-    buffers: Vec<BufferSpec>,
-    graphs: BTreeMap<String, Vec<Step>>,
 }
 
 impl Plan {
@@ -108,40 +85,16 @@ impl Plan {
                 MAX_BYTES >> 20
             )));
         }
-        let document = Document::new(name, graphlaunch_nvrtc::decode(bytes));
-        let root = node::parse(&document)?;
-        let top = Node::new(&document, &root).table()?;
-        top.allow("a plan", &["sources", "options", "constants", "buffers", "graphs"])?;
-        let names = |key| top.get(key).map_or(Ok(Vec::new()), |list| list.one_or_each(Node::name));
-        let entries = |key| top.get(key).map_or(Ok(Vec::new()), |table| table.table().map(|t| t.entries()));
-
-        let constants = Constants::read(&document, entries("constants")?)?;
-        let buffers =
-            entries("buffers")?.into_iter().map(|(name, node)| BufferSpec::read(name, node, &constants));
-        let buffers = buffers.collect::<Result<Vec<_>>>()?;
-        let lists = entries("graphs")?;
-        let mut reader = StepReader::new(&constants, &buffers, lists.iter().map(|(name, _)| &*name.text));
-        let graphs = lists.iter().map(|(name, list)| Ok((name.text.clone(), reader.steps(*list)?)));
-        let graphs = graphs.collect::<Result<_>>()?;
-        let plan = Self {
-            sources: names("sources")?,
-            options: names("options")?.into_iter().map(|option| option.text).collect(),
-            instances: reader.into_instances(),
-            directory: directory.into(),
-            document: document.clone(),
-            constants,
-            buffers,
-            graphs,
-        };
-        outline::check(&plan)?;
-        Ok(plan)
+        let written =
+            graphlaunch_plan::Plan::parse(name, graphlaunch_nvrtc::decode(bytes)).map_err(Error::plan)?;
+        Ok(Self { written, directory: directory.into() })
     }
 
     /// Replaces a constant by a number or an expression. Constants that depend on it are recomputed.
     ///
     /// A real constant stays real, and an integer stays an integer if the new value is whole.
     pub fn set(&mut self, constant: &str, value: &str) -> Result<()> {
-        self.constants.set(&self.document, constant, value)
+        self.written.constants.set(&self.written.document, constant, value).map_err(Error::plan)
     }
 
     /// Makes a constant a [parameter](crate::Graph::parameter) of the graph, which can be set between runs and
@@ -149,34 +102,28 @@ impl Plan {
     ///
     /// It may then be used wherever a loop's index may, but not in a shape or a buffer's initial contents.
     pub fn keep_as_parameter(&mut self, constant: &str) -> Result<()> {
-        self.constants.keep_as_parameter(&self.document, constant)
+        self.written.constants.keep_as_parameter(&self.written.document, constant).map_err(Error::plan)
     }
 
     /// Makes a buffer start with the contents of a file, whatever the plan says. The file is read by
     /// [`Self::load`].
     pub fn input(&mut self, buffer: &str, path: impl AsRef<Path>) -> Result<()> {
-        let Some(position) = self.buffers.iter().position(|spec| spec.name.text == buffer) else {
-            let known = self.buffers.iter().map(|spec| &*spec.name.text);
-            return Err(unknown_buffer(self.document.name(), buffer, known));
+        let Some(position) = self.written.buffers.iter().position(|spec| spec.name.text == buffer) else {
+            let known = self.written.buffers.iter().map(|spec| &*spec.name.text);
+            return Err(unknown_buffer(self.written.document.name(), buffer, known));
         };
-        self.buffers[position].set_input(path.as_ref())
+        self.written.buffers[position].set_input(path.as_ref()).map_err(Error::plan)
     }
 
     /// Makes every buffer start as zeros, so that [`Self::load`] reads no array file. That is enough
     /// to [draw](crate::Graph::draw) the plan.
     pub fn skip_contents(&mut self) {
-        self.buffers.iter_mut().for_each(BufferSpec::skip_contents);
+        self.written.buffers.iter_mut().for_each(BufferSpec::skip_contents);
     }
 
     /// Evaluates the constants and checks the buffers, the only checks that remain without a device.
     pub fn check(&self) -> Result<()> {
-        self.settle().map(drop)
-    }
-
-    fn settle(&self) -> Result<(Values, Vec<Settled<'_>>)> {
-        let values = self.constants.evaluate(&self.document)?;
-        let buffers = buffers::settle(&self.document, &self.buffers, &values)?;
-        Ok((values, buffers))
+        self.written.settle().map(drop).map_err(Error::plan)
     }
 
     /// Compiles the sources, makes and fills the buffers, and records the graph `main`. Nothing runs.
@@ -185,7 +132,7 @@ impl Plan {
     /// A plan is a program. Each of its launches must keep to the rules of
     /// [`Graph::launch`](crate::Graph::launch), and any `effects` that it states must be true.
     pub unsafe fn load(&self, device: &Device) -> Result<LoadedPlan> {
-        let (values, settled) = self.settle()?;
+        let (values, settled) = self.written.settle().map_err(Error::plan)?;
         contents::check_room(self, &settled, device)?;
         let code = Code::load(self, device)?;
         let (mut notes, mut buffers) = (code.notes().cloned().collect(), Vec::new());
@@ -194,10 +141,10 @@ impl Plan {
         }
         let mut graph = Graph::new(device);
         graph.program.parameters.clone_from(&values.parameters);
-        let by_name = buffers.iter().map(|entry| (&*entry.name, &entry.buffer)).collect();
+        let by_name = buffers.iter().map(|named| (&*named.name, &named.buffer)).collect();
         let file_axes = buffers
             .iter()
-            .filter_map(|entry| Some((&*entry.name, entry.layout.file_axes.as_deref()?)))
+            .filter_map(|named| Some((&*named.name, named.layout.file_axes.as_deref()?)))
             .collect();
         let output = Output::default();
         Lowering {
@@ -209,13 +156,23 @@ impl Plan {
             code,
             loops: Vec::new(),
         }
-        .steps(&mut graph, &self.graphs[MAIN])?;
-        Ok(LoadedPlan::new(self.document.name().into(), graph, buffers, notes, output))
+        .steps(&mut graph, &self.written.graphs[MAIN])?;
+        Ok(LoadedPlan::new(self.written.document.name().into(), graph, buffers, notes, output))
+    }
+
+    /// `error` with the file and line of `span` before it, and the line's text after it.
+    fn locate(&self, span: Span, error: Error) -> Error {
+        self.quote(span, error.at(&self.written.document.site(span)))
+    }
+
+    /// `error`, which names its line already, with that line's text after it.
+    fn quote(&self, span: Span, error: Error) -> Error {
+        Error::new(error.kind(), self.written.document.quote(span, error))
     }
 }
 
 impl std::fmt::Debug for Plan {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Plan({})", self.document.name())
+        write!(f, "Plan({})", self.written.document.name())
     }
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use graphlaunch_ir::{Expr, Number, Operator, Parameter, Var};
 
-use super::document::Document;
-use super::node::Node;
+use crate::document::Document;
+use crate::expression::{Expression, Name, built_in, is_identifier};
+use crate::node::Node;
 use crate::{Error, Result};
-use graphlaunch_expression::{Expression, Name, built_in, is_identifier};
 use graphlaunch_names::suggest;
 
 #[derive(Clone)]
-pub(super) struct Constants(BTreeMap<String, Constant>);
+pub struct Constants(BTreeMap<String, Constant>);
 
 #[derive(Clone)]
 struct Constant {
@@ -26,7 +26,7 @@ const MAX_OPERANDS: usize = 100;
 
 /// The value of each constant.
 #[derive(Default)]
-pub(super) struct Values {
+pub struct Values {
     /// With the parameters as they start.
     numbers: HashMap<String, Number>,
     /// The parameters, and the constants that depend on them, each with its number of operands.
@@ -107,7 +107,7 @@ impl Values {
 }
 
 /// Refuses a name that expressions could not use.
-pub(super) fn check_identifier(document: &Document, name: &Name) -> Result<()> {
+pub(crate) fn check_identifier(document: &Document, name: &Name) -> Result<()> {
     if is_identifier(&name.text) {
         return Ok(());
     }
@@ -116,7 +116,7 @@ pub(super) fn check_identifier(document: &Document, name: &Name) -> Result<()> {
 }
 
 impl Constants {
-    pub fn read(document: &Document, entries: Vec<(Name, Node<'_>)>) -> Result<Self> {
+    pub(crate) fn read(document: &Document, entries: Vec<(Name, Node<'_>)>) -> Result<Self> {
         let read = |(name, node): (Name, Node<'_>)| {
             check_identifier(document, &name)?;
             Ok((name.text, Constant { written: node.expression()?, replacement: None, is_parameter: false }))
@@ -149,7 +149,7 @@ impl Constants {
     }
 
     /// Reads an expression that may use only constants.
-    pub fn expression(&self, node: Node<'_>) -> Result<Expression> {
+    pub(crate) fn expression(&self, node: Node<'_>) -> Result<Expression> {
         let expression = node.expression()?;
         self.check_names(&expression).map_err(|cause| node.error(cause))?;
         Ok(expression)
@@ -157,11 +157,7 @@ impl Constants {
 
     fn find(&self, document: &Document, name: &str) -> Result<&Constant> {
         self.0.get(name).ok_or_else(|| {
-            Error::input(format!(
-                "{} has no constant `{name}`; {}",
-                document.name(),
-                suggest(name, self.names())
-            ))
+            Error(format!("{} has no constant `{name}`; {}", document.name(), suggest(name, self.names())))
         })
     }
 
@@ -175,7 +171,7 @@ impl Constants {
         let Constant { written, .. } = self.find(document, name)?;
         let expression = Expression::parse(value, written.span)
             .and_then(|expression| self.check_names(&expression).map(|()| expression))
-            .map_err(|cause| Error::input(format!("cannot set `{name}` to `{value}`: {cause}")))?;
+            .map_err(|cause| Error(format!("cannot set `{name}` to `{value}`: {cause}")))?;
         self.0
             .entry(name.into())
             .and_modify(|constant| constant.replacement = Some((expression, value.into())));
@@ -200,7 +196,7 @@ impl Constants {
         let expression =
             |name: &str| replacement(&self.0[name]).map_or(&self.0[name].written, |(new, _)| new);
         let refuse = |name: &str, cause: String| match replacement(&self.0[name]) {
-            Some((_, text)) => Error::input(format!("cannot set `{name}` to `{text}`: {cause}")),
+            Some((_, text)) => Error(format!("cannot set `{name}` to `{text}`: {cause}")),
             None => document.error(expression(name).span, cause),
         };
         let (mut values, mut entered) = (Values::default(), BTreeSet::new());
@@ -237,7 +233,7 @@ impl Constants {
 }
 
 /// `a -> b -> a`, for a `path` that has come back to `name`.
-pub(super) fn describe_cycle(path: &[&str], name: &str) -> String {
+pub(crate) fn describe_cycle(path: &[&str], name: &str) -> String {
     const MOST_SHOWN: usize = 20;
     let mut cycle: Vec<&str> = path.iter().copied().skip_while(|step| *step != name).collect();
     if cycle.len() > MOST_SHOWN {

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use graphlaunch_ir::Choice;
-use graphlaunch_ir::{Boundary, FormulaKind, Reduction};
+use graphlaunch_ir::{Access, Boundary, FormulaKind, Reduction, ScalarType};
 use toml::de::DeValue;
 
-use super::buffers::{BufferSpec, element_type};
-use super::constants::{Constants, check_identifier};
-use super::node::{Node, Table};
-use crate::{Access, ElementType, Result};
-use graphlaunch_expression::{Expression, Name, Place, Span};
+use crate::Result;
+use crate::buffers::{BufferSpec, element_type};
+use crate::constants::{Constants, check_identifier};
+use crate::expression::{Expression, Name, Place, Span};
+use crate::node::{Node, Table};
 use graphlaunch_names::suggest;
 
 /// The keys of each kind of step. The first tells the kinds apart.
@@ -30,7 +30,7 @@ const KEYS: &[&[&str]] = &[
 ];
 
 #[derive(Clone)]
-pub(super) struct Step {
+pub struct Step {
     pub kind: Kind,
     pub span: Span,
     /// The names in its own expressions that are not constants, and so must be loop indices.
@@ -38,7 +38,7 @@ pub(super) struct Step {
 }
 
 #[derive(Clone)]
-pub(super) enum Kind {
+pub enum Kind {
     Launch(Box<Launch>),
     Copy { from: Place, to: Place },
     Fill { value: Scalar, to: Place },
@@ -53,7 +53,7 @@ pub(super) enum Kind {
 
 /// A `map`, a `stencil` or a `reduce`.
 #[derive(Clone)]
-pub(super) struct Cells {
+pub struct Cells {
     pub text: Name,
     pub kind: FormulaKind,
     /// The value of the cells outside a stencil's input. It replaces the boundary in `kind`.
@@ -64,7 +64,7 @@ pub(super) struct Cells {
 
 /// A loop's flag.
 #[derive(Clone)]
-pub(super) struct Test {
+pub struct Test {
     pub flag: Place,
     pub while_set: bool,
     pub every: Option<Expression>,
@@ -72,20 +72,20 @@ pub(super) struct Test {
 
 /// A path with expressions in braces.
 #[derive(Clone)]
-pub(super) struct Pattern {
+pub struct Pattern {
     /// The literal text around the expressions, so there is one more of these than there are expressions.
     pub texts: Vec<String>,
     pub expressions: Vec<Expression>,
 }
 
 #[derive(Clone)]
-pub(super) enum Body {
+pub enum Body {
     Graph(Name),
     Steps(Vec<Step>),
 }
 
 #[derive(Clone)]
-pub(super) struct Launch {
+pub struct Launch {
     pub kernel: Name,
     pub size: Vec<Expression>,
     pub size_is_threads: bool,
@@ -99,13 +99,13 @@ pub(super) struct Launch {
 
 /// A number, with its type if the plan gives one.
 #[derive(Clone)]
-pub(super) struct Scalar {
+pub struct Scalar {
     pub value: Expression,
-    pub ty: Option<ElementType>,
+    pub ty: Option<ScalarType>,
 }
 
 #[derive(Clone)]
-pub(super) enum Operand {
+pub enum Operand {
     Buffer(Place),
     Number(Scalar),
     Bool(bool),
@@ -123,7 +123,7 @@ impl Kind {
     }
 }
 
-pub(super) struct StepReader<'a> {
+pub(crate) struct StepReader<'a> {
     constants: &'a Constants,
     buffers: BTreeSet<&'a str>,
     graphs: BTreeSet<&'a str>,
@@ -394,7 +394,7 @@ fn extents<'a>(node: Node<'a>, read: impl FnMut(Node<'a>) -> Result<Expression>)
 
 fn access(node: Node<'_>) -> Result<Access> {
     const SPELLINGS: [(&str, Access); 3] =
-        [("read", Access::Read), ("write", Access::Write), ("read_write", Access::ReadWrite)];
+        [("read", Access::READ), ("write", Access::WRITE), ("read_write", Access::READ_WRITE)];
     let name = node.name()?.text;
     SPELLINGS.iter().find(|(spelling, _)| *spelling == name).map(|(_, access)| *access).ok_or_else(|| {
         let hint = suggest(&name, SPELLINGS.map(|(spelling, _)| spelling));

@@ -6,13 +6,13 @@ use graphlaunch_ir::Number;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::document::Document;
+use crate::document::Document;
+use crate::expression::{Expression, Name, Span};
 use crate::{Error, Result};
-use graphlaunch_expression::{Expression, Name, Span};
 use graphlaunch_names::suggest;
 
 /// The whole document as one table.
-pub(super) fn parse(document: &Document) -> Result<Spanned<DeValue<'_>>> {
+pub fn parse(document: &Document) -> Result<Spanned<DeValue<'_>>> {
     let refuse = |error: toml::de::Error| {
         let span = error.span().unwrap_or_default();
         let rest = document.text().get(span.start..).unwrap_or_default();
@@ -32,14 +32,14 @@ pub(super) fn parse(document: &Document) -> Result<Spanned<DeValue<'_>>> {
 
 /// A value of any type.
 #[derive(Clone, Copy)]
-pub(super) struct Node<'a> {
+pub struct Node<'a> {
     pub document: &'a Document,
     pub value: &'a DeValue<'a>,
     pub span: Span,
 }
 
 /// A value that is a table.
-pub(super) struct Table<'a> {
+pub struct Table<'a> {
     node: Node<'a>,
     entries: &'a DeTable<'a>,
 }

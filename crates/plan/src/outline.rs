@@ -5,15 +5,15 @@ use std::rc::Rc;
 
 use graphlaunch_ir::{MAX_DEPTH, MAX_NODES};
 
-use super::Plan;
-use super::constants::describe_cycle;
-use super::step::{Body, Kind, Step};
+use crate::Plan;
+use crate::constants::describe_cycle;
+use crate::expression::{INNERMOST, Span};
+use crate::step::{Body, Kind, Step};
 use crate::{Error, Result};
-use graphlaunch_expression::{INNERMOST, Span};
 use graphlaunch_names::suggest;
 
 /// The graph that runs.
-pub(super) const MAIN: &str = "main";
+pub const MAIN: &str = "main";
 
 #[derive(Default)]
 struct Outline<'a> {
@@ -32,10 +32,10 @@ struct Walk<'a> {
     index_names: BTreeSet<&'a str>,
 }
 
-pub(super) fn check(plan: &Plan) -> Result<()> {
+pub fn check(plan: &Plan) -> Result<()> {
     if !plan.graphs.contains_key(MAIN) {
         let name = plan.document.name();
-        return Err(Error::input(format!("{name} has nothing to run; add `{MAIN} = [...]` under [graphs]")));
+        return Err(Error(format!("{name} has nothing to run; add `{MAIN} = [...]` under [graphs]")));
     }
     let mut walk = Walk { plan, done: HashMap::new(), path: Vec::new(), index_names: BTreeSet::new() };
     let main = walk.graph(MAIN, 0)?;

@@ -6,11 +6,11 @@ use graphlaunch_arrays::Layout;
 use graphlaunch_compiler::number_bits;
 use graphlaunch_ir::{Number, ScalarType, Storage};
 
-use super::constants::{Constants, Values, check_identifier};
-use super::document::Document;
-use super::node::Node;
-use crate::{ElementType, Error, Result};
-use graphlaunch_expression::{Expression, Name, Span};
+use crate::constants::{Constants, Values, check_identifier};
+use crate::document::Document;
+use crate::expression::{Expression, Name, Span};
+use crate::node::Node;
+use crate::{Error, Result};
 
 /// The most bytes in all of a plan's buffers.
 const MAX_BYTES: u64 = 1 << 40;
@@ -18,7 +18,7 @@ const MAX_RANK: usize = 32;
 
 /// A buffer as the plan declares it.
 #[derive(Clone)]
-pub(super) struct BufferSpec {
+pub struct BufferSpec {
     pub name: Name,
     pub storage: Storage,
     ty: ScalarType,
@@ -29,7 +29,7 @@ pub(super) struct BufferSpec {
 
 /// What a buffer holds before a run.
 #[derive(Clone)]
-pub(super) enum Start<N> {
+pub enum Start<N> {
     Zeros,
     Fill(N),
     Random([N; 2]),
@@ -40,7 +40,7 @@ pub(super) enum Start<N> {
 }
 
 /// A buffer once the constants are known.
-pub(super) struct Settled<'a> {
+pub struct Settled<'a> {
     pub spec: &'a BufferSpec,
     pub layout: Layout,
     pub bytes: u64,
@@ -48,12 +48,12 @@ pub(super) struct Settled<'a> {
     pub start: Start<Number>,
 }
 
-pub(super) fn element_type(document: &Document, name: &Name) -> Result<ElementType> {
-    name.text.parse().map_err(|error| document.locate(name.span, error))
+pub(crate) fn element_type(document: &Document, name: &Name) -> Result<ScalarType> {
+    ScalarType::parse(&name.text).map_err(|cause| document.error(name.span, cause))
 }
 
 impl BufferSpec {
-    pub fn read(name: Name, node: Node<'_>, constants: &Constants) -> Result<Self> {
+    pub(crate) fn read(name: Name, node: Node<'_>, constants: &Constants) -> Result<Self> {
         check_identifier(node.document, &name)?;
         if constants.declares(&name.text) {
             let cause = format!("`{}` is both a constant and a buffer; rename one", name.text);
@@ -86,7 +86,7 @@ impl BufferSpec {
             return Err(node.error(format_args!("the shape has more axes than the limit of {MAX_RANK}")));
         }
         Ok(Self {
-            ty: element_type(node.document, &table.require("type")?.name()?)?.scalar(),
+            ty: element_type(node.document, &table.require("type")?.name()?)?,
             file_axes: table
                 .get("file_axes")
                 .map(|axes| axes.each(expression).map(|expressions| (expressions, axes.span)))
@@ -100,7 +100,7 @@ impl BufferSpec {
 
     pub fn set_input(&mut self, path: &Path) -> Result<()> {
         if self.storage == Storage::Temporary {
-            return Err(Error::input(format!("`{}` is temporary, so it takes no input", self.name.text)));
+            return Err(Error(format!("`{}` is temporary, so it takes no input", self.name.text)));
         }
         self.start = Start::Input(path.into());
         Ok(())
@@ -152,7 +152,7 @@ impl BufferSpec {
     }
 }
 
-pub(super) fn settle<'a>(
+pub(crate) fn settle<'a>(
     document: &Document,
     specs: &'a [BufferSpec],
     values: &Values,

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use graphlaunch_ir::Site;
 
 use crate::Error;
-use graphlaunch_expression::Span;
+use crate::expression::Span;
 
 #[derive(Clone)]
-pub(super) struct Document {
+pub struct Document {
     /// The first line, whose file name all other sites share.
     top: Site,
     text: Arc<str>,
@@ -35,18 +35,13 @@ impl Document {
         Site { line: line as u32, ..self.top.clone() }
     }
 
-    /// Bad input at `span`.
+    /// Bad input at `span`, with the file and line before it, and the line's text after it.
     pub fn error(&self, span: Span, cause: impl Display) -> Error {
-        self.locate(span, Error::input(cause.to_string()))
+        Error(self.quote(span, format_args!("{}: {cause}", self.site(span))))
     }
 
-    /// `error` with the file and line before it, and the line's text after it.
-    pub fn locate(&self, span: Span, error: Error) -> Error {
-        self.quote(span, error.at(&self.site(span)))
-    }
-
-    /// `error`, which names its line already, with that line's text after it and `span` underlined.
-    pub fn quote(&self, span: Span, error: Error) -> Error {
+    /// `message`, which names its line already, with that line's text after it and `span` underlined.
+    pub fn quote(&self, span: Span, message: impl Display) -> String {
         const CONTEXT: usize = 60;
         let number = self.site(span).line as usize;
         let line_start = self.line_starts[number - 1];
@@ -62,7 +57,6 @@ impl Document {
         let shown = line[from..to].replace(char::is_control, " ");
         let indent = " ".repeat(before.len() + line[from..start].chars().count());
         let marks = "^".repeat(line[start..end].chars().count().max(1));
-        let message = format!("{error}\n{number:>8} | {before}{shown}{after}\n{:>8} | {indent}{marks}", "");
-        Error::new(error.kind(), message)
+        format!("{message}\n{number:>8} | {before}{shown}{after}\n{:>8} | {indent}{marks}", "")
     }
 }
