@@ -60,7 +60,8 @@ def llama(peer: Peer, prepared: Json) -> None:
     tool = [from_the_tool(request, *decode) for request in requests]
     c, graphed = [from_c(request) for request in requests], [peer.ask() for _ in range(2 * RUNS - 1)]
     found = [[tokens, *(one["tokens"] for one in runs)] for (_, tokens, _), runs in zip(tool, c, strict=True)]
-    found[0] += [one["tokens"] for one in graphed]
+    if not all(one["is_eager"] for one in graphed):
+        raise Failure("`graphed` does not give eager code's tokens")
     if any(tokens != request["tokens"] for request, own in zip(requests, found, strict=True) for tokens in own):
         raise Failure(f"the tokens are not PyTorch's: {found} against {requests}")
 
@@ -84,8 +85,10 @@ def llama(peer: Peer, prepared: Json) -> None:
         ],
     ]
     table("Generating", ["From", "Start to first token, s", "A token of the first request, µs", "Of later ones"], rows)
-    distinct, reset = len({*requests[0]["tokens"]}), 1e3 * median(one["reset_seconds"] for one in later)
-    print(f"\nA reset takes {reset:.2f} ms. The first text has {distinct} different tokens. Of `graphed`: {graphed[-1]['why']}")
+    print(f"\nA reset takes {1e3 * median(one['reset_seconds'] for one in later):.2f} ms. Of `graphed`: {graphed[-1]['why']}")
+    for request in requests:
+        shared = len(os.path.commonprefix([request["tokens"], request["eager"]]))
+        print(f"A text has {len({*request['tokens']})} different tokens, and {shared} in common with an eager prefill's.")
 
 
 def bert(prepared: Json) -> None:

@@ -39,9 +39,17 @@ def llama(folder: Path) -> None:
     gl.torch.export_many(entries, folder / "llama.glaunch")
     export_seconds = time.perf_counter() - started
 
-    def generate(ids: Any, following: Any) -> tuple[list[int], float]:
+    def in_a_graph(ids: Any) -> Any:
+        """Transformers' prefill has other bits there than in eager code, since it cannot ask whether the cache is empty."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = step(ids)
+        graph.replay()
+        return {"token": result["token"].clone()}
+
+    def generate(ids: Any, following: Any, prefill: Any = step) -> tuple[list[int], float]:
         cache.reset()
-        tokens = [step(ids)["token"]]
+        tokens = [prefill(ids)["token"]]
         torch.cuda.synchronize()
         started = time.perf_counter()
         for _ in range(TOKENS - 1):
@@ -49,7 +57,10 @@ def llama(folder: Path) -> None:
         return torch.cat(tokens).flatten().tolist(), (time.perf_counter() - started) / (TOKENS - 1)
 
     prompts, fast = [prompt(length) for length in LENGTHS], gl.graphed(step)
-    requests = [{"ids": ids[0].tolist(), "tokens": generate(ids, step)[0]} for ids in prompts]
+    requests = [
+        {"ids": ids[0].tolist(), "eager": generate(ids, step)[0], "tokens": generate(ids, step, in_a_graph)[0]}
+        for ids in prompts
+    ]
     # Its kernels are compiled in the background.
     deadline = time.perf_counter() + 30
     generate(prompts[0], fast)
@@ -58,7 +69,7 @@ def llama(folder: Path) -> None:
     print(json.dumps({"weight_bytes": weight_bytes(model), "export_seconds": export_seconds, "requests": requests}))
     for _ in sys.stdin:
         tokens, seconds = generate(prompts[0], fast)
-        print(json.dumps({"tokens": tokens, "seconds": seconds, "why": gl.why(fast)}))
+        print(json.dumps({"is_eager": tokens == requests[0]["eager"], "seconds": seconds, "why": gl.why(fast)}))
 
 
 def bert(folder: Path) -> None:

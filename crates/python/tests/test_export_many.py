@@ -110,6 +110,7 @@ def test_the_file_has_fused_kernels_and_branches(torch, path, prompt):
     assert torch.equal(gl.load(path).main(x=x + 1)["output"], model(x + 1))
 
 
+@pytest.mark.filterwarnings("ignore:.*other bits than eager")
 def test_a_llama_whose_cache_is_made_by_the_first_call_generates_pytorchs_tokens(torch, transformers, path):
     step, cache = small(transformers, "Llama")
     prompts = [torch.randint(300, (1, length), device="cuda") for length in (4, 20, 1, 20)]
@@ -119,10 +120,26 @@ def test_a_llama_whose_cache_is_made_by_the_first_call_generates_pytorchs_tokens
         with torch.no_grad():
             ours, theirs = model.prefill(ids=prompts[3]), step(prompts[3])
             for _ in range(6):
-                assert torch.equal(ours["logits"], theirs["logits"])
+                # The file's prefill has a mask where eager code has found the cache empty.
+                assert torch.allclose(ours["logits"], theirs["logits"], atol=1e-5) and ours["token"] == theirs["token"]
                 ours, theirs = model.decode(ids=ours["token"]), step(theirs["token"])
         model.reset()
         cache.reset()
+
+
+def test_a_capture_is_hidden_from_a_library_unless_its_eager_path_reads_back(torch, path):
+    def either(x):
+        return x + torch.cuda.is_current_stream_capturing()
+
+    def reading(x):
+        return x * 3 if torch.cuda.is_current_stream_capturing() else x * x.sum().item()
+
+    x = torch.ones(2, device="cuda")
+    with pytest.warns(RuntimeWarning, match=r"`reading` for x \[2\] reads from the GPU.*`output` other bits") as caught:
+        export_many({"either": (either, [x]), "reading": (reading, [x])}, path)
+    model = gl.load(path)
+    assert [model[name](x=x)["output"].tolist() for name in model] == [[1, 1], [3, 3]]
+    assert sum("reads from the GPU" in str(one.message) for one in caught) == 1
 
 
 def test_a_sliding_cache_is_refused_by_name(torch, transformers, path):

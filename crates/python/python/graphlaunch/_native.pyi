@@ -1,7 +1,7 @@
 """The native module, which is private. Its source is in crates/python/src."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, TypeAlias, TypedDict, final, type_check_only
 

@@ -15,7 +15,6 @@ from .. import _frameworks, _native
 from .._collector import KernelCollector
 from .._device import Device
 from .._errors import InputError, UnavailableError
-from .._frameworks.patches import patched
 from .._lifting.embedding import Embedded
 from .._streams import Stream
 from . import _memory
@@ -33,16 +32,13 @@ def _capture_stream(ordinal: int) -> Stream:
 def _capturing(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream, pool: Any) -> Iterator[None]:
     # PyTorch does not recover from a capture that the driver invalidated, so a wait must fail before it gets there.
     mode = torch.cuda.get_sync_debug_mode()
-    # Some libraries take another path, with other bits, when they see a capture.
-    as_if_eager = patched(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda _: lambda: False)
     with warnings.catch_warnings(), _frameworks.without_collection(), torch.cuda.stream(stream):
         warnings.filterwarnings("ignore", "Synchronization debug mode|The CUDA Graph is empty")
         torch.clear_autocast_cache()
         graph.capture_begin(pool, capture_error_mode="thread_local")
         torch.cuda.set_sync_debug_mode("error")
         try:
-            with as_if_eager:
-                yield
+            yield
         except BaseException:
             with suppress(RuntimeError):
                 graph.capture_end()

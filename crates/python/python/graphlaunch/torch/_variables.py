@@ -52,9 +52,9 @@ class Variables:
 
     @property
     def has_seen_all_code(self) -> bool:
-        """Whether code had been observed before `settle`, and only frameworks have run other code since."""
+        """Whether only frameworks have run other code since `settle`."""
         known = self._settled.codes if self._settled else {}
-        return bool(known) and all(_is_framework(*self._codes[key]) for key in self._codes.keys() - known.keys())
+        return all(_is_framework(*self._codes[key]) for key in self._codes.keys() - known.keys())
 
     def undo_call(self) -> None:
         """Notes what has changed since `settle`, and binds it as it was."""

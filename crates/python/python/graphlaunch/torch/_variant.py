@@ -11,6 +11,7 @@ import torch
 
 from .._elements import element_type
 from .._errors import InputError
+from .._frameworks.patches import patched
 from . import _ports
 
 Tensors = dict[str, torch.Tensor]
@@ -50,6 +51,9 @@ class Variant:
         #: Where its graph reads and writes.
         self.inputs: Tensors = {}
         self.outputs: Tensors = {}
+        #: What libraries are told when they ask whether they are being captured. Some then take another path, with other
+        #: bits, so they are told so only if their usual path cannot be captured.
+        self.seems_captured = False
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -59,8 +63,11 @@ class Variant:
         except InputError as error:
             if self.entry is None:
                 raise
-            shapes = ", ".join(f"{name} {list(example.shape)}" for name, example in self.examples.items())
-            raise InputError(f"the entry `{self.entry}`{shapes and ' for '}{shapes}: {error}") from error.__cause__
+            raise InputError(f"{self}: {error}") from error.__cause__
+
+    def __str__(self) -> str:
+        shapes = ", ".join(f"{name} {list(example.shape)}" for name, example in self.examples.items())
+        return f"the entry `{self.entry}`{shapes and ' for '}{shapes}" if self.entry else "the function"
 
     def fill_inputs(self) -> None:
         for name, example in self.examples.items():
@@ -73,7 +80,8 @@ class Variant:
 
         given = map(laid_out, self.inputs.values(), self.examples.values())
         positional, keywords = _ports.replaced(self.arguments, torch.Tensor, given.__next__)
-        return _ports.outputs_of(self.fn(*positional, **keywords), torch.Tensor)
+        with patched(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda _: lambda: self.seems_captured):
+            return _ports.outputs_of(self.fn(*positional, **keywords), torch.Tensor)
 
     def run(self) -> None:
         """A result reuses the memory of an earlier activation, which a file could not tell from it. So it is copied."""

@@ -1,7 +1,11 @@
-"""What a call does to tensors' memory, as its operators show it."""
+"""What a call does to tensors' memory, and whether it waits for the GPU."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import sys
+import warnings
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -24,8 +28,9 @@ class Accesses(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_first_values: bool) -> None:
         super().__init__()
+        self._keeps_first_values = keeps_first_values
         #: The storages that operators were given, and those that they changed. A storage is its own key.
         self.used: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self.written: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
@@ -33,6 +38,11 @@ class Accesses(TorchDispatchMode):  # type: ignore[misc]
         self.first_values: weakref.WeakKeyDictionary[torch.UntypedStorage, torch.Tensor] = weakref.WeakKeyDictionary()
         #: Those storages, until then, each with whether it has a value yet.
         self._new: weakref.WeakKeyDictionary[torch.UntypedStorage, bool] = weakref.WeakKeyDictionary()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Hiding this from Dynamo would import it, which takes seconds."""
+        return False
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -56,6 +66,34 @@ class Accesses(TorchDispatchMode):  # type: ignore[misc]
         result = operator(*arguments, **keywords)
         made = [one for one in (result if isinstance(result, tuple | list) else [result]) if isinstance(one, torch.Tensor)]
         for storage in _storages(made):
-            if storage not in self.used:
+            if self._keeps_first_values and storage not in self.used:
                 self._new[storage] = "empty" not in str(operator)
         return result
+
+
+@functools.cache
+def _hidden_from_dynamo() -> type[Accesses]:
+    return type("Accesses", (Accesses,), {"__torch_dispatch__": torch.compiler.disable(Accesses.__torch_dispatch__)})
+
+
+def new_accesses(*, keeps_first_values: bool = False) -> Accesses:
+    kind = _hidden_from_dynamo() if "torch._dynamo" in sys.modules else Accesses
+    return kind(keeps_first_values=keeps_first_values)
+
+
+@contextlib.contextmanager
+def noting_waits(device: torch.device) -> Iterator[list[object]]:
+    """Gives a list that afterwards has an item for each time that PyTorch waited for the GPU, as for `item()`."""
+    waits: list[object] = []
+    if device.type != "cuda":
+        yield waits
+        return
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield waits
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    waits += [warning for warning in caught if "called a synchronizing" in str(warning.message)]
