@@ -17,7 +17,7 @@ inline void check(cudaError_t status, const char* call) {
 // Everything goes to this stream: once work has piled up on two, each node of a graph is 0.2 us slower.
 inline cudaStream_t the_stream() {
     static cudaStream_t stream = nullptr;
-    if (!stream) CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    if (!stream && !has_only_default_stream) CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     return stream;
 }
 

@@ -119,6 +119,7 @@ int main(int argc, char** argv) {
     };
     if (argc < 4 || !programs.count(argv[1])) return fputs("usage: ordinary PROGRAM N STEPS [BATCH]\n", stderr), 2;
     const int steps = atoi(argv[3]);
+    has_only_default_stream = argc == 4;
     State state;
     const Workload workload = programs.at(argv[1])(state, atoi(argv[2]));
     const Solver& solver = workload.solvers[0];

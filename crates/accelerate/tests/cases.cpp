@@ -8,6 +8,7 @@
 #include <chrono>
 #include <functional>
 #include <map>
+#include <random>
 #include <thread>
 
 #include "common.h"
@@ -28,6 +29,7 @@ struct Solver {
     CUdeviceptr buffers[2];
     Launcher launcher = cuLaunchKernel;
     unsigned shared = 0;
+    CUstream stream = nullptr;
 
     explicit Solver(const char* code = KERNELS) {
         OK(cuModuleLoadData(&module, code));
@@ -38,7 +40,7 @@ struct Solver {
 
     CUresult step(unsigned i, unsigned amount = 1, unsigned blocks = MOST_BLOCKS, unsigned threads = BLOCK) {
         void* arguments[] = {&buffers[i % 2], &buffers[1 - i % 2], &amount};
-        return launcher(kernel, blocks, 1, 1, threads, 1, 1, shared, nullptr, arguments, nullptr);
+        return launcher(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, arguments, nullptr);
     }
 
     void run(unsigned steps) {
@@ -136,12 +138,33 @@ static const std::map<std::string, std::function<void()>> CASES = {
         }
         solver.print();
     }},
+    // While launches that never repeat go straight to the driver, another thread's are held, and must come first.
+    {"never-repeating", [] {
+        Solver solver;
+        CUfunction kernels[] = {solver.kernel, nullptr};
+        CUstream other;
+        OK(cuModuleGetFunction(&kernels[1], solver.module, "stir")), OK(cuStreamCreate(&other, CU_STREAM_DEFAULT));
+        std::minstd_rand random;
+        for (unsigned i = 1; i <= 8000; i++) {
+            solver.kernel = kernels[random() % 2];
+            OK(solver.step(i, i, 1, 1 + random() % 2));
+            if (i % 1000 > 0) continue;
+            Solver steady = solver;
+            steady.stream = other, steady.kernel = kernels[0];
+            std::thread([&] { open_context(), steady.run(205); }).join();
+        }
+        solver.print();
+    }},
     {"long", [] {
         Solver solver;
         for (int round = 0; round < 4; round++) solver.run(5000), std::this_thread::sleep_for(std::chrono::milliseconds(100));
         solver.print();
     }},
-    {"independent", [] { two_rows(CELLS / 2); }},
+    {"independent", [] {
+        CUstream blocking;
+        OK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+        two_rows(CELLS / 2);
+    }},
     {"overlapping", [] { two_rows(CELLS / 2 - 1); }},
     {"independent-with-clock", [] { two_rows(CELLS / 2, with_clock().c_str()); }},
     {"independent-with-stream", [] {

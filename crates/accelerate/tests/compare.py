@@ -53,6 +53,7 @@ EXPECTED = [
     Case("attributes", lambda report: report["replayed"] > 0),
     Case("polling", lambda report: any(cut["cause"] == "a pause of the host" for cut in report["cuts"])),
     Case("long", lambda report: is_batched(report) and report["overlapped"] > 0),
+    Case("never-repeating", lambda report: report["launches"] == 9642 and 0 < report["replayed"] <= 1640),
     Case("independent", lambda report: is_batched(report) and report["branched"] > 0),
     Case("overlapping", lambda report: report["overlapped"] > 0 and report["branched"] == 0),
     Case("independent-with-clock", lambda report: report["branched"] == 0 and noted("a clock")(report)),

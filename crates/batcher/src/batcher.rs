@@ -6,8 +6,8 @@ use crate::habits::{Habits, Nanoseconds};
 use crate::hash::mix;
 use crate::work::{Kind, Piece, Works};
 
-/// Held work is due this long after the last launch. The timer's own delay brings it to about 100 µs.
-const QUIET: Nanoseconds = 90_000;
+/// Held work is due this long after the last launch. The timer's delay and the sending bring that to about 100 µs.
+pub const QUIET: Nanoseconds = 70_000;
 /// It is due this long after the first, even if launches keep coming.
 const OLDEST: Nanoseconds = 1_000_000;
 
@@ -51,6 +51,11 @@ impl Batcher {
         self.habits.stands_aside(|| outlet.now())
     }
 
+    /// After a launch that it stood aside for: how many more, up to `most`, the caller may make without asking.
+    pub fn take_rest(&mut self, most: u64) -> u64 {
+        self.habits.take_rest(most)
+    }
+
     /// Whether [`Self::offer`] would take a launch.
     pub fn is_holding(&self) -> bool {
         self.habits.repeats()
@@ -78,7 +83,7 @@ impl Batcher {
             verdict = Verdict::Taken;
         }
         self.piece.count(kind, content);
-        if self.chunker.ends_with(kind, content, self.habits.growth.length()) {
+        if self.chunker.ends_with(kind, content, self.habits.chunk_length()) {
             self.end_chunk(outlet);
         } else if self.habits.feeds_idle_gpu() {
             self.send_piece(outlet);

@@ -5,13 +5,12 @@
 
 use crate::COSTS;
 use crate::hash::FastMap;
+use crate::savings::Savings;
 use crate::tally::Counts;
 use crate::work::{Key, Kind, Piece, Work, Works};
 
 /// The most nodes in all graphs together.
 pub(crate) const MOST_NODES: usize = 16_384;
-/// The most pieces that are remembered without having a graph.
-const MOST_SIGHTINGS: usize = 16_384;
 /// The most graphs of the same kinds, each with other arguments.
 const MOST_VARIANTS: usize = 32;
 /// A graph makes room for another only after this many launches without it. Otherwise a loop that is longer than the
@@ -74,10 +73,10 @@ impl<G> Family<G> {
 /// Sends the pieces of one stream, as graphs where that pays.
 pub struct Cache<G> {
     families: FastMap<u64, Family<G>>,
-    /// By the hash of a piece's kinds: the microseconds that a graph would have saved.
-    missed: FastMap<u64, f64>,
-    /// By the hash of a piece's content: the microseconds spent patching it in, and when that was last done.
-    patching: FastMap<u64, (f64, u64)>,
+    /// What a graph would have saved, by the hash of a piece's kinds.
+    missed: Savings,
+    /// What one that needs no patches would have, by the hash of a piece's content.
+    patching: Savings,
     nodes: usize,
     /// The launches that have been offered, which is the cache's clock.
     launches: u64,
@@ -89,8 +88,8 @@ impl<G> Default for Cache<G> {
     fn default() -> Self {
         Self {
             families: FastMap::default(),
-            missed: FastMap::default(),
-            patching: FastMap::default(),
+            missed: Savings::new(STALE_AFTER),
+            patching: Savings::new(MOST_NODES as u64),
             nodes: 0,
             launches: 0,
             counts: Counts::default(),
@@ -123,31 +122,8 @@ impl<G> Cache<G> {
     }
 
     fn note_watched(&mut self, piece: &Piece) -> Outcome {
-        let kinds = piece.key.kinds;
-        let is_known = self.families.contains_key(&kinds) || self.missed.contains_key(&kinds);
-        self.add_missed(kinds, saving(piece.length));
-        if is_known { Outcome::Plain } else { Outcome::New }
-    }
-
-    fn add_missed(&mut self, key: u64, time: f64) -> f64 {
-        if self.missed.len() >= MOST_SIGHTINGS {
-            self.missed.clear();
-        }
-        let missed = self.missed.entry(key).or_default();
-        *missed += time;
-        *missed
-    }
-
-    /// Arguments that come back only after more launches than the cache holds start afresh each time: graphs for a few
-    /// of them would take memory, and save next to nothing.
-    fn add_patching(&mut self, content: u64, nodes: usize) -> f64 {
-        if self.patching.len() >= MOST_SIGHTINGS {
-            self.patching.clear();
-        }
-        let (time, last) = self.patching.entry(content).or_default();
-        let is_recent = self.launches - std::mem::replace(last, self.launches) <= MOST_NODES as u64;
-        *time = if is_recent { *time } else { 0.0 } + COSTS.patch_node * nodes as f64;
-        *time
+        let is_known = self.missed.add(piece.key.kinds, saving(piece.length), self.launches).is_some();
+        if is_known || self.families.contains_key(&piece.key.kinds) { Outcome::Plain } else { Outcome::New }
     }
 
     /// Replays `piece` if it has a graph or has earned one.
@@ -156,16 +132,16 @@ impl<G> Cache<G> {
         let nodes = piece.len();
         self.launches += nodes as u64;
         if !self.families.contains_key(&key.kinds) {
-            let is_new = !self.missed.contains_key(&key.kinds);
-            let missed = self.add_missed(key.kinds, saving(nodes));
-            if is_new && !is_paid_for {
-                return Outcome::New;
-            }
+            let missed = match self.missed.add(key.kinds, saving(nodes), self.launches) {
+                Some(missed) => missed,
+                None if is_paid_for => 0.0,
+                None => return Outcome::New,
+            };
             let cost = if is_paid_for { 0.0 } else { creation_cost(nodes) };
             if missed < cost || !self.build(piece, key, device) {
                 return Outcome::Plain;
             }
-            self.missed.remove(&key.kinds);
+            self.missed.remove(key.kinds);
         }
         let Some(family) = self.families.get_mut(&key.kinds) else { return Outcome::Plain };
         family.last_used = self.launches;
@@ -183,7 +159,7 @@ impl<G> Cache<G> {
         else {
             self.counts.failures += 1;
             self.remove(key.kinds, device);
-            self.missed.insert(key.kinds, f64::NEG_INFINITY);
+            self.missed.set(key.kinds, f64::NEG_INFINITY, self.launches);
             return Outcome::Plain;
         };
         self.counts.replays += 1;
@@ -193,8 +169,9 @@ impl<G> Cache<G> {
             variant.works.take_words_of(piece);
             variant.content = key.content;
             // Arguments that keep coming back get a graph of their own.
-            if has_room && self.add_patching(key.content, patched) >= creation_cost(nodes) {
-                self.patching.remove(&key.content);
+            let spent = self.patching.add(key.content, COSTS.patch_node * patched as f64, self.launches);
+            if has_room && spent.is_some_and(|spent| spent >= creation_cost(nodes)) {
+                self.patching.remove(key.content);
                 self.build(piece, key, device);
             }
         }
@@ -208,14 +185,14 @@ impl<G> Cache<G> {
                 Some((&kinds, _)) => self.remove(kinds, device),
                 None => {
                     // It asks again only after earning its cost once more, since the search is slow.
-                    self.missed.insert(key.kinds, -creation_cost(piece.len()));
+                    self.missed.set(key.kinds, -creation_cost(piece.len()), self.launches);
                     return false;
                 }
             }
         }
         let Some(graph) = device.build(piece) else {
             self.counts.failures += 1;
-            self.missed.insert(key.kinds, f64::NEG_INFINITY);
+            self.missed.set(key.kinds, f64::NEG_INFINITY, self.launches);
             return false;
         };
         self.counts.graphs += 1;
@@ -245,7 +222,7 @@ impl<G> Cache<G> {
 
     fn renew<D: Device<Graph = G>>(&mut self, kinds: u64, device: &mut D) {
         self.remove(kinds, device);
-        self.missed.insert(kinds, f64::INFINITY);
+        self.missed.set(kinds, f64::INFINITY, self.launches);
     }
 
     /// Forgets all but the counts, so that the device may give its kinds new meanings.

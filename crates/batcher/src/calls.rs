@@ -112,6 +112,8 @@ pub struct Rule {
     pub shares_memory: bool,
     /// Whether it makes a stream, from which the work of others can be watched.
     pub makes_stream: bool,
+    /// Which argument has the flags of that stream, if that is known.
+    pub flags_argument: Option<usize>,
     /// Whether it starts kernels that the queue does not see.
     pub starts_kernels: bool,
     /// What else must be done.
@@ -161,6 +163,9 @@ pub fn rule(symbol: &str) -> Option<Rule> {
         is_wait: is_in(WAITS),
         shares_memory: is_in(SHARING),
         makes_stream: name.contains("StreamCreate"),
+        flags_argument: (["cuStreamCreate", "cuStreamCreateWithPriority"].contains(&name)
+            && has_known_arguments)
+            .then_some(1),
         starts_kernels: name.starts_with("cuLaunchCooperative") || name == "cuGraphLaunch",
         effect,
     })
@@ -180,6 +185,7 @@ mod tests {
         is_wait: false,
         shares_memory: false,
         makes_stream: false,
+        flags_argument: None,
         starts_kernels: false,
         effect: Effect::None,
     };

@@ -20,6 +20,8 @@ pub(crate) struct Chunker {
     marks: Vec<u64>,
     /// The same for the hash of the kind and the arguments.
     contents: Vec<u64>,
+    /// The chunk's least length.
+    least: usize,
     /// The chunk's length, once it is known to repeat.
     planned: Option<usize>,
     /// Room for `period`.
@@ -27,8 +29,12 @@ pub(crate) struct Chunker {
 }
 
 impl Chunker {
-    /// Adds a launch, and says whether it ends the chunk. `least` must not change within a chunk.
+    /// Adds a launch, and says whether it ends the chunk. `least` counts only for its first launch.
     pub fn ends_with(&mut self, kind: Kind, content: u64, least: usize) -> bool {
+        if self.marks.is_empty() {
+            self.least = least;
+        }
+        let least = self.least;
         self.recent_kinds = self.recent_kinds << 16 | u64::from(kind.0 as u16);
         let mark = mix(0, self.recent_kinds);
         self.marks.push(mark);

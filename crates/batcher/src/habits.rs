@@ -16,6 +16,9 @@ const MOST_FILLING_TIME: Nanoseconds = 200_000;
 const SLOW_PACE: Nanoseconds = 2_000;
 /// A host that takes longer than a plain launch for each of its own gains if another thread calls the driver for it.
 const POSTING_PACE: Nanoseconds = (1000.0 * COSTS.plain_launch) as Nanoseconds;
+/// With a host this slow, chunks are short: it must send the last one itself at a cut, and then wait for it to run.
+const VERY_SLOW_PACE: Nanoseconds = 12_000;
+const SHORT_LENGTH: usize = 8;
 /// After a wait the GPU is idle, so a slow host's first pieces end after this many launches.
 const FIRST_PIECES: [u64; 2] = [2, 8];
 
@@ -40,10 +43,17 @@ const MOST_NEW_PIECES: u32 = 8;
 const NEW_PIECES_BEFORE_REST: u32 = 128;
 const REST_FOR_A_NEW_PIECE: u64 = 64;
 
+/// The best length of batches that are captured one by one, for a loop whose number of launches is known. Past 100,
+/// the driver takes longer for each node that it captures and updates.
+pub fn batch_length(launches: u64) -> u64 {
+    let best = (launches as f64 * (COSTS.replay_launch + COSTS.replay_gap) / COSTS.create_node).sqrt();
+    (best as u64).clamp(FIRST_LENGTH as u64, 100)
+}
+
 /// The length of batches. A loop is assumed to run about as long again as it has so far, so the length doubles once
 /// half of the replays so far have cost as much as graphs of twice the size would.
 #[derive(Clone, Debug)]
-pub struct Growth {
+pub(crate) struct Growth {
     length: usize,
     replays: u64,
     nodes_built: usize,
@@ -79,7 +89,7 @@ impl Growth {
     }
 
     /// Whether a graph of so many nodes may be built at first sight. Its length may be rounded up to whole periods.
-    pub(crate) fn has_paid_for(&self, nodes: usize) -> bool {
+    pub fn has_paid_for(&self, nodes: usize) -> bool {
         nodes >= self.length && self.nodes_built + self.length <= self.nodes_paid_for
     }
 }
@@ -96,6 +106,7 @@ pub(crate) struct Habits {
     /// The usual time from one held launch to the next.
     pace: Nanoseconds,
     pub is_slow: bool,
+    is_very_slow: bool,
     /// The launches of the open stretch.
     position: u64,
     follows_wait: bool,
@@ -117,6 +128,7 @@ impl Default for Habits {
             growth: Growth::default(),
             pace: 0,
             is_slow: false,
+            is_very_slow: false,
             position: 0,
             follows_wait: false,
             last: None,
@@ -146,6 +158,18 @@ impl Habits {
         }
         self.burst += 1;
         self.fruitless.0 >= PATIENCE && self.position <= self.fruitless.1.min(MOST_LEAD)
+    }
+
+    /// Gives the caller at most `most` of the launches that are to go out at once.
+    pub fn take_rest(&mut self, most: u64) -> u64 {
+        let taken = self.rest.min(most);
+        self.rest -= taken;
+        taken
+    }
+
+    /// The least length of the next chunk.
+    pub fn chunk_length(&self) -> usize {
+        if self.is_very_slow { SHORT_LENGTH } else { self.growth.length() }
     }
 
     /// Ends the open stretch, and gives its length.
@@ -178,6 +202,7 @@ impl Habits {
         self.pace = (31 * self.pace + gap.min(4 * self.pace + SLOW_PACE)) / 32;
         // The two limits differ so that a pace near one does not keep changing the pieces.
         self.is_slow = self.pace > if self.is_slow { SLOW_PACE / 2 } else { SLOW_PACE };
+        self.is_very_slow = self.pace > if self.is_very_slow { VERY_SLOW_PACE / 2 } else { VERY_SLOW_PACE };
     }
 
     /// Whether the piece should end here, to give an idle GPU something to do.

@@ -11,7 +11,7 @@
 //! |---|---|
 //! | `batcher` | the queue of one stream |
 //! | `chunks` | where a chunk ends |
-//! | `cache` | when to build a graph, which one to patch, and which to drop |
+//! | `cache`, `savings` | when to build a graph, which one to patch, and which to drop |
 //! | `habits` | when to stand aside, and how long chunks should be |
 //! | [`chains`] | which launches can run side by side |
 //! | [`calls`] | what each entry point of the driver means for the queue |
@@ -25,15 +25,16 @@ pub mod chains;
 mod chunks;
 mod habits;
 mod hash;
+mod savings;
 pub mod tally;
 #[cfg(test)]
 mod tests;
 pub mod waits;
 mod work;
 
-pub use batcher::{Batcher, Outlet, Verdict};
+pub use batcher::{Batcher, Outlet, QUIET, Verdict};
 pub use cache::{Cache, Device, Sent};
-pub use habits::{Growth, Nanoseconds};
+pub use habits::{Nanoseconds, batch_length};
 pub use hash::{FastMap, hash_of};
 pub use work::{Kind, Piece, Work, Works};
 

@@ -50,7 +50,14 @@ pub(crate) fn guard(name: &str, body: impl FnOnce() -> Result<()>) -> Status {
     let (status, message) = match catch_unwind(AssertUnwindSafe(|| Site::with_caller(no_site, body))) {
         Ok(Ok(())) => return Status::GRAPHLAUNCH_OK,
         Ok(Err(error)) => {
-            (status_of(error.kind()), error.to_string().replace(&format!("{}: ", no_site()), ""))
+            let message = error.to_string().replace(&format!("{}: ", no_site()), "");
+            // A loop is on a CUDA stream, so the simulator is no remedy for it.
+            let useless = if name.starts_with("graphlaunch_loop") {
+                ", or use the simulator, device `cpu`"
+            } else {
+                ""
+            };
+            (status_of(error.kind()), message.strip_suffix(useless).unwrap_or(&message).into())
         }
         Err(panic) => {
             let text =

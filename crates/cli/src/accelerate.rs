@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use clap::Args;
@@ -26,7 +26,7 @@ pub struct AccelerateArguments {
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// The program to run, and its arguments
-    #[arg(last = true, required = true)]
+    #[arg(trailing_var_arg = true, required = true)]
     command: Vec<OsString>,
 }
 
@@ -43,8 +43,7 @@ pub fn accelerate(arguments: &AccelerateArguments) -> Result<Status> {
         .inspect_err(|why| console::note(format!("the program runs as it is: {why}")))
         .ok();
 
-    let not_started =
-        |error| Failure::input(format!("cannot run {}: {error}", arguments.command[0].display()));
+    let not_started = |error| not_started(Path::new(&arguments.command[0]), &error);
     if !options.report && !prepared.as_ref().is_some_and(Prepared::must_outlive_command) {
         return Err(not_started(command.exec()));
     }
@@ -58,6 +57,18 @@ pub fn accelerate(arguments: &AccelerateArguments) -> Result<Status> {
         Ok(()) => {}
     }
     end_as(status)
+}
+
+fn not_started(program: &Path, error: &io::Error) -> Failure {
+    let name = program.display();
+    let remedy = match (program.is_file(), error.kind()) {
+        (true, _) if program.extension().is_some_and(|ending| ending == "py") => {
+            format!("; write `python {name}`")
+        }
+        (true, io::ErrorKind::NotFound) if program.components().count() == 1 => format!("; write `./{name}`"),
+        _ => String::new(),
+    };
+    Failure::input(format!("cannot run {name}: {error}{remedy}"))
 }
 
 fn present(report: &Report, arguments: &AccelerateArguments) -> io::Result<()> {

@@ -1,7 +1,6 @@
 //! Captures batches of someone else's steps, and runs each by updating an executable of its form.
 
 use std::ffi::{c_char, c_uint};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -16,6 +15,8 @@ use crate::sys::{self, CUDA_SUCCESS, CUresult, CUstream};
 
 /// The most that the driver's log holds.
 const LOG_BYTES: usize = 25_600;
+/// The handle of each thread's own default stream.
+const PER_THREAD: usize = 2;
 
 /// A stream of someone else's, on the thread that queues work on it.
 pub struct BatchStream {
@@ -119,7 +120,14 @@ impl OpenCapture<'_> {
     pub fn is_valid(&self) -> bool {
         let mut status = sys::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is alive, and the pointer is to a local.
-        self.of.context.current(|api| unsafe { (api.cuStreamIsCapturing)(self.of.stream, &mut status) });
+        let mut ask =
+            |api: &crate::api::Api| unsafe { (api.cuStreamIsCapturing)(self.of.stream, &mut status) };
+        // This is asked after each step, and only a default stream needs its context to be current.
+        if self.of.stream as usize == PER_THREAD {
+            self.of.context.current(ask);
+        } else {
+            ask(&self.of.context.driver.api);
+        }
         status == sys::CU_STREAM_CAPTURE_STATUS_ACTIVE
     }
 
@@ -138,16 +146,9 @@ impl OpenCapture<'_> {
             (sys::CUDA_ERROR_STREAM_CAPTURE_UNJOINED, _) => return Ok(Err(Uncapturable::Unjoined)),
             _ => return Ok(Err(Uncapturable::Call(this.call_at_fault()))),
         };
-        let Outline { kinds, is_updatable, uses_pageable_memory } =
+        let Outline { nodes, form, is_updatable, uses_pageable_memory } =
             reader::outline(&this.of.context, graph.handle.0)?;
-        let mut form = DefaultHasher::new();
-        kinds.hash(&mut form);
-        Ok(Ok(CapturedBatch {
-            graph,
-            nodes: kinds.len(),
-            form: is_updatable.then(|| form.finish()),
-            uses_pageable_memory,
-        }))
+        Ok(Ok(CapturedBatch { graph, nodes, form: is_updatable.then_some(form), uses_pageable_memory }))
     }
 
     fn call_at_fault(&self) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::CStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
@@ -36,9 +37,10 @@ pub(crate) fn nodes_in_order(context: &Context, graph: CUgraph) -> Result<Vec<CU
 
 /// The little that an update needs to know of a graph, which takes a fraction of the time to read.
 pub(crate) struct Outline {
-    /// Each node's type, with a kernel's cluster size.
-    pub kinds: Vec<[u32; 4]>,
-    /// Whether it has only launches, copies, fills, callbacks and joins.
+    pub nodes: usize,
+    /// A hash of each node's type and cluster.
+    pub form: u64,
+    /// Whether all its nodes are of types that are safe to update.
     pub is_updatable: bool,
     pub uses_pageable_memory: bool,
 }
@@ -46,15 +48,31 @@ pub(crate) struct Outline {
 pub(crate) fn outline(context: &Context, graph: CUgraph) -> Result<Outline> {
     context.current(|api| {
         let mut reader = Reader { context, api, kernels: HashMap::new(), attributes: Vec::new() };
-        let mut outline = Outline { kinds: Vec::new(), is_updatable: true, uses_pageable_memory: false };
-        let mut attributes = vec![Attribute::Cluster];
-        for node in reader.nodes(graph)? {
-            // SAFETY: every node has a type.
-            let (kind, mut cluster) = (unsafe { reader.get(api.cuGraphNodeGetType, node) }?, [0; 3]);
+        let nodes = reader.nodes(graph)?;
+        let mut outline =
+            Outline { nodes: nodes.len(), form: 0, is_updatable: true, uses_pageable_memory: false };
+        // This runs for each launch of a loop, so it asks the driver directly and keeps only a hash.
+        let (mut has_clusters, mut form) = (true, DefaultHasher::new());
+        for (position, node) in nodes.into_iter().enumerate() {
+            let (mut kind, mut value) = (0, sys::CUlaunchAttributeValue::default());
+            // SAFETY: the node is alive, and the pointer is to a local.
+            match unsafe { (api.cuGraphNodeGetType)(node, &mut kind) } {
+                CUDA_SUCCESS => {}
+                status => reader.check(status)?,
+            }
             match kind {
                 sys::CU_GRAPH_NODE_TYPE_KERNEL => {
-                    let found = node_attributes(api, node, &mut attributes);
-                    found.iter().for_each(|(_, words)| cluster.copy_from_slice(&words[..3]));
+                    // SAFETY: it is a kernel node, and the value is a whole union of initialised bytes.
+                    let cluster = unsafe {
+                        let id = sys::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+                        has_clusters = has_clusters
+                            && (api.cuGraphKernelNodeGetAttribute)(node, id, &mut value) == CUDA_SUCCESS;
+                        [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z]
+                    };
+                    if cluster != [0; 3] {
+                        (position, cluster).hash(&mut form);
+                    }
+                    continue;
                 }
                 sys::CU_GRAPH_NODE_TYPE_MEMCPY => {
                     outline.uses_pageable_memory |= reader.work(node)?.uses_pageable_memory()
@@ -64,9 +82,10 @@ pub(crate) fn outline(context: &Context, graph: CUgraph) -> Result<Outline> {
                 | sys::CU_GRAPH_NODE_TYPE_EMPTY => {}
                 _ => outline.is_updatable = false,
             }
-            outline.kinds.push([kind, cluster[0], cluster[1], cluster[2]]);
+            (position, kind).hash(&mut form);
         }
-        Ok(outline)
+        outline.nodes.hash(&mut form);
+        Ok(Outline { form: form.finish(), ..outline })
     })
 }
 

@@ -12,7 +12,7 @@ use crate::entry::Call;
 use crate::lanes::{self, Place};
 use crate::queue::{MEMORY_CHANGES, Next, Queue};
 use crate::request::{Request, Transfer};
-use crate::{kernels, per_thread, process, skipping, tallies};
+use crate::{kernels, per_thread, process, resting, skipping, tallies};
 
 /// The handles of the two default streams.
 pub const LEGACY: usize = 1;
@@ -27,7 +27,13 @@ pub fn place_of(stream: usize) -> Place {
 }
 
 /// Holds `request`, or makes it by calling `real`.
+#[inline]
 pub fn submit(stream: usize, request: &Request<'_>, real: impl FnOnce() -> CUresult) -> CUresult {
+    if resting::takes_short_way(stream) { real() } else { submit_to_lane(stream, request, real) }
+}
+
+#[inline(never)]
+fn submit_to_lane(stream: usize, request: &Request<'_>, real: impl FnOnce() -> CUresult) -> CUresult {
     let Some(_inside) = process::enter() else { return real() };
     process::start();
     if let Err(status) = process::take_error() {
@@ -43,6 +49,9 @@ pub fn submit(stream: usize, request: &Request<'_>, real: impl FnOnce() -> CUres
         return real();
     }
     let next = lanes::offer(place, request);
+    if let Next::LaunchAndRest(launches) = next {
+        resting::lend(stream, launches);
+    }
     let status = if next == Next::Nothing { CUDA_SUCCESS } else { real() };
     if status == CUDA_SUCCESS {
         if next == Next::LaunchAndLearn {
@@ -80,7 +89,10 @@ pub fn before_call(call: &Call, arguments: &[usize]) -> Result<(), CUresult> {
     if rule.effect == Effect::StaleMemory {
         MEMORY_CHANGES.fetch_add(1, SeqCst);
     }
-    if rule.shares_memory || rule.makes_stream {
+    // A stream that blocks is ordered with the legacy one, and so cannot watch it.
+    let is_blocking =
+        || rule.flags_argument.is_some_and(|position| arguments[position] as u32 == CU_STREAM_DEFAULT);
+    if rule.shares_memory || rule.makes_stream && !is_blocking() {
         branches::note_order_exposed_by(name);
     }
     let stream = rule.stream_argument.map(|position| arguments[position]);

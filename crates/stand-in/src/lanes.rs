@@ -46,7 +46,7 @@ static LANES: [Lane; Set::BITS as usize] = [const {
 
 /// The lanes that have a queue.
 static IN_USE: AtomicU64 = AtomicU64::new(0);
-/// Those with a launch since their last cut. A lane leaves this set only once the driver has all its work.
+/// Those with a launch since their last cut or rest. A lane leaves this set only once the driver has all its work.
 static OPEN: AtomicU64 = AtomicU64::new(0);
 
 fn members(mut set: Set) -> impl Iterator<Item = (Set, &'static Lane)> {
@@ -61,6 +61,10 @@ fn select(among: &AtomicU64, test: impl Fn(Place) -> bool) -> Set {
     let place =
         |lane: &Lane| Place { context: lane.context.load(Relaxed), stream: lane.stream.load(Relaxed) };
     members(among.load(Acquire)).filter(|(_, lane)| test(place(lane))).map(|(bit, _)| bit).sum()
+}
+
+pub fn are_all_closed() -> bool {
+    OPEN.load(Acquire) == 0
 }
 
 pub fn of_stream(stream: usize) -> Set {
@@ -125,7 +129,11 @@ pub fn offer(place: Place, request: &Request<'_>) -> Next {
             if OPEN.load(Relaxed) & own == 0 {
                 OPEN.fetch_or(own, SeqCst);
             }
-            queue.offer(request, || lane.timer.start(lane))
+            let next = queue.offer(request, || lane.timer.start(lane));
+            if matches!(next, Next::LaunchAndRest(_)) {
+                OPEN.fetch_and(!own, Release);
+            }
+            next
         })
     });
     next.flatten().unwrap_or(Next::Launch)

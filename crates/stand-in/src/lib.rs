@@ -18,7 +18,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `stubs`, `entry`, `hooks` | where calls arrive: the machine code, any call, and those whose arguments matter |
-//! | `dispatch` | what is done before a call, and the way of a launch |
+//! | `dispatch`, `resting` | what is done before a call, the way of a launch, and a short way while nothing repeats |
 //! | `lanes`, `queue`, `timer` | the table of lanes, what one holds, and the thread that empties it |
 //! | `outbox` | the pieces that a slow host leaves for that thread to send |
 //! | `request`, `forms`, `kernels` | a launch as given, the forms that are known to be valid, and kernels' attributes |
@@ -42,6 +42,7 @@ mod per_thread;
 mod process;
 mod queue;
 mod request;
+mod resting;
 mod sender;
 mod skipping;
 mod stubs;

@@ -48,6 +48,10 @@ pub fn is_own_stream_of_a_thread(stream: usize) -> bool {
     stream & LOW_BITS == PER_THREAD
 }
 
+pub fn is_behind() -> bool {
+    IS_BEHIND.get()
+}
+
 /// Makes the calling thread's default streams wait for all that it has launched on them.
 pub fn catch_up(cause: &'static str, is_wait: bool) {
     if IS_BEHIND.replace(false) {

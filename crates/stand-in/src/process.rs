@@ -100,12 +100,12 @@ pub fn keep_error(status: CUresult) {
     let _ = KEPT_ERROR.compare_exchange(CUDA_SUCCESS, status, SeqCst, SeqCst);
 }
 
+pub fn has_kept_error() -> bool {
+    KEPT_ERROR.load(Relaxed) != CUDA_SUCCESS
+}
+
 pub fn take_error() -> Result<(), CUresult> {
-    if KEPT_ERROR.load(Relaxed) == CUDA_SUCCESS {
-        Ok(())
-    } else {
-        checked(KEPT_ERROR.swap(CUDA_SUCCESS, SeqCst))
-    }
+    if !has_kept_error() { Ok(()) } else { checked(KEPT_ERROR.swap(CUDA_SUCCESS, SeqCst)) }
 }
 
 /// The address of a function that returns `status` when this thread next calls it, with any arguments.

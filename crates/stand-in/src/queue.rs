@@ -15,9 +15,9 @@ use crate::kernels::Settings;
 use crate::lanes::Place;
 use crate::outbox::{Graphs, Outbox, Shared};
 use crate::per_thread::{Helper, is_own_stream_of_a_thread};
-use crate::process;
 use crate::request::Request;
 use crate::timer::AT_ONCE;
+use crate::{process, resting};
 
 /// Counts the calls after which an address may mean other memory. Each lane catches up at its next stretch, so that
 /// freeing memory waits for no lane that holds nothing.
@@ -30,6 +30,8 @@ pub enum Next {
     Launch,
     /// Launch it, and call [`Queue::learn`] if that succeeds.
     LaunchAndLearn,
+    /// Launch it, and so many more without asking. The lane is no longer open.
+    LaunchAndRest(u64),
 }
 
 pub struct Queue {
@@ -81,7 +83,7 @@ impl Queue {
 
     fn try_to_hold(&mut self, request: &Request<'_>, has_timer: impl FnOnce() -> bool) -> Next {
         if self.batcher.stands_aside(&self.outbox) {
-            return Next::Launch;
+            return self.stand_aside(request);
         }
         if process::is_stopped() || self.has_attributes || !self.is_fit() {
             self.batcher.pass(&mut self.outbox);
@@ -107,6 +109,18 @@ impl Queue {
             self.tend_twins();
         }
         Next::Nothing
+    }
+
+    fn stand_aside(&mut self, request: &Request<'_>) -> Next {
+        let may_lend = matches!(request, Request::Launch(_)) && resting::may_borrow();
+        match self.batcher.take_rest(if may_lend { resting::LOAN } else { 0 }) {
+            0 => Next::Launch,
+            launches => {
+                // No cut reaches a lane that is not open.
+                self.is_fit = None;
+                Next::LaunchAndRest(launches)
+            }
+        }
     }
 
     fn pass(&mut self, cause: &'static str, next: Next) -> Next {

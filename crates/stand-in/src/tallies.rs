@@ -53,6 +53,7 @@ pub fn write() {
     let mut written = lock(&WRITTEN);
     let mut tally = lock(&REST).clone();
     tally.counts.skipped_waits = crate::skipping::skipped();
+    tally.counts.launches += crate::resting::launches();
     let is_whole = lanes::visit(Duration::from_millis(10), |queue| tally.add(queue.tally()));
     let (text, draft) = (tally.to_text(), file.with_extension("draft"));
     if is_whole

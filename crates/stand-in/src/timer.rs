@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use graphlaunch_batcher::Nanoseconds;
+use graphlaunch_batcher::{Nanoseconds, QUIET};
 
 use crate::lanes::Lane;
 use crate::{os, process};
 
 /// How often it looks while nothing is held. No work is due sooner than this after its launch.
-const LOOK_EVERY: Duration = Duration::from_micros(90);
+const LOOK_EVERY: Duration = Duration::from_nanos(QUIET);
 /// It goes to rest after this many looks that found nothing.
 const IDLE_LOOKS: u32 = 100;
 const NOTHING_DUE: Nanoseconds = 0;

@@ -1,12 +1,12 @@
 //! The loop whose function is its body: called once for each step, in order.
 //!
 //! Each batch of steps is captured, which costs a third of launching them, and put into the executable of an earlier
-//! batch by an update. Batches grow as those of the stand-in for the driver do.
+//! batch by an update. Batches are sized by the costs that the stand-in for the driver uses.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use graphlaunch_batcher::Growth;
+use graphlaunch_batcher::batch_length;
 use graphlaunch_cuda::{BatchGraph, BatchStream, CapturedBatch};
 
 use super::faults::{self, Attempt};
@@ -26,8 +26,8 @@ pub(super) struct EveryStep<'a> {
     stream: &'a BatchStream,
     enqueue: &'a Enqueue,
     period: u64,
-    growth: Growth,
-    nodes_in_a_step: u64,
+    /// Known from the first batch on.
+    nodes_in_a_step: Option<u64>,
     /// By their forms.
     graphs: HashMap<u64, BatchGraph>,
     built: u64,
@@ -47,8 +47,7 @@ impl<'a> EveryStep<'a> {
             stream,
             enqueue,
             period: if of.period <= LONGEST_PERIOD { of.period } else { 1 },
-            growth: Growth::default(),
-            nodes_in_a_step: 1,
+            nodes_in_a_step: None,
             graphs: HashMap::new(),
             built: 0,
             updated: 0,
@@ -56,18 +55,23 @@ impl<'a> EveryStep<'a> {
         }
     }
 
+    /// The first batch is short, since a step may hold any number of nodes.
+    fn steps_in_a_batch(&self) -> u64 {
+        self.nodes_in_a_step
+            .map_or(FEWEST_NODES, |nodes| batch_length(self.of.steps.saturating_mul(nodes)).div_ceil(nodes))
+    }
+
     /// # Safety
     /// All that the steps touch must stay alive until they have run.
     pub unsafe fn queue(&mut self, mut steps: Range<u64>) -> Result<()> {
         while !steps.is_empty() {
-            let wanted =
-                self.of.batch.unwrap_or((self.growth.length() as u64).div_ceil(self.nodes_in_a_step));
+            let wanted = self.of.batch.unwrap_or_else(|| self.steps_in_a_batch());
             let length =
                 wanted.div_ceil(self.period).saturating_mul(self.period).min(steps.end - steps.start);
             // The first period runs plainly, so that libraries can set themselves up.
             if self.is_batching
                 && steps.start >= self.period
-                && length.saturating_mul(self.nodes_in_a_step) >= FEWEST_NODES
+                && length.saturating_mul(self.nodes_in_a_step.unwrap_or(1)) >= FEWEST_NODES
             {
                 // SAFETY: the caller's promise is passed on.
                 unsafe { self.queue_batch(steps.start..steps.start + length) }?;
@@ -100,18 +104,16 @@ impl<'a> EveryStep<'a> {
         if batch.nodes == 0 {
             return Ok(());
         }
-        self.nodes_in_a_step = (batch.nodes as u64).div_ceil(steps);
+        self.nodes_in_a_step = Some((batch.nodes as u64).div_ceil(steps));
         let known = batch.form.and_then(|form| self.graphs.remove(&form));
         let mut graph =
             match known.and_then(|mut graph| self.stream.update(&mut graph, batch).then_some(graph)) {
                 Some(graph) => {
                     self.updated += 1;
-                    self.growth.replayed();
                     graph
                 }
                 None => {
                     self.built += 1;
-                    self.growth.built(batch.nodes);
                     self.stream.instantiate(batch)?
                 }
             };

@@ -53,6 +53,12 @@ fn an_entry_point_that_is_newer_than_we_know_gets_its_arguments() {
 }
 
 #[test]
+fn the_two_dashes_may_be_left_out() {
+    let outcome = Outcome::of(&mut accelerate(&with_driver(), "--skip-waits echo one --report"));
+    assert_eq!(outcome.ends(0, &[]).stdout, "one --report\n");
+}
+
+#[test]
 fn damaged_files_are_written_again_and_an_unusable_cache_is_no_obstacle() {
     let folder = with_driver();
     let run = |cache: &str| {
@@ -77,11 +83,15 @@ fn without_a_driver_the_program_runs_as_it_is() {
 #[test]
 fn mistakes_are_refused_before_the_program_runs() {
     let folder = with_driver();
+    folder.write("train.py", "");
     for (rest, words) in [
         ("", "COMMAND"),
         ("--json -- touch ran", "--json"),
         ("--json missing/report.json -- touch ran", "missing"),
         ("-- ./missing", "cannot run ./missing"),
+        ("-- program", "write `./program`"),
+        ("-- train.py", "write `python train.py`"),
+        ("--skip ./program", "--skip-waits"),
     ] {
         assert_eq!(Outcome::of(&mut accelerate(&folder, rest)).ends(2, &[words]).stdout, "");
     }

@@ -7,7 +7,7 @@
 //! - The PTX is what runs. So each kernel must have a twin, which needs the same proof.
 //! - No kernel waits for another or for time to pass, which it would do with atomics, fences, `volatile` or a clock.
 //! - Nothing outside the stream can see the order in which its kernels end, and no two addresses mean the same memory.
-//!   So the stream is the legacy one, and the program has made no other and has shared or mapped no memory.
+//!   So the stream is the legacy one, and the program has made no non-blocking one and has shared or mapped no memory.
 
 use std::sync::OnceLock;
 

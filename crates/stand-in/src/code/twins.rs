@@ -12,7 +12,6 @@ use graphlaunch_batcher::{FastMap, Nanoseconds};
 use graphlaunch_sys::driver::*;
 
 use super::branches::{Branches, Sample};
-use super::fatbin::Code;
 use super::twin::{self, Twin};
 use crate::dispatch::LEGACY;
 use crate::driver::{api, beside_captures, in_context, output};
@@ -21,9 +20,9 @@ use crate::lanes::Place;
 use crate::request::Shape;
 use crate::{os, process, tallies};
 
-/// The launches replayed for each kernel, before those get twins. Making one holds the GPU up for a few milliseconds,
+/// The launches replayed for each kernel, before those get twins. Making one holds the GPU up for about a millisecond,
 /// and saves about a quarter of a microsecond for each launch.
-const WORTH_TWINS: usize = 12_288;
+const WORTH_TWINS: usize = 6144;
 /// The most kernels of a lane that are tried.
 const MOST_KERNELS: usize = 32;
 /// The host is held back for no longer than plain launches would have taken it.
@@ -53,14 +52,6 @@ pub fn note_kernels_on(stream: Option<usize>) {
     {
         ONLY_STREAM.store(SEVERAL_STREAMS, Relaxed);
     }
-}
-
-/// A kernel to compile.
-struct Source {
-    handle: usize,
-    name: String,
-    code: Code,
-    has_options: bool,
 }
 
 #[derive(Default)]
@@ -139,27 +130,11 @@ impl Twins {
 
     fn start(&mut self, place: Place, sample: Sample) {
         self.launches = 0;
-        let mut sources = Vec::new();
-        for kernel in std::mem::take(&mut self.wanted) {
-            self.tried.insert(kernel.handle, None);
-            let name = kernel.name.to_string_lossy().into_owned();
-            match twin::source(&kernel) {
-                Ok(_) if ONLY_STREAM.load(Relaxed) == SEVERAL_STREAMS => {
-                    keeps_plain_edges(&name, "the program runs kernels on several streams");
-                }
-                Ok(_) if MODULES.fetch_add(1, Relaxed) >= MOST_MODULES => {}
-                Ok((code, has_options)) => {
-                    sources.push(Source { handle: kernel.handle, name, code, has_options })
-                }
-                Err(why) => keeps_plain_edges(&name, &why),
-            }
-        }
-        if sources.is_empty() {
-            return;
-        }
+        let kernels = std::mem::take(&mut self.wanted);
+        self.tried.extend(kernels.iter().map(|kernel| (kernel.handle, None)));
         let thread = os::spawn(move || {
             let _inside = process::enter();
-            in_context(place.context, || beside_captures(|| compile(sources, sample, place.stream)))
+            in_context(place.context, || beside_captures(|| compile(&kernels, sample, place.stream)))
         });
         // SAFETY: the pointer is to a local.
         let new_event = || output(|event| unsafe { (api().cuEventCreate)(event, CU_EVENT_DISABLE_TIMING) });
@@ -199,20 +174,28 @@ impl Job {
     }
 }
 
-fn compile(sources: Vec<Source>, sample: Sample, stream: usize) -> Made {
+fn compile(kernels: &[Arc<Kernel>], sample: Sample, stream: usize) -> Made {
     let (mut twins, mut texts) = (Vec::new(), FastMap::default());
-    for Source { handle, name, code, has_options } in sources.into_iter().filter(|_| !process::is_stopped()) {
-        match twin::make(&name, &code, has_options) {
+    for kernel in kernels.iter().filter(|_| !process::is_stopped()) {
+        let name = kernel.name.to_string_lossy();
+        match twin_of(kernel, &name) {
             Ok((twin, text)) => {
-                twins.push((handle, twin));
-                texts.insert(handle, text);
+                twins.push((kernel.handle, twin));
+                texts.insert(kernel.handle, text);
             }
-            Err(why) => keeps_plain_edges(&name, &why),
+            Err(why) => tallies::note(&name, &format!("keeps plain edges: {why}")),
         }
     }
     Made { twins, branches: sample.prove(&texts, stream == LEGACY) }
 }
 
-fn keeps_plain_edges(kernel: &str, why: &str) {
-    tallies::note(kernel, &format!("keeps plain edges: {why}"));
+fn twin_of(kernel: &Kernel, name: &str) -> Result<(Twin, String), String> {
+    let (code, has_options) = twin::source(kernel)?;
+    if ONLY_STREAM.load(Relaxed) == SEVERAL_STREAMS {
+        return Err("the program runs kernels on several streams".into());
+    }
+    if MODULES.fetch_add(1, Relaxed) >= MOST_MODULES {
+        return Err(format!("the process has {MOST_MODULES} twins already"));
+    }
+    twin::make(name, &code, has_options)
 }
