@@ -17,7 +17,7 @@ def same(tree):
     if isinstance(tree, (list, tuple)):
         return [same(part) for part in tree]
     if hasattr(tree, "nan_to_num"):
-        return bits(tree.nan_to_num(123.0, math.inf, -math.inf))
+        return bits(tree.cpu().nan_to_num(123.0, math.inf, -math.inf))
     is_cupys = type(tree).__module__.startswith("cupy") and tree.dtype.kind == "f"
     return bits(np.nan_to_num(tree.get(), nan=123.0, posinf=math.inf, neginf=-math.inf) if is_cupys else tree)
 
@@ -34,6 +34,23 @@ def assert_loop_is_eager(step, first, counts=(70, 1, 45), **options):
         assert same(loop.run(count)) == same(state[0] if len(state) == 1 else state)
         assert loop.steps == steps
     return gl.why(loop)
+
+
+def assert_steps_are_eager(step, first, calls):
+    """Each call gets the first results of the last. Nothing is read back until the end, which is quicker on a busy GPU."""
+
+    def outcome(function):
+        state, seen = first(), []
+        for _ in range(calls):
+            results = function(*state)
+            seen.append([one.clone() for one in (*results, *state)])
+            state = results[: len(state)]
+        return seen
+
+    fast = gl.graphed(step)
+    ours, theirs = outcome(fast), outcome(step)
+    assert same(ours) == same(theirs)
+    return gl.why(fast)
 
 
 def assert_calls_are_eager(function, first, calls=12):

@@ -4,7 +4,7 @@ import importlib
 import re
 
 import pytest
-from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, same
+from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, assert_steps_are_eager, same
 
 import graphlaunch as gl
 from graphlaunch._lifting import merging, stretches, vetting
@@ -23,12 +23,8 @@ def programs(lifting):
 def test_random_programs_with_barriers_have_eagers_bits(programs, place, seed):
     step, first, text = programs.program(seed, place, is_exact=place == "cpu", has_barriers=True)
     print(text)
-    fast, ours, theirs = gl.graphed(step), first(), first()
-    for _ in range(12):
-        results = fast(*ours), step(*theirs)
-        assert same([results[0], ours]) == same([results[1], theirs])
-        ours, theirs = (list(one[: len(ours)]) for one in results)
-    assert "are merged into" in gl.why(fast) and not re.search("failed|other bits", gl.why(fast)), gl.why(fast)
+    report = assert_steps_are_eager(step, first, 11)
+    assert "are merged into" in report and not re.search("failed|other bits", report), report
 
 
 def test_operators_are_merged_on_both_sides_of_a_barrier(programs, lifting, place):

@@ -1,28 +1,48 @@
 """Operators that are merged into our kernels, or run side by side, with eager's bits."""
 
+import functools
 import importlib
+import itertools
 import re
 import threading
 
 import numpy as np
 import pytest
-from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, same
+from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, assert_steps_are_eager, same
 from same import bits
 
 import graphlaunch as gl
 from graphlaunch._lifting import arithmetic, branches, jobs, switch, vetting
+
+_TOGETHER = 10
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs_have_eagers_bits(lifting, place, seed):
     step, first, text = importlib.import_module("array_programs").program(seed, place, is_exact=place == "cpu")
     print(text)
-    fast, ours, theirs = gl.graphed(step), first(), first()
-    for _ in range(10):
-        results = fast(*ours), step(*theirs)
-        assert same([results[0], ours]) == same([results[1], theirs])
-        ours, theirs = (list(one[: len(ours)]) for one in results)
-    assert "are merged into" in gl.why(fast), gl.why(fast)
+    report = assert_steps_are_eager(step, first, 10)
+    assert "are merged into" in report, report
+
+
+@pytest.mark.parametrize("start", SEEDS[::_TOGETHER])
+def test_random_programs_in_one_call_have_eagers_bits(lifting, place, start):
+    """They share kernels and streams."""
+    make = functools.partial(importlib.import_module("array_programs").program, device=place, is_exact=place == "cpu")
+    steps, firsts, texts = zip(*map(make, range(start, min(start + _TOGETHER, SEEDS.stop))), strict=True)
+    print(*texts, sep="\n")
+    counts = [len(first()) for first in firsts]
+
+    def step(*state):
+        rest = iter(state)
+        results = [own(*itertools.islice(rest, count)) for own, count in zip(steps, counts, strict=True)]
+        pairs = list(zip(results, counts, strict=True))
+        return [one for own, count in pairs for one in own[:count]] + [
+            one for own, count in pairs for one in own[count:]
+        ]
+
+    report = assert_steps_are_eager(step, lambda: [one for first in firsts for one in first()], 9)
+    assert "are merged into" in report, report
 
 
 @pytest.mark.parametrize("seed", SEEDS)

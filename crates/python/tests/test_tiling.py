@@ -11,7 +11,6 @@ from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, 
 
 import graphlaunch as gl
 from graphlaunch._lifting import unrolled
-from graphlaunch._tracing.scan import Scan
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -245,9 +244,9 @@ def test_a_scan_is_tiled(xp, result):
     for x in zip(*xs, strict=True):
         state, row = step(state, x)
         rows.append(row)
-    scan = Scan(step, xs)
-    assert same(scan.run(first)) == same((state, [xp.stack(column) for column in zip(*rows, strict=True)]))
-    report = "\n".join(line for one in scan.replayer.recordings for line in one.lifting.report.lines())
+    expected, fast = same((state, [xp.stack(column) for column in zip(*rows, strict=True)])), gl.graphed(step)
+    assert same(gl.scan(fast, first, xs)) == expected == same(gl.scan(fast, first, xs))
+    report = gl.why(fast)
     assert ("tiled across steps:" in report) == (result not in ("sum", "field")) and "failed" not in report, report
 
 
@@ -299,7 +298,7 @@ def test_random_stencils_inside_a_function_have_eagers_bits(lifting, place, seed
     assert "are merged into" in report and not re.search("failed|other bits", report), report
 
 
-def test_the_back_end_of_torch_compile_tiles_a_loop(lifting, place, monkeypatch):
+def test_the_back_end_of_torch_compile_tiles_a_loop(lifting, place):
     from graphlaunch.torch import _backend
 
     def function(u):
@@ -310,14 +309,14 @@ def test_the_back_end_of_torch_compile_tiles_a_loop(lifting, place, monkeypatch)
             u = new
         return u
 
-    pieces = []
-    monkeypatch.setattr(_backend, "Graphed", lambda function: pieces.append(gl.graphed(function)) or pieces[-1])
     lifting._dynamo.reset()
     fast = lifting.compile(function, backend=_backend.compile_graph)
     for _ in range(12):
         u = lifting.rand(9, 12, device=place)
         assert same(fast(u)) == same(function(u))
-    assert "on a grid of 9 x 12, tiled" in gl.why(pieces[0]), gl.why(pieces[0])
+    report = gl.why(fast, u + 0)
+    assert "on a grid of 9 x 12, tiled" in report, report
+    assert f"{__file__}:{function.__code__.co_firstlineno + 3}, in function: merged add ×48" in report, report
 
 
 def test_ctrl_c_at_any_line_of_a_tiled_run_leaves_the_count_true(xp):

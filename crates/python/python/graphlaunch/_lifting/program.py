@@ -75,13 +75,13 @@ class Program:
         other.lifted = {number: own for number, own in self.lifted.items() if not own}
         return other
 
-    def excerpt(self, numbers: range, used: Collection[int]) -> Program:
-        """Some of its lifted steps, which use these blocks."""
+    def excerpt(self, numbers: range, used: Collection[int], made: Collection[int]) -> Program:
+        """Some of its lifted steps, which use these blocks and have made some of them."""
         other = copy.copy(self)
         other.steps, other.kept = self.steps[numbers.start : numbers.stop], {}
         other.lifted = {place: self.lifted[number] for place, number in enumerate(numbers)}
         other.frames = {block: self.frames[block] for block in used}
-        other.outputs = frozenset(block for step in other.steps for block in step.makes)
+        other.outputs = frozenset(made)
         other.stretch = self.stretch._replace(lasting=frozenset(used) - other.outputs, outputs=other.outputs)
         return other
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .branches import dependencies_of
 from .stretches import barriers_in
 
 if TYPE_CHECKING:
+    from .._tracing.obstacles import Site
     from .forms import Choice, Planned
     from .journal import Step
     from .loops import TiledLoop
@@ -40,11 +41,13 @@ class Report:
         #: Why a call keeps the framework's graph, and why a loop of calls is not tiled.
         self.refusal: str | None = None
         self.loop_refusal: str | None = None
+        #: Gives the user's line for one of generated code.
+        self.locate: Callable[[Site], Site] = lambda site: site
         self._choices: dict[int, Sequence[Choice]] = {}
         #: The name of each node whose effects are not known, by its part and its position.
         self._barriers: dict[tuple[int, int], str] = {}
         self._loop = ""
-        self._untiled: dict[str, None] = {}
+        self._untiled: dict[Site | None, str] = {}
 
     def note_barriers(self, steps: Sequence[Step], graphs: Mapping[int, Sequence[Node]]) -> None:
         for part, nodes in graphs.items():
@@ -61,7 +64,7 @@ class Report:
     def note_untiled(self, planned: Sequence[Planned]) -> None:
         for program, _, untiled in planned:
             for first, reason in untiled.items():
-                self._untiled[f"The loop around {program.steps[first].site} is not tiled, because {reason}."] = None
+                self._untiled[program.steps[first].site] = reason
 
     def note_loop(self, loop: TiledLoop) -> None:
         self._loop = f"In a long run, {len(loop.grid.steps)} of them are {_described(loop)}."
@@ -74,9 +77,9 @@ class Report:
         lines.append(f"It is not tiled across steps, because {self.loop_refusal}." if self.loop_refusal else self._loop)
         for form in (choice.form for choice in choices if choice.form):
             for steps, loop, _ in (task.tiles for task in form.plan.tasks if task.tiles):
-                line = form.program.steps[steps.start].site
+                line = self._line(form.program.steps[steps.start].site)
                 lines.append(f"The loop around {line} has {len(steps)} of them, as {_described(loop)}.")
-        lines += self._untiled
+        lines += [f"The loop around {self._line(at)} is not tiled, because {why}." for at, why in self._untiled.items()]
         if is_lifted and self._barriers:
             names = _names(list(self._barriers.values()))
             lines.append(f"Nothing is merged across launches whose effects are not known: {names}.")
@@ -84,13 +87,16 @@ class Report:
         for choice in choices if is_lifted else ():
             for number, step in enumerate(choice.program.steps):
                 reason = choice.form.program.kept.get(number, "") if choice.form else choice.refusal
-                sites[step.site or "elsewhere"][reason].append(step.name)
+                sites[self._line(step.site)][reason].append(step.name)
         for site, own in sites.items():
             parts = [
                 f"kept {_names(names)} ({why})" if why else f"merged {_names(names)}" for why, names in own.items()
             ]
             lines.append(f"- {site}: {'; '.join(parts)}")
         return [line for line in lines if line]
+
+    def _line(self, site: Site | None) -> str:
+        return str(self.locate(site)) if site else "elsewhere"
 
     def _summary(self) -> str:
         choices = self._all_choices
@@ -110,7 +116,7 @@ class Report:
 
     def picture(self) -> str | None:
         """SVG with a column for each stream, in which our kernels are green, and barriers are orange."""
-        choices, picture = self._all_choices, _Picture()
+        choices, picture = self._all_choices, _Picture(self.locate)
         if not any(choice.form for choice in choices):
             return None
         stretches = {(one.program.stretch.part, one.program.stretch.nodes.start): one for one in choices}
@@ -127,7 +133,8 @@ class Report:
 
 
 class _Picture:
-    def __init__(self) -> None:
+    def __init__(self, locate: Callable[[Site], Site]) -> None:
+        self._locate = locate
         self._edges, self._boxes = list[str](), list[str]()
         self._right = self._bottom = _GAP
 
@@ -152,7 +159,8 @@ class _Picture:
     def add_box(self, corner: tuple[int, int], name: str, steps: Sequence[Step], reason: str, colour: str) -> None:
         """It has the `name` only if it has no steps."""
         (x, y), names = corner, _names([step.name for step in steps]) or name
-        sites = dict.fromkeys(f"{step.site.file.rpartition('/')[2]}:{step.site.line}" for step in steps if step.site)
+        lines = (self._locate(step.site) for step in steps if step.site)
+        sites = dict.fromkeys(f"{site.file.rpartition('/')[2]}:{site.line}" for site in lines)
         texts = [text if len(text) <= _LETTERS else f"{text[: _LETTERS - 1]}…" for text in (names, ", ".join(sites))]
         labels = (
             f'<text x="{x + 6}" y="{y + 15 + 15 * row}">{html.escape(text)}</text>' for row, text in enumerate(texts)

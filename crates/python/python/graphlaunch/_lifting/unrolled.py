@@ -38,12 +38,13 @@ class Unrolled(NamedTuple):
 class Finder:
     def __init__(self, program: Program) -> None:
         self._program = program
-        #: For each block: the step that makes it, and its place among that step's.
-        self._makers = {
-            block: (number, place)
-            for number, step in enumerate(program.steps)
-            for place, block in enumerate(step.makes)
-        }
+        #: For each new block: the first step that has it, and its place among that step's. No step makes an `empty` of CuPy.
+        self._makers: dict[int, tuple[int, int]] = {}
+        self._makes: list[list[int]] = []
+        for number, step in enumerate(program.steps):
+            blocks = dict.fromkeys([*step.makes, *(view.block for view in step.operands)])
+            self._makes.append([one for one in blocks if not program.is_lasting(one) and one not in self._makers])
+            self._makers |= {block: (number, place) for place, block in enumerate(self._makes[-1])}
         self._blocks: list[list[int]] = []
         self._kinds: list[int | None] = []
         kinds: dict[object, int] = {}
@@ -53,7 +54,7 @@ class Finder:
             sizes = [program.blocks[view.block].size for view in views]
             outline = (
                 step.name,
-                len(step.makes),
+                len(self._makes[number]),
                 *(one.text for one in assignments),
                 *(view[1:] for view in views),
                 *sizes,
@@ -89,14 +90,14 @@ class Finder:
     def _shifted(self, block: int, steps: int) -> int | None:
         """The block that is made in its place, that many steps later."""
         number, place = self._makers.get(block, (len(self._kinds), 0))
-        makes = self._program.steps[number + steps].makes if number + steps < len(self._kinds) else ()
+        makes = self._makes[number + steps] if number + steps < len(self._kinds) else ()
         return makes[place] if place < len(makes) else None
 
     def unrolled(self, repetition: Repetition) -> Unrolled:
         program, (first, period, passes) = self._program, repetition
         own = range(first, first + period)
         pairs = {pair for at in own for pair in zip(self._blocks[at], self._blocks[at + period], strict=True)}
-        made = {block for number in own for block in program.steps[number].makes}
+        made = {block for number in own for block in self._makes[number]}
         following = dict(pairs)
         if len(following) < len(pairs) or any(following.get(block) == block for block in made):
             raise Unfit("it keeps an array of its first pass")
@@ -104,12 +105,12 @@ class Finder:
         if not {*moving.values()} <= following.keys():
             raise Unfit("an array is left alone for a whole pass")
         carried: Carried = {block: program.frames[block]._replace(block=later) for block, later in moving.items()}
-        flow = Flow(program.excerpt(own, following.keys()), carried)
+        flow = Flow(program.excerpt(own, following.keys(), made), carried)
         successors = {
             block: self._shifted(block, period * passes) if block in moving else block for block in flow.state
         }
         skipped = [program.steps[number] for number in repetition.steps]
-        lost = {block for step in skipped for block in step.makes}
+        lost = {block for number in repetition.steps for block in self._makes[number]}
         lost |= {view.block for step in skipped for view in step.writes if following.get(view.block) != view.block}
         if not (lost - {*successors.values()}).isdisjoint(self._used_from(repetition.steps.stop)):
             raise Unfit("it keeps an array of one of its passes")

@@ -146,7 +146,8 @@ class Chain:
         )
 
     def _start_of(self, number: int, replays: int, starts: list[int]) -> int:
-        origin = self._origin(number, replays) if number in self._trades else number
+        is_callers = number in self._staying or number not in self._own
+        origin = number if is_callers else self._origin(number, replays)
         return self._inputs[number].start if origin is None else starts[origin]
 
     def following(self) -> Following:

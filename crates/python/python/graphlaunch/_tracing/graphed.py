@@ -55,6 +55,8 @@ class Graphed:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
         self._replayer = replayer_of(function, function, serves_threads=True)
+        #: Keeps the recordings that `scan` makes of it.
+        self._scanner: Replayer | None = None
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._replayer.call(arguments, keywords)

@@ -207,7 +207,8 @@ class Replayer:
         self._kinds.add(given)
         self._strangers += 1
         if self._strangers > self._patience and not self.recordings:
-            self._give_up([*self.obstacles, *self._describe_stranger(previous, given)])
+            strangers = [] if _NO_ARRAYS in self.obstacles else self._describe_stranger(previous, given)
+            self._give_up([*self.obstacles, *strangers])
         elif (not self.has_begun or self._differentiates) and not _frameworks.is_capturing():
             self.has_begun = True
             if not self._differentiates and not _frameworks.records_gradients():

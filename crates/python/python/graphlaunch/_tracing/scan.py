@@ -10,10 +10,10 @@ from .. import _frameworks
 from .._errors import InputError
 from . import trees
 from .chain import Column, Following
-from .graphed import replayer_of
+from .graphed import Graphed, replayer_of
 from .inputs import ALIGNMENT, Given
 from .regions import Region
-from .replayer import Run
+from .replayer import Replayer, Run
 
 if TYPE_CHECKING:
     from .recording import Recording
@@ -26,6 +26,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any, /) ->
     ...     state, ys[i] = step(state, x)
 
     `xs` and `y` are arrays or nestings of arrays, and `y` may be `None`. With no rows, the results are `None`.
+    A `graphed` step keeps its graphs from one scan to the next.
     """
     return Scan(step, xs).run(state)
 
@@ -48,6 +49,14 @@ class _Step:
         return result[0], trees.unflatten(structure, rows)
 
 
+def _replayer_for(step: Callable[[Any, Any], tuple[Any, Any]]) -> Replayer:
+    own = getattr(step, "_graphed", step)
+    if not isinstance(own, Graphed):
+        return replayer_of(step, _Step(step), serves_threads=False)
+    own._scanner = own._scanner or replayer_of(own.__wrapped__, _Step(own.__wrapped__), serves_threads=True)
+    return own._scanner
+
+
 class Scan:
     def __init__(self, step: Callable[[Any, Any], tuple[Any, Any]], xs: Any) -> None:
         if not callable(step):
@@ -57,7 +66,7 @@ class Scan:
         lengths = {tuple(column.shape[:1]) if _frameworks.owner_of(column) else () for column in self._columns}
         if len(lengths) != 1 or () in lengths:
             raise InputError("`xs` must be PyTorch or CuPy arrays, with the same length along their first axis")
-        self.replayer = replayer_of(step, _Step(step), serves_threads=False)
+        self._replayer = _replayer_for(step)
         self._row = self._replayed = 0
         #: The arrays that the present run fills, one for each leaf of `y`.
         self._filled: list[Any] | None = None
@@ -69,7 +78,7 @@ class Scan:
             # Rows of another alignment have another recording, and only one need be made quick.
             run = None if self._row % ALIGNMENT else Run(length - self._row, self._count, rows=self)
             self._filled, self._replayed, row = None, 0, list[Any]()
-            state, y = self.replayer.call((state, x), {}, run)
+            state, y = self._replayer.call((state, x), {}, run)
             structures.add(trees.flatten(y, row, lambda _: True))
             made = max(self._replayed, 1)
             pieces.append(self._first_rows(self._filled, made) or row)
