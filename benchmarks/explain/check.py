@@ -27,6 +27,7 @@ SOURCES = [
     HERE.parent / "handwritten/handwritten.cu",
     *(HERE / f"{name}.cu" for name in [*CAUSES, "lazy-threads", "workload", "occupancy", "mishaps"]),
 ]
+INCLUDED = [*HERE.parent.glob("*/*.cuh"), *HERE.parents[1].glob("examples/*/*.cu")]
 # Importing PyTorch takes seconds and no GPU, so it is done while other programs are checked.
 AFTER_IMPORT = "import runpy, sys, torch; sys.stdin.read(); runpy.run_path(sys.argv.pop(), run_name='__main__')"
 # What the first finding must say, apart from its cause.
@@ -86,7 +87,7 @@ class Bench:
 
     def build(self, source: Path) -> None:
         program = self.programs / source.stem
-        changed = max(file.stat().st_mtime for file in [source, *HERE.parent.glob("*/*.cuh")])
+        changed = max(file.stat().st_mtime for file in [source, *INCLUDED])
         if not program.exists() or program.stat().st_mtime < changed:
             subprocess.run(["nvcc", "-O3", "-std=c++17", "-arch=native", "-ldl", source, "-o", program], check=True)
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use clap::Args;
+use clap::error::{ContextKind, ContextValue};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use graphlaunch::ErrorKind;
@@ -71,6 +72,18 @@ pub fn explain(arguments: &ExplainArguments) -> Result<Status> {
         Some(0) | None => Ok(Status::Done),
         Some(code) => std::process::exit(code),
     }
+}
+
+/// A program that is named without `--` is taken for a trace, and its arguments are then refused. This says why.
+pub fn with_tip(mut error: clap::Error, words: &[OsString]) -> clap::Error {
+    let is_explain =
+        words.iter().skip(1).find(|word| *word != "--json").is_some_and(|word| word == "explain");
+    if is_explain && error.kind() == clap::error::ErrorKind::UnknownArgument && !words.contains(&"--".into())
+    {
+        let tip = "to trace a program, put `--` before it: graphlaunch explain -- COMMAND...";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 fn check_outputs(arguments: &ExplainArguments) -> Result<()> {

@@ -50,7 +50,7 @@ fn has_own_json(words: &[OsString]) -> bool {
 
 fn parse(words: &[OsString]) -> std::result::Result<Arguments, clap::Error> {
     let command = Arguments::command().mut_arg("json", |json| json.global(!has_own_json(words)));
-    let matches = command.try_get_matches_from(words)?;
+    let matches = command.try_get_matches_from(words).map_err(|error| explain::with_tip(error, words))?;
     let mut arguments = Arguments::from_arg_matches(&matches)?;
     if let (Command::Run(run), Some((_, matches))) = (&mut arguments.command, matches.subcommand()) {
         run.steps.note_order(matches);

@@ -39,6 +39,11 @@ pub fn notes(trace: &Trace, main: Option<(&Timeline<'_>, &Idle)>) -> Vec<String>
             idle.stalled,
             "work was queued. Another process may have been using it, or the trace may lack some work",
         ),
+        (
+            idle.in_replays,
+            "one of the program's own CUDA graphs was queued or running. The profiler may have left out kernels of \
+             those graphs, or they wait for the host or for another process",
+        ),
     ] {
         let share = lost / timeline.steady_span.length();
         if share >= WORTH_A_NOTE {
@@ -46,6 +51,7 @@ pub fn notes(trace: &Trace, main: Option<(&Timeline<'_>, &Idle)>) -> Vec<String>
         }
     }
     notes.extend(of_copies(timeline));
+    notes.extend(of_collectives(timeline));
     let share = idle.slow_launches / timeline.steady_span.length();
     if let Some(call) = idle.slowest_launch.map(|call| &trace.calls[call]).filter(|_| share >= WORTH_A_NOTE) {
         notes.push(format!(
@@ -60,27 +66,45 @@ pub fn notes(trace: &Trace, main: Option<(&Timeline<'_>, &Idle)>) -> Vec<String>
     notes
 }
 
+/// Kernels that wait for other GPUs only seem to keep this one busy.
+fn of_collectives(timeline: &Timeline<'_>) -> Option<String> {
+    let kernels = timeline.steady_kernels().map(|(_, work)| work);
+    let collectives = kernels.filter(|work| timeline.trace.name(work.name).starts_with("nccl"));
+    let running = collectives.map(|work| work.span).collect::<Cover>().total();
+    let share = running / timeline.steady_span.length();
+    (share >= WORTH_A_NOTE).then(|| {
+        format!(
+            "NCCL's kernels ran for {} ({}). That is communication and waiting for other ranks, which a graph does not \
+             shorten.",
+            time(running),
+            percent(share)
+        )
+    })
+}
+
 /// Says so if the GPU mostly copies, which is no fault in itself.
 fn of_copies(timeline: &Timeline<'_>) -> Option<String> {
-    let (mut spans, mut moved, mut by_name) = (Vec::new(), 0.0, BTreeMap::new());
+    let (mut spans, mut by_name) = (Vec::new(), BTreeMap::new());
     for (_, work) in timeline.steady_works() {
         if let Kind::Copy { bytes, .. } = work.kind {
             spans.push(work.span);
-            moved += bytes as f64;
-            *by_name.entry(work.name).or_insert(0.0) += work.span.length();
+            let (taken, moved) = by_name.entry(work.name).or_insert((0.0, 0.0));
+            (*taken, *moved) = (*taken + work.span.length(), *moved + bytes as f64);
         }
     }
-    let (name, _) = by_name.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let (name, (taken, moved)) = by_name.into_iter().max_by(|(_, a), (_, b)| f64::total_cmp(&a.0, &b.0))?;
     let copying: Cover = spans.iter().copied().collect();
     let alone: f64 = copying.spans.iter().map(|span| span.length() - timeline.kernels.within(*span)).sum();
     let share = alone / timeline.steady_span.length();
     (share >= 0.5).then(|| {
         format!(
-            "The GPU only copied for {} ({}), mostly in `{}`. Its copies move {}, and a graph does not shorten them.",
+            "The GPU only copied for {} ({}), mostly in `{}`, which moves {} at {:.1} GB/s. A graph does not shorten \
+             that. Copy less, or copy in a stream of its own while kernels run.",
             time(alone),
             percent(share),
             timeline.trace.name(name),
-            bytes(moved)
+            bytes(moved),
+            moved / f64::max(taken, 1.0) / 1e3,
         )
     })
 }

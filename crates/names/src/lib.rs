@@ -34,9 +34,14 @@ fn without_parameters(name: &str) -> &str {
     name
 }
 
-/// A readable name that fits in a line of a report. It loses its namespaces first, and then its end.
+/// A readable name that fits in a line of a report.
 pub fn short(name: &str) -> String {
-    if name.chars().count() <= SHORT {
+    cut_to(name, SHORT)
+}
+
+/// A readable name in about `most` characters. It loses its namespaces first, and then its end.
+pub fn cut_to(name: &str, most: usize) -> String {
+    if name.chars().count() <= most {
         return name.into();
     }
     let mut plain = String::new();
@@ -46,7 +51,7 @@ pub fn short(name: &str) -> String {
         plain += if plain.ends_with([')', '>', '}']) { "::" } else { "" };
         plain += part;
     }
-    match plain.char_indices().nth(SHORT) {
+    match plain.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &plain[..end]),
         None => plain,
     }

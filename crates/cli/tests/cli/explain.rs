@@ -83,6 +83,7 @@ fn mistakes_are_refused_before_anything_runs() {
     for (words, reason) in [
         ("explain", "TRACE"),
         ("explain missing.json", "cannot read missing.json"),
+        ("explain python3 train.py", "put `--` before it"),
         ("explain kernels.cu", "not a trace"),
         ("explain t.json.gz --html ./t.json.gz", "would overwrite"),
         ("explain t.json.gz -- touch ran", "cannot be used with"),

@@ -41,13 +41,15 @@ pub struct Idle {
     pub host_work: f64,
     /// Idle although work had long been queued.
     pub stalled: f64,
+    /// The same before or inside a replay of a graph.
+    pub in_replays: f64,
     /// Idle while a kernel was loaded for its first use.
     pub loading: f64,
     /// Idle during launches that each took far longer than launches do.
     pub slow_launches: f64,
     /// The call that was the slowest of those.
     pub slowest_launch: Option<usize>,
-    /// The steady state without those four and the tracer's overhead. Losses are measured against it.
+    /// The steady state without those five and the tracer's overhead. Losses are measured against it.
     pub active: f64,
 }
 
@@ -70,7 +72,13 @@ impl Idle {
         let (costs, calls, work) = (&timeline.costs, &timeline.trace.calls, &timeline.works[next]);
         let length = span.length() - timeline.profiler_stalls.within(span);
         let before = timeline.calls_before(next);
-        let Some(own) = before.clone().next_back() else { return length };
+        let Some(own) = before.clone().next_back() else {
+            if work.in_graph && length > LONGEST_LAUNCH && timeline.launch(work).end < span.start {
+                self.in_replays += length;
+                return 0.0;
+            }
+            return length;
+        };
         if timeline.first_use[next] && timeline.loads.within(calls[own].span) > 0.0 {
             self.loading += length;
             return 0.0;
@@ -88,7 +96,7 @@ impl Idle {
         if calls[own].span.end + LATENCY < span.start {
             // The host was ahead, so the gap is the device's own.
             if length > LONGEST_LAUNCH {
-                self.stalled += length;
+                *(if work.in_graph { &mut self.in_replays } else { &mut self.stalled }) += length;
                 return 0.0;
             }
             self.gaps.push(Gap { lost: length.min(least), ..gap });

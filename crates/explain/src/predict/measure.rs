@@ -33,6 +33,8 @@ pub struct Leg {
     /// The part of that in which the host computes for long.
     pub own_work: f64,
     pub ends_in_wait: bool,
+    /// The device's work that is left when the next leg starts. A wait for one stream leaves that of the others.
+    pub unawaited: f64,
 }
 
 /// Some passes of the loop.
@@ -124,6 +126,7 @@ impl Loop {
                 after: 0.0,
                 own_work: 0.0,
                 ends_in_wait: false,
+                unawaited: 0.0,
             };
             vec![Sample { passes: 1.0, legs: vec![leg] }]
         };
@@ -238,6 +241,7 @@ impl Scene<'_> {
                 after: (without_stalls(after).min(longest) - tracing).max(0.0),
                 own_work,
                 ends_in_wait,
+                unawaited: self.busy.within(Span::new(after.end, ran.end.max(after.end))),
             });
             first = last + 1;
         }

@@ -68,8 +68,8 @@ impl Clocks {
         self.device = (start + cost.device).max(self.host + cost.tail);
     }
 
-    fn wait(&mut self) {
-        self.host = self.host.max(self.device);
+    fn wait(&mut self, leg: &Leg) {
+        self.host = self.host.max(self.device - leg.unawaited);
     }
 }
 
@@ -92,7 +92,7 @@ fn time_of_legs(sample: &Sample, model: &LaunchCosts, way: Way, errors: Errors) 
         traced.launch(&cost(leg, model, Way::Plain, Errors::NONE, false));
         let resumed = traced.host + leg.after;
         if leg.ends_in_wait {
-            traced.wait();
+            traced.wait(leg);
         }
         let rest = (resumed - traced.host).max(0.0);
         traced.host += rest;
@@ -103,7 +103,7 @@ fn time_of_legs(sample: &Sample, model: &LaunchCosts, way: Way, errors: Errors) 
             continue;
         }
         if leg.ends_in_wait {
-            clocks.wait();
+            clocks.wait(leg);
         }
         clocks.host += rest;
     }

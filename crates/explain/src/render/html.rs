@@ -1,6 +1,6 @@
 //! The report as one page that needs no network.
 
-use graphlaunch_names::short;
+use graphlaunch_names::cut_to;
 
 use super::NO_FINDING;
 use super::lanes::{self, Clock};
@@ -11,6 +11,8 @@ use crate::units::time;
 
 const KERNELS_LISTED: usize = 20;
 const SHAPES_LISTED: usize = 3;
+/// Instances of one template often differ only far into their names.
+const LONGEST_NAME: usize = 160;
 
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
@@ -41,6 +43,9 @@ fn prose(text: &str) -> String {
 }
 
 fn definitions(lines: Vec<(&str, String)>) -> String {
+    if lines.is_empty() {
+        return String::new();
+    }
     let rows: String = lines.iter().map(|(label, text)| format!("<dt>{label}<dd>{}", prose(text))).collect();
     format!("<dl>{rows}</dl>")
 }
@@ -64,11 +69,12 @@ impl Report<'_> {
             "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
              <title>graphlaunch explain</title>\n<style>\n{}</style>\n<h1>graphlaunch explain</h1>\n{}\n\
-             <div id=\"findings\">{}</div>\n{}{}{}\n{}\n\
+             <div id=\"findings\">{}</div>\n{}{}{}{}\n{}\n\
              <script id=\"data\" type=\"application/json\">{data}</script>\n<script>\n{}</script></html>\n",
             include_str!("page.css"),
             definitions([self.overview(), self.forecast()].concat()),
             self.cards(),
+            definitions(self.labelled_notes()),
             include_str!("timeline.html"),
             self.gap_table(clock),
             self.kernel_table(clock),
@@ -135,7 +141,8 @@ impl Report<'_> {
             let shapes: Vec<_> = self.kernels.iter().filter(|shape| shape.name == total.name).collect();
             let longest =
                 shapes.iter().map(|shape| shape.longest).max_by(|a, b| a.length().total_cmp(&b.length()));
-            let name = link(clock, longest.unwrap_or_default(), Some(total.name), &short(total.name));
+            let name =
+                link(clock, longest.unwrap_or_default(), Some(total.name), &cut_to(total.name, LONGEST_NAME));
             rows += &format!(
                 "<tr><td class=\"words\">{name}<td>{}<td>{}",
                 total.launches,
@@ -157,7 +164,7 @@ impl Report<'_> {
         }
         let headings = "<tr><th class=\"words\">Kernel<th>Launches<th>Time<th>Blocks × threads<th>Waves<th>Occupancy limit";
         format!(
-            "<h2>The kernels with most time</h2><div class=\"table\" id=\"kernels\"><table>{headings}{rows}</table></div>"
+            "<h2>The kernels with most time, start-up included</h2><div class=\"table\" id=\"kernels\"><table>{headings}{rows}</table></div>"
         )
     }
 }

@@ -11,7 +11,7 @@ use crate::report::Report;
 use crate::units::{count, percent, time};
 use graphlaunch_names::short;
 
-const NO_FINDING: &str = "No finding: none of the known causes costs a tenth of the steady state.";
+const NO_FINDING: &str = "No finding: no known fault costs a tenth of the steady state.";
 
 impl Report<'_> {
     /// Labelled lines about the machine and the run.
@@ -107,8 +107,10 @@ impl Report<'_> {
                 .map(|why| ("Loop", format!("There is no prediction: {why}.")))
                 .collect();
         };
-        let names: Vec<_> = prediction.sequence.iter().take(NAMED).map(|name| short(name)).collect();
-        let more = if prediction.sequence.len() > NAMED { ", …" } else { "" };
+        let mut names: Vec<_> = prediction.sequence.iter().map(|name| short(name)).collect();
+        names.dedup();
+        let more = if names.len() > NAMED { ", …" } else { "" };
+        names.truncate(NAMED);
         let kernels = count(prediction.sequence.len(), "kernel");
         let mut batched = format!(
             "{} with {} to a graph: a pass from {} to {}, after {} to build it",
@@ -139,13 +141,15 @@ impl Report<'_> {
         lines
     }
 
-    /// Labelled lines about the trace's limits.
+    /// They follow the findings, since they often say where the rest of the time went.
+    fn labelled_notes(&self) -> Vec<(&'static str, String)> {
+        self.notes.iter().map(|note| ("Note", note.clone())).collect()
+    }
+
+    /// A labelled line about the trace's limits.
     fn caveats(&self) -> Vec<(&'static str, String)> {
-        let mut lines: Vec<_> = self.notes.iter().map(|note| ("Note", note.clone())).collect();
-        if !self.unanswered.is_empty() {
-            lines.push(("Unknown", format!("The trace cannot say {}.", self.unanswered.join("; "))));
-        }
-        lines
+        let line = ("Unknown", format!("The trace cannot say {}.", self.unanswered.join("; ")));
+        if self.unanswered.is_empty() { Vec::new() } else { vec![line] }
     }
 }
 

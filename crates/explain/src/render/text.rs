@@ -40,6 +40,7 @@ impl Report<'_> {
         }
         sections.extend([
             brief,
+            labelled(self.labelled_notes()),
             labelled(self.forecast()),
             labelled(self.highlights()),
             labelled(self.caveats()),
@@ -64,7 +65,10 @@ impl Report<'_> {
                 format!("{} in {launches} of {}", time(kernel.seconds * 1e6), short(kernel.name)),
             )
         });
-        gaps.chain(kernels).collect()
+        let launches: usize = self.kernel_totals.iter().map(|kernel| kernel.launches).sum();
+        let scope = (launches > self.steady.kernels + launches / 20)
+            .then(|| ("", "These count start-up too.".into()));
+        gaps.chain(kernels).chain(scope).collect()
     }
 }
 

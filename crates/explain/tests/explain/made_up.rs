@@ -141,6 +141,23 @@ fn a_read_back_in_every_pass_stays_in_the_predicted_time() {
 }
 
 #[test]
+fn a_wait_for_one_stream_does_not_wait_for_the_other() {
+    // A pass takes 2 ms. Its first wait is for a short kernel, and its second for the long one and then an unseen cause.
+    let mut program = Program::new();
+    for start in (0..40).map(|pass| 2000 * pass) {
+        program.kernel = "long";
+        program.launch(start, 1, 1, (start + 10, 1000));
+        program.kernel = "short";
+        program.launch(start + 10, 2, 1, (start + 20, 10));
+        program.call("cudaStreamSynchronize", (start + 15, 20));
+        program.launch(start + 40, 2, 1, (start + 50, 10));
+        program.call("cudaDeviceSynchronize", (start + 45, 1950));
+    }
+    let text = Report::new(&Trace::read(&program.file()[..]).unwrap()).text();
+    assert!(text.contains("a pass from 1.99 ms") || text.contains("a pass from 2.00 ms"), "{text}");
+}
+
+#[test]
 fn waits_can_be_skipped_unless_the_host_shares_memory_with_the_gpu() {
     let mut program = Program::new();
     for start in (0..50).map(|pass| 10 + 14 * pass) {

@@ -19,6 +19,7 @@ fn the_longest_gap_of_a_training_step_is_named() {
     );
     assert_says(&report["idle_gaps"][0]["host"], "inside `BinaryCrossEntropyWithLogitsBackward");
     assert_eq!(report["kernel_totals"][0]["launches"], 42);
+    assert_says(&report["notes"], "NCCL's kernels ran");
     assert!(causes(&report).is_empty() && report["prediction"]["speedup_high"].as_f64().unwrap() < 1.2);
 }
 
@@ -28,6 +29,7 @@ fn a_short_kernel_is_not_blamed_for_a_long_wait() {
     let report = report("short-kernel-blamed.json");
     assert!(causes(&report).is_empty());
     assert_says(&report["idle_gaps"][0]["host"], "was queued already");
+    assert_says(&report["notes"], "the program's own CUDA graphs");
 }
 
 #[test]
@@ -53,7 +55,7 @@ fn an_export_of_two_gpus_without_a_device_table_is_read() {
     let report = report("two-gpus.sqlite");
     let totals = report["kernel_totals"].as_array().unwrap();
     assert_eq!(totals.iter().map(|kernel| kernel["launches"].as_u64().unwrap()).sum::<u64>(), 1721);
-    assert_says(&report["notes"], "mostly in `Memcpy HtoD`");
+    assert_says(&report["notes"], "mostly in `Memcpy HtoD`, which moves 2");
     assert_says(&report["idle_gaps"][0]["host"], "`aten::to`");
     assert_says(&report["unanswered"], "does not describe the device");
 }
