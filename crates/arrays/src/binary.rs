@@ -1,6 +1,6 @@
 //! What the formats that state a shape and a type have in common: fitting those to the buffer's.
 
-use graphlaunch_ir::ScalarType;
+use graphlaunch_ir::ScalarType::{self, Bf16, F32, F64};
 
 use crate::layout::element_count;
 use crate::value::{bits_of, convert, decode};
@@ -20,8 +20,8 @@ pub(crate) fn converted(source: Vec<u8>, from: ScalarType, to: ScalarType) -> Re
     if from == to {
         return Ok(Loaded { bytes: source, notes: Vec::new() });
     }
-    // `f64` is what NumPy makes unless told otherwise, so rounding it is expected.
-    let may_round = (from, to) == (ScalarType::F64, ScalarType::F32);
+    // `f64` is what NumPy makes unless told otherwise, and it cannot make `bf16`, so these roundings are expected.
+    let may_round = matches!((from, to), (F64, F32) | (F64 | F32, Bf16));
     let mut bytes = Vec::with_capacity(source.len() / from.size() * to.size());
     for (index, bits) in source.chunks_exact(from.size()).map(bits_of).enumerate() {
         let Some((result, _)) = convert(bits, from, to).filter(|&(_, exact)| exact || may_round) else {
@@ -35,6 +35,6 @@ pub(crate) fn converted(source: Vec<u8>, from: ScalarType, to: ScalarType) -> Re
     }
     Ok(Loaded {
         bytes,
-        notes: may_round.then(|| "its f64 values were rounded to f32".into()).into_iter().collect(),
+        notes: may_round.then(|| format!("its {from} values were rounded to {to}")).into_iter().collect(),
     })
 }

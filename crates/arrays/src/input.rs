@@ -116,7 +116,9 @@ fn read_one_of(
     layout: &Layout,
 ) -> Result<Loaded, Problem> {
     if npz::is_npz(start) {
-        npy::parse(&within_limit(npz::extract(source, length, array, limit(layout)?)?, layout)?, layout)
+        let member = npz::extract(source, length, array, limit(layout)?)?;
+        let Loaded { bytes, notes } = npy::parse(&within_limit(member.bytes, layout)?, layout)?;
+        Ok(Loaded { bytes, notes: [member.notes, notes].concat() })
     } else {
         safetensors::find(source, length, array)?.read(source, layout)
     }
@@ -132,7 +134,7 @@ pub fn stated_shape(path: &Path, array: &str) -> Result<Option<Vec<usize>>, Erro
         let (file, start, length) = open(path).map_err(unreadable)?;
         let (source, length) = (Source::File(file), length.unwrap_or_default());
         Ok(if npz::is_npz(&start) {
-            npy::shape(&npz::extract(source, length, Some(array), START)?)
+            npy::shape(&npz::extract(source, length, Some(array), START)?.bytes)
         } else if safetensors::is_safetensors(&start) {
             Some(safetensors::find(source, length, Some(array))?.shape)
         } else {
@@ -142,7 +144,8 @@ pub fn stated_shape(path: &Path, array: &str) -> Result<Option<Vec<usize>>, Erro
     stated().map_err(|problem: Problem| problem.in_file(path.display()))
 }
 
-/// The [stated shape](stated_shape), or else that of the only one among `layouts` that the file can be read for.
+/// The [stated shape](stated_shape), or else that of the only one among `layouts` that the file can be read for. It
+/// is an error if there is none.
 pub fn shape_among(path: &Path, array: &str, layouts: &[Layout]) -> Result<Option<Vec<usize>>, Error> {
     let stated = stated_shape(path, array)?;
     if stated.is_some() || !path.is_file() {
@@ -157,6 +160,15 @@ pub fn shape_among(path: &Path, array: &str, layouts: &[Layout]) -> Result<Optio
     Ok(match readings[..] {
         [(notes, _), (next, _), ..] if notes == next => None,
         [(_, shape), ..] => Some(shape.clone()),
-        [] => None,
+        [] => {
+            let shapes: Vec<_> = layouts.iter().map(|layout| format!("{:?}", layout.shape)).collect();
+            let example = layouts.first().and_then(|first| read(path, first).err()).map(|error| error.cause);
+            let cause = format!(
+                "it fits none of the shapes {}; for the first, {}",
+                shapes.join(", "),
+                example.unwrap_or_default()
+            );
+            return Err(Problem::new(cause).in_file(path.display()));
+        }
     })
 }

@@ -89,10 +89,20 @@ pub struct Array<'a> {
     pub bytes: &'a [u8],
 }
 
-/// The position of the array `name` among a file's `names`, or else of its only array.
-fn position_of(name: Option<&str>, names: &[String]) -> Result<usize, Problem> {
-    let found = names.iter().position(|own| Some(own.as_str()) == name);
-    found.or((names.len() == 1).then_some(0)).ok_or_else(|| {
+/// What NumPy calls an array that is saved without a name.
+const UNNAMED: &str = "arr_0";
+
+/// The position of the array `name` among a file's `names`, or else of its only array, with a note that says so.
+fn position_of(name: Option<&str>, names: &[String]) -> Result<(usize, Option<String>), Problem> {
+    let found = names.iter().position(|own| Some(own.as_str()) == name).map(|position| (position, None));
+    let note = |only: &String| {
+        let name = name.filter(|_| only != UNNAMED)?;
+        Some(format!(
+            "it has no array `{name}`, so its only one, `{}`, was read",
+            graphlaunch_names::printable(only)
+        ))
+    };
+    found.or_else(|| (names.len() == 1).then(|| (0, note(&names[0])))).ok_or_else(|| {
         let name = name.unwrap_or_default();
         let known = graphlaunch_names::suggest(name, names.iter().map(String::as_str));
         Problem::new(format!("it has no array `{name}`; {}", graphlaunch_names::printable(&known)))
@@ -114,7 +124,7 @@ pub fn holds_several(path: &Path) -> bool {
 /// A file is replaced whole or not at all, through any symbolic links, and keeps its permissions. A pipe or a device,
 /// such as `/dev/stdout`, is written directly.
 pub fn write(path: impl AsRef<Path>, layout: &Layout, bytes: &[u8]) -> Result<(), Error> {
-    write_together(&[(path.as_ref(), Array { name: "arr_0", layout, bytes })])
+    write_together(&[(path.as_ref(), Array { name: UNNAMED, layout, bytes })])
 }
 
 /// As [`write()`], for several arrays. Those with one path share the file, if it [can hold several](holds_several).

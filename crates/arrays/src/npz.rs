@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use rawzip::{CompressionMethod, ReaderAt, ZipArchiveWriter, ZipLocator};
 
-use crate::{Array, Problem, npy, position_of};
+use crate::{Array, Loaded, Problem, npy, position_of};
 
 pub(crate) fn is_npz(start: &[u8]) -> bool {
     // The second is a zip file with nothing in it.
@@ -21,7 +21,7 @@ pub(crate) fn extract(
     length: u64,
     name: Option<&str>,
     limit: u64,
-) -> Result<Vec<u8>, Problem> {
+) -> Result<Loaded, Problem> {
     let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
     let zip = ZipLocator::new().locate_in_reader(source, &mut buffer, length);
     let zip = zip.map_err(|_| damaged("it is cut short, or does not end with a zip directory"))?;
@@ -32,7 +32,13 @@ pub(crate) fn extract(
             members.push((record.wayfinder(), record.compression_method()));
         }
     }
-    let (place, method) = members[position_of(name, &names)?];
+    if names.is_empty() {
+        return Err(Problem::new(
+            "it is a zip file without an .npy file; save a file of PyTorch's as .safetensors",
+        ));
+    }
+    let (position, note) = position_of(name, &names)?;
+    let (place, method) = members[position];
     let member = zip.get_entry(place).map_err(damaged)?;
     let unpacked: Box<dyn Read> = match method {
         CompressionMethod::STORE => Box::new(member.reader()),
@@ -41,7 +47,7 @@ pub(crate) fn extract(
     };
     let mut content = Vec::new();
     member.verifying_reader(unpacked).take(limit).read_to_end(&mut content).map_err(damaged)?;
-    Ok(content)
+    Ok(Loaded { bytes: content, notes: note.into_iter().collect() })
 }
 
 /// Writes arrays whose elements are in the file's axis order already.

@@ -41,6 +41,7 @@ pub(crate) struct Tensor {
     pub shape: Vec<usize>,
     dtype: Dtype,
     start: u64,
+    note: Option<String>,
 }
 
 /// Finds an array in the header.
@@ -59,9 +60,10 @@ pub(crate) fn find(source: impl ReaderAt, length: u64, name: Option<&str>) -> Re
         return Err(damaged(format_args!("it has {found} bytes of data, not {wanted}")));
     }
     let (names, tensors): (Vec<_>, Vec<_>) = header.tensors().into_iter().unzip();
-    let tensor = tensors[position_of(name, &names)?];
+    let (position, note) = position_of(name, &names)?;
+    let tensor = tensors[position];
     let start = 8 + size + tensor.data_offsets.0 as u64;
-    Ok(Tensor { shape: tensor.shape.clone(), dtype: tensor.dtype, start })
+    Ok(Tensor { shape: tensor.shape.clone(), dtype: tensor.dtype, start, note })
 }
 
 impl Tensor {
@@ -72,7 +74,8 @@ impl Tensor {
         };
         let mut bytes = vec![0; binary::accepted_count(&self.shape, layout)? * from.size()];
         source.read_exact_at(&mut bytes, self.start).map_err(damaged)?;
-        binary::converted(bytes, from, layout.ty)
+        let Loaded { bytes, notes } = binary::converted(bytes, from, layout.ty)?;
+        Ok(Loaded { bytes, notes: self.note.iter().cloned().chain(notes).collect() })
     }
 }
 

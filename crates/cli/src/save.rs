@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use graphlaunch::Options;
-use graphlaunch::fronts_only::is_archive;
+use graphlaunch::fronts_only::{ArchiveExt, is_archive};
 use serde::Serialize;
 
 use crate::arguments::{Assignment, JobArguments, assignments};
@@ -58,6 +58,12 @@ pub fn save(arguments: &SaveArguments) -> Result<Status> {
     match &mut subject {
         Subject::Plan(plan) => {
             arguments.parameters.iter().try_for_each(|name| plan.keep_as_parameter(name))?
+        }
+        Subject::Archive(archive) if !archive.manifest().entries.is_empty() => {
+            return Err(Failure::input(format!(
+                "{} has entries, and cannot be saved again; export it anew",
+                plan.display()
+            )));
         }
         Subject::Archive(_) if arguments.parameters.is_empty() => {}
         Subject::Archive(_) => {

@@ -50,6 +50,8 @@ def test_wrong_calls_are_named_and_change_nothing(model):
     ]:
         with pytest.raises(gl.InputError, match=said):
             model.prefill(**inputs)
+    with pytest.raises(TypeError, match="its inputs by name"):
+        model.prefill([[1, 2]])
     with pytest.raises(AttributeError, match="no entry `encode`; choose from `prefill`, `decode`"):
         model.encode()
     assert generate(model, [3, 4], 4) == FIRST
@@ -77,6 +79,8 @@ def test_an_archive_without_entries_has_one_and_files_with_names_fill_it(cpu, tm
     graph.save(path := tmp_path / "copy.glaunch", inputs={"x": x}, outputs={"y": y})
     values = np.arange(6.0).reshape(2, 3)
     assert gl.load(path, cpu).main(x=values)["y"].tolist() == values.tolist()
+    with pytest.raises(gl.InputError, match="`x` of `main`: overflow"):
+        gl.load(path, cpu).main(x=values * 1e300)
 
     np.savez_compressed(tmp_path / "in.npz", other=np.zeros(5), x=values.ravel())
     archive = gl.Archive(path)

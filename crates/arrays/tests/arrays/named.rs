@@ -71,7 +71,12 @@ fn safetensors_follow_the_rules_of_npy() {
         floats(&[1.0, -2.0])
     );
     assert_eq!(loaded(one("BOOL", "[]", &[1]), &layout(I64, &[1])), 1i64.to_le_bytes());
-    assert_refused(one("F32", "[1]", &floats(&[1.001])), &layout(Bf16, &[1]), "cannot hold");
+    assert_refused(one("F32", "[1]", &floats(&[1.0001])), &layout(ScalarType::F16, &[1]), "cannot hold");
+    let rounded = parse(&one("F32", "[1]", &floats(&[1.001])), "in", &layout(Bf16, &[1])).unwrap();
+    assert_eq!(
+        (rounded.bytes, rounded.notes),
+        (vec![0x80, 0x3f], vec!["in: its f32 values were rounded to bf16".into()])
+    );
     assert_refused(one("U8", "[3, 2]", &[0; 6]), &layout(U8, &[2, 3]), "it looks transposed");
     assert_refused(
         one("F8_E5M2", "[1]", &[0]),
@@ -91,7 +96,7 @@ fn a_compressed_npz_is_checked_and_cannot_expand_without_limit() {
     let (content, wanted) = (npy::file("<f4", false, "2,", &floats(&[1.0, 2.0])), layout(F32, &[2]));
     let file = compressed_npz("arr_0.npy", &content);
     assert_eq!(loaded(&file, &wanted), floats(&[1.0, 2.0]));
-    assert_refused(compressed_npz("notes.txt", &content), &wanted, "there are none");
+    assert_refused(compressed_npz("notes.txt", &content), &wanted, "without an .npy file");
     assert_refused(compressed_npz("x.npy", &vec![0; 17 << 20]), &wanted, "far too much");
     assert_refused(compressed_npz("x.npy", b"1 2"), &wanted, "header is damaged");
     for place in 0..file.len() {
@@ -111,10 +116,15 @@ fn text_has_the_only_shape_that_it_can_be_read_for() {
         (tempfile::tempdir().unwrap(), [[1, 2], [1, 3], [1, 4], [2, 2]].map(|shape| layout(I64, &shape)));
     let shape_of = |text: &str| {
         std::fs::write(folder.path().join("ids"), text).unwrap();
-        shape_among(&folder.path().join("ids"), "ids", &layouts).unwrap()
+        shape_among(&folder.path().join("ids"), "ids", &layouts).map_err(|error| error.cause)
     };
     assert_eq!(
-        ["7 8 9", "2\n8\n9", "5\n6\n7\n8", "7"].map(shape_of),
-        [Some(vec![1, 3]), Some(vec![1, 3]), None, None]
+        ["7 8 9", "2\n8\n9", "5\n6\n7\n8"].map(shape_of),
+        [Some(vec![1, 3]), Some(vec![1, 3]), None].map(Ok)
+    );
+    assert!(
+        shape_of("7")
+            .unwrap_err()
+            .starts_with("it fits none of the shapes [1, 2], [1, 3], [1, 4], [2, 2]; for the first")
     );
 }

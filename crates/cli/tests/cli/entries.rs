@@ -74,7 +74,15 @@ fn each_call_has_its_own_inputs_and_outputs_share_a_file_with_names() {
     folder.on_model("run --entry prefill --input ids=prompt.txt --output doubled=flat.npz").ends(0, &[]);
     let reshaped = folder.on_model("run --entry prefill --input ids=flat.npz --output doubled=/dev/stdout");
     assert_eq!(
-        reshaped.ends(0, &["warning: `prefill`: the input `ids` has the shape [1, 2]"]).values(),
+        reshaped
+            .ends(
+                0,
+                &[
+                    "warning: `prefill`: the input `ids` has the shape [1, 2]",
+                    "its only one, `doubled`, was read"
+                ]
+            )
+            .values(),
         [12.0, 16.0]
     );
 }
@@ -84,9 +92,9 @@ fn wrong_calls_are_named_and_write_nothing() {
     let folder = folder();
     folder.write("three.txt", "7 8 9");
     for (words, said) in [
-        ("run", "several entries (`prefill`, `decode`); name one with --entry"),
+        ("run", "several entries (`prefill`, `decode`); the tool takes one with --entry"),
         ("run --entry prefil", "no entry `prefil`; did you mean `prefill`?"),
-        ("run --entry prefill --input ids=three.txt", "it was saved for\n  ids: i64[1, 2]\n  ids: i64[1, 4]"),
+        ("run --entry prefill --input ids=three.txt", "three.txt: it fits none of the shapes [1, 2], [1, 4]"),
         ("run --entry decode --input idz=prompt.txt", "no input `idz`"),
         ("run --entry decode --input ids=missing.npy", "missing.npy: cannot read it"),
         ("run --entry decode --until token=2", "--until needs --steps"),
@@ -99,6 +107,7 @@ fn wrong_calls_are_named_and_write_nothing() {
         folder.on_model(&format!("{words} --output token=t.npy")).ends(2, &[said]);
     }
     assert!(!folder.path("t.npy").exists());
+    folder.on_model("save -o again.glaunch").ends(2, &["has entries, and cannot be saved again"]);
     folder.call("run --steps 3").ends(2, &["are for archives"]);
     folder.call("run --entry main").ends(2, &["is for archives"]);
 }

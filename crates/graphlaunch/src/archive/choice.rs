@@ -34,7 +34,7 @@ impl Archive {
         match self.manifest.entry_names().collect::<Vec<_>>()[..] {
             [only] => Ok(only),
             ref several => Err(Error::input(format!(
-                "it has several entries (`{}`); name one with --entry, or load them all with `load_entries`, or `graphlaunch.load` in Python",
+                "it has several entries (`{}`); the tool takes one with --entry, and `graphlaunch.load` in Python or `load_entries` in Rust and C takes them all",
                 several.join("`, `")
             ))),
         }

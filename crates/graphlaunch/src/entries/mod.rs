@@ -44,6 +44,8 @@ pub struct Entries {
     ready: HashMap<usize, Ready>,
     /// The outputs of the last step of the last call.
     latest: Vec<Named>,
+    /// Whether a reset has failed half-way.
+    is_half_reset: bool,
 }
 
 struct Ready {
@@ -82,7 +84,13 @@ impl Archive {
             Loader::new(self, device, first.and_then(|first| self.manifest.variants().nth(first.variant)))
         };
         let loader = load().map_err(|error| error.within(&self.name))?;
-        Ok(Entries { loader, options: Options::new(), ready: HashMap::new(), latest: Vec::new() })
+        Ok(Entries {
+            loader,
+            options: Options::new(),
+            ready: HashMap::new(),
+            latest: Vec::new(),
+            is_half_reset: false,
+        })
     }
 }
 
@@ -122,7 +130,11 @@ impl Entries {
     #[track_caller]
     pub fn reset(&mut self) -> Result<()> {
         self.latest.clear();
-        self.loader.reset().map_err(|error| error.within(&self.loader.archive.name))
+        let reset = self.loader.reset();
+        self.is_half_reset = reset.is_err();
+        reset.map_err(|error| {
+            error.within(format_args!("{}, which is read again for a reset", self.loader.archive.name))
+        })
     }
 
     /// The graph that `call` would run, with its buffers.
@@ -134,6 +146,12 @@ impl Entries {
     /// Chooses the graph, and loads it if this is its first use.
     fn prepare<'a>(&mut self, call: &Call<'a>) -> Result<Chosen<'a>> {
         let archive = &self.loader.archive;
+        if self.is_half_reset {
+            return Err(Error::input(format!(
+                "{}: its state is undefined, since a reset has failed",
+                archive.name
+            )));
+        }
         let chosen = choose(archive, call, &self.latest).map_err(|error| error.within(&archive.name))?;
         if !self.ready.contains_key(&chosen.variant) {
             let manifest = archive.manifest.clone();

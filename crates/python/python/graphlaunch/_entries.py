@@ -71,7 +71,9 @@ class _Entry:
     def __init__(self, device: Device, native: _native.Entries, turn: threading.Lock, name: str) -> None:
         self._device, self._native, self._turn, self.__name__ = device, native, turn, name
 
-    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
+    def __call__(self, /, *unnamed: Any, **inputs: Any) -> dict[str, Any]:
+        if unnamed:
+            raise TypeError(f"give `{self.__name__}` its inputs by name; `print(graphlaunch.Archive(path))` lists them")
         on_device = {name: _dense(one) for name, one in inputs.items() if isinstance(one, Buffer) or is_on_a_gpu(one)}
         buffers = {name: buffer_of(self._device, array, is_only_read=True) for name, array in on_device.items()}
         on_host = {name: _on_host(array) for name, array in inputs.items() if name not in buffers}
@@ -89,8 +91,9 @@ class _Entry:
         encoded = []
         for (name, array), element in zip(arrays.items(), self._native.input_types(self.__name__, shapes), strict=False):
             try:
-                encoded.append((name, element, list(array.shape), encode(array, element, None)))
-            except InputError as error:
+                with np.errstate(over="raise"):
+                    encoded.append((name, element, list(array.shape), encode(array, element, None)))
+            except (InputError, FloatingPointError) as error:
                 raise InputError(f"the input `{name}` of `{self.__name__}`: {error}") from None
         return encoded
 

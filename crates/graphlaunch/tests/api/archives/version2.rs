@@ -162,6 +162,22 @@ fn wrong_calls_are_named_and_change_nothing() -> Result<()> {
 }
 
 #[test]
+fn nothing_is_served_after_a_reset_that_failed() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, VERSION_2)?;
+    // SAFETY: the kernel stays inside its arguments.
+    let mut model = unsafe { Archive::open(&file)?.load_entries(&Device::cpu()?)? };
+    model.call(&prefill())?;
+    std::fs::write(&file, "")?;
+    assert_mentions(model.reset().unwrap_err(), &["read again for a reset"]);
+    assert_mentions(model.call(&prefill()).unwrap_err(), &["a reset has failed"]);
+    std::fs::write(&file, VERSION_2)?;
+    model.reset()?;
+    assert_eq!(tokens(&model.call(&prefill())?)?, TOKENS[..1]);
+    Ok(())
+}
+
+#[test]
 fn shared_memory_and_code_are_stored_once_and_only_entries_make_version_2() -> Result<()> {
     let saved = manifest(&toy_model(&Device::cpu()?)?);
     let names: Vec<_> = saved["names"].as_array().unwrap().iter().map(|name| &name["name"]).collect();
