@@ -75,6 +75,11 @@ impl Prepared {
     }
 }
 
+/// Whether a program would find a driver to load.
+pub fn has_driver() -> bool {
+    Driver::find().is_some()
+}
+
 fn unpack() -> Result<Files, Error> {
     if files::STAND_IN.is_empty() {
         return Err(Error::Unsupported);

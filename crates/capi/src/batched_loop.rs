@@ -80,7 +80,9 @@ impl LoopOptions {
 
     fn describe(&self, steps: u64, period: u64, flag: Option<u64>) -> Result<PeriodicLoop> {
         if self.host.is_some() != (self.host_every > 0) {
-            return Err(input_error("`options->host` and `options->host_every` must be set together"));
+            return Err(input_error(
+                "the host callback and its `every`, which is at least 1, must be set together",
+            ));
         }
         let check = match self.check {
             GRAPHLAUNCH_CHECK_SAMPLE | GRAPHLAUNCH_CHECK_ALL => PeriodCheck::EveryStep,

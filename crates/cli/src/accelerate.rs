@@ -8,10 +8,10 @@ use std::process::{Command, ExitStatus};
 
 use clap::Args;
 use graphlaunch::ErrorKind;
-use graphlaunch_accelerate::{Options, Prepared, Report};
+use graphlaunch_accelerate::{Note, Options, Prepared, Report};
 
 use crate::failure::{Failure, Result};
-use crate::{Status, console};
+use crate::{Status, console, outputs};
 
 #[derive(Args)]
 #[command(override_usage = "graphlaunch accelerate [--skip-waits] [--report] [--json FILE] -- COMMAND...")]
@@ -33,22 +33,25 @@ pub struct AccelerateArguments {
 /// It returns only if the program could not be started, or the report not written.
 pub fn accelerate(arguments: &AccelerateArguments) -> Result<Status> {
     if let Some(path) = &arguments.json {
-        graphlaunch_arrays::check_writable(path).map_err(Failure::input)?;
+        outputs::check("--json", path, &arguments.command)?;
     }
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
     let options =
         Options { skip_waits: arguments.skip_waits, report: arguments.report || arguments.json.is_some() };
     let prepared = graphlaunch_accelerate::prepare(&mut command, options)
-        .inspect_err(|why| console::note(format!("the program runs as it is: {why}")))
-        .ok();
+        .map_err(|why| format!("the program runs as it is: {why}"))
+        .inspect_err(|text| console::note(text));
 
     let not_started = |error| not_started(Path::new(&arguments.command[0]), &error);
-    if !options.report && !prepared.as_ref().is_some_and(Prepared::must_outlive_command) {
+    if !options.report && !prepared.as_ref().is_ok_and(Prepared::must_outlive_command) {
         return Err(not_started(command.exec()));
     }
     let status = graphlaunch_tracer::run_to_end(&mut command).map_err(not_started)?;
-    let report = prepared.map_or_else(|| Ok(Report::default()), |prepared| prepared.report());
+    let report = match prepared {
+        Ok(prepared) => prepared.report(),
+        Err(text) => Ok(Report { notes: vec![Note { kernel: None, text }], ..Report::default() }),
+    };
     match report.and_then(|report| present(&report, arguments)) {
         Err(error) if status.success() => {
             return Err(Failure::new(ErrorKind::Other, format!("cannot write the report: {error}")));

@@ -17,7 +17,7 @@ use graphlaunch_tracer::{Error, Recording, Tracer};
 
 use crate::failure::{Failure, Result};
 use crate::trial::Trial;
-use crate::{Status, console, interrupt};
+use crate::{Status, console, interrupt, outputs};
 
 #[derive(Args)]
 #[command(
@@ -74,21 +74,32 @@ pub fn explain(arguments: &ExplainArguments) -> Result<Status> {
     }
 }
 
-/// A program that is named without `--` is taken for a trace, and its arguments are then refused. This says why.
+/// A word too many is usually a program without its `--`, or a file for `--json`. This says so.
 pub fn with_tip(mut error: clap::Error, words: &[OsString]) -> clap::Error {
-    let is_explain =
-        words.iter().skip(1).find(|word| *word != "--json").is_some_and(|word| word == "explain");
-    if is_explain && error.kind() == clap::error::ErrorKind::UnknownArgument && !words.contains(&"--".into())
-    {
-        let tip = "to trace a program, put `--` before it: graphlaunch explain -- COMMAND...";
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    use clap::error::ErrorKind::{ArgumentConflict, UnknownArgument};
+    let own: Vec<_> = words.iter().skip(1).take_while(|word| *word != "--").collect();
+    if own.iter().find(|word| **word != "--json").is_none_or(|word| *word != "explain") {
+        return error;
     }
+    let names_json_file = |pair: &[&OsString]| {
+        pair[0] == "--json" && pair[1].to_string_lossy().ends_with(".json") && !Path::new(pair[1]).exists()
+    };
+    let tip = match error.kind() {
+        UnknownArgument | ArgumentConflict if own.windows(2).any(names_json_file) => {
+            "--json takes no file here: it prints on standard output"
+        }
+        UnknownArgument if own.len() + 1 == words.len() => {
+            "to trace a program, put `--` before it: graphlaunch explain -- COMMAND..."
+        }
+        _ => return error,
+    };
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     error
 }
 
 fn check_outputs(arguments: &ExplainArguments) -> Result<()> {
-    for path in arguments.html.iter().chain(&arguments.trace) {
-        graphlaunch_arrays::check_writable(path).map_err(Failure::input)?;
+    for (option, path) in [("--html", &arguments.html), ("--trace", &arguments.trace)] {
+        path.iter().try_for_each(|path| outputs::check(option, path, &arguments.command))?;
     }
     let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     match (&arguments.html, arguments.input.as_ref().or(arguments.trace.as_ref())) {
@@ -155,7 +166,9 @@ fn record(words: &[OsString], save_to: Option<&Path>) -> Result<(Trace, ExitStat
     let mut command = Command::new(program);
     command.args(arguments);
     let tracer = Tracer::find();
-    if tracer.cupti.is_none() {
+    if !graphlaunch_accelerate::has_driver() {
+        console::note(graphlaunch_accelerate::Error::NoDriver);
+    } else if tracer.cupti.is_none() {
         console::note(
             "CUPTI was not found, so the program is traced only if it loads its own. \
              `graphlaunch doctor` says how to get it",

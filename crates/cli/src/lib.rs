@@ -13,6 +13,7 @@ mod format;
 mod interrupt;
 mod job;
 mod locate;
+mod outputs;
 mod progress;
 mod run;
 mod save;
@@ -83,6 +84,9 @@ fn dispatch(arguments: &Arguments) -> Result<Status> {
         interrupt::listen();
     }
     match &arguments.command {
+        Command::Accelerate(_) if arguments.json => Err(Failure::input(
+            "standard output is the program's, so write `graphlaunch accelerate --json FILE -- COMMAND...`",
+        )),
         Command::Accelerate(accelerate) => accelerate::accelerate(accelerate),
         Command::Run(run) => match calls::archive_to_call(run)? {
             Some(archive) => calls::run(run, &archive),

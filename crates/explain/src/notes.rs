@@ -32,8 +32,14 @@ pub fn notes(trace: &Trace, main: Option<(&Timeline<'_>, &Idle)>) -> Vec<String>
         notes.extend(why_empty(trace));
         return notes;
     };
+    // Profilers do not write events in the order of their times, so a cut can leave holes anywhere.
+    let without_calls = if trace.truncated {
+        "the trace shows no CUDA call. Those events may be among the missing ones"
+    } else {
+        "the host did work of its own, outside CUDA. A graph does not shorten that"
+    };
     for (lost, reason) in [
-        (idle.host_work, "the host did work of its own, outside CUDA. A graph does not shorten that"),
+        (idle.host_work, without_calls),
         (idle.loading, "kernels were loaded for their first use. That is paid once"),
         (
             idle.stalled,
@@ -96,15 +102,18 @@ fn of_copies(timeline: &Timeline<'_>) -> Option<String> {
     let copying: Cover = spans.iter().copied().collect();
     let alone: f64 = copying.spans.iter().map(|span| span.length() - timeline.kernels.within(*span)).sum();
     let share = alone / timeline.steady_span.length();
+    let computing = timeline.kernels.within(timeline.steady_span) / timeline.steady_span.length();
+    let overlap =
+        if computing >= WORTH_A_NOTE { ", or copy in a stream of its own while kernels run" } else { "" };
     (share >= 0.5).then(|| {
         format!(
-            "The GPU only copied for {} ({}), mostly in `{}`, which moves {} at {:.1} GB/s. A graph does not shorten \
-             that. Copy less, or copy in a stream of its own while kernels run.",
+            "The GPU only copied for {} ({}), mostly in `{}`, which moves {} at {}/s. A graph does not shorten that. \
+             Copy less{overlap}.",
             time(alone),
             percent(share),
             timeline.trace.name(name),
             bytes(moved),
-            moved / f64::max(taken, 1.0) / 1e3,
+            bytes(moved / f64::max(taken, 1.0) * 1e6),
         )
     })
 }

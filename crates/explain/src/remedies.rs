@@ -47,6 +47,7 @@ pub fn with_graphlaunch(timeline: &Timeline<'_>, cause: &str, by_hand: &str) -> 
             .into(),
         "lazy-loading" => "`graphlaunch accelerate` does not change when kernels are loaded.".into(),
         "copy-engine" => "Neither streams nor `graphlaunch accelerate` can widen the link.".into(),
+        "gpu-full" => "These kernels wait for room on the GPU, which `graphlaunch accelerate` cannot make.".into(),
         _ => "The GPU is not idle, so `graphlaunch accelerate` will gain little.".into(),
     };
     format!("{ours} {by_hand}")

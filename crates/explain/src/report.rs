@@ -47,6 +47,8 @@ pub struct Report<'a> {
 
 #[derive(Debug, Default)]
 pub struct Steady {
+    pub process: u32,
+    pub device: u32,
     pub span: Span,
     pub kernels: usize,
     pub others: usize,
@@ -101,7 +103,9 @@ impl<'a> Report<'a> {
             startup_seconds: seconds(line.map_or(0.0, |line| line.start_up().length())),
             steady_seconds: seconds(steady.span.length()),
             findings,
-            no_prediction: prediction.as_ref().and_then(|prediction| prediction.as_ref().err().copied()),
+            no_prediction: prediction
+                .as_ref()
+                .map_or(Some("the trace has no GPU work"), |made| made.as_ref().err().copied()),
             prediction: prediction.and_then(Result::ok),
             tried: None,
             idle_gaps: line.map(gaps::longest).unwrap_or_default(),
@@ -134,7 +138,14 @@ impl<'a> Report<'a> {
 
 fn steady(timeline: &Timeline<'_>) -> Steady {
     let (span, kernels) = (timeline.steady_span, timeline.steady_kernels().count());
-    Steady { span, kernels, others: timeline.steady.len() - kernels, busy: timeline.kernels.within(span) }
+    Steady {
+        process: timeline.process,
+        device: timeline.device.id,
+        span,
+        kernels,
+        others: timeline.steady.len() - kernels,
+        busy: timeline.kernels.within(span),
+    }
 }
 
 /// Most time first.

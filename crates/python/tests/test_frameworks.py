@@ -257,5 +257,4 @@ def test_an_array_with_both_protocols_keeps_its_stream_and_its_flag():
     assert _lending._with_interface(offer, array).stream == 77
     assert _lending._with_interface(offer, object()) == offer
     array.__cuda_array_interface__["data"] = (256, True)
-    with pytest.raises(gl.InputError, match="read-only"):
-        _lending._with_interface(offer, array)
+    assert _lending._with_interface(offer, array).is_read_only

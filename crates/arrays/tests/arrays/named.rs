@@ -85,7 +85,7 @@ fn safetensors_follow_the_rules_of_npy() {
     );
     assert_refused(one("F32", "[2]", &[0; 4]), &layout(F32, &[2]), "damaged .safetensors");
     assert_refused(
-        &one("U8", "[2]", &[0; 2]).split_last().unwrap().1,
+        one("U8", "[2]", &[0; 2]).split_last().unwrap().1,
         &layout(U8, &[2]),
         "1 bytes of data, not 2",
     );

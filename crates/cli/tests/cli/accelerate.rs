@@ -74,10 +74,12 @@ fn damaged_files_are_written_again_and_an_unusable_cache_is_no_obstacle() {
 #[test]
 fn without_a_driver_the_program_runs_as_it_is() {
     let folder = Folder::new("");
-    let outcome =
-        Outcome::of(&mut folder.in_shell("\"$0\" accelerate -- sh -c 'echo \"$LD_PRELOAD\"; exit 3'"));
+    let outcome = Outcome::of(
+        &mut folder.in_shell("\"$0\" accelerate --json r.json -- sh -c 'echo \"$LD_PRELOAD\"; exit 3'"),
+    );
     let is_loaded = outcome.stdout.contains("graphlaunch");
     assert_eq!(outcome.ends(3, &[]).stderr.contains("runs as it is: no NVIDIA driver"), !is_loaded);
+    assert_eq!(folder.read("r.json").contains("no NVIDIA driver"), !is_loaded);
 }
 
 #[test]
@@ -88,6 +90,9 @@ fn mistakes_are_refused_before_the_program_runs() {
         ("", "COMMAND"),
         ("--json -- touch ran", "--json"),
         ("--json missing/report.json -- touch ran", "missing"),
+        ("--json train.py -- touch ran ./train.py", "would overwrite train.py, which the command uses"),
+        ("--json train.py -- touch ran --reference=train.py", "which the command uses"),
+        ("--json ./program touch ran", "which is a program"),
         ("-- ./missing", "cannot run ./missing"),
         ("-- program", "write `./program`"),
         ("-- train.py", "write `python train.py`"),
@@ -95,5 +100,6 @@ fn mistakes_are_refused_before_the_program_runs() {
     ] {
         assert_eq!(Outcome::of(&mut accelerate(&folder, rest)).ends(2, &[words]).stdout, "");
     }
+    Outcome::of(&mut folder.bare("--json accelerate -- touch ran")).ends(2, &["--json FILE"]);
     assert!(!folder.path("ran").exists());
 }

@@ -87,8 +87,12 @@ impl Loss {
     }
 
     fn finding(self, timeline: &Timeline<'_>, words: Words) -> Finding {
-        let Words { cause, certainty, summary, mut evidence, remedy } = words;
+        let Words { cause, mut certainty, summary, mut evidence, remedy } = words;
         evidence += &place_of(timeline, &self.marks.calls).unwrap_or_default();
+        if timeline.trace.truncated {
+            certainty = Certainty::Likely;
+            evidence += " The trace is truncated, so missing events may mislead.";
+        }
         let remedy = remedies::with_graphlaunch(timeline, cause, remedy);
         let (process, device) = (timeline.process, timeline.device.id);
         let lost_seconds = seconds(self.time);

@@ -23,7 +23,9 @@ impl Builder {
     pub fn span(&mut self, start: Option<f64>, length: Option<f64>) -> Option<Span> {
         let usable = start
             .zip(length)
-            .filter(|(start, length)| start.abs() < FOR_EVER && (0.0..FOR_EVER).contains(length));
+            .filter(|(start, length)| start.abs() < FOR_EVER && (0.0..FOR_EVER).contains(length))
+            // CUPTI's way of saying that it could not time something.
+            .filter(|&times| times != (0.0, 0.0));
         self.trace.unreadable += usize::from(usable.is_none());
         usable.map(|(start, length)| Span::new(start, start + length))
     }

@@ -11,7 +11,8 @@ use crate::report::Report;
 use crate::units::{count, percent, time};
 use graphlaunch_names::short;
 
-const NO_FINDING: &str = "No finding: no known fault costs a tenth of the steady state.";
+const NO_FINDING: &str =
+    "No finding: no known fault of launching or waiting costs a tenth of the steady state.";
 
 impl Report<'_> {
     /// Labelled lines about the machine and the run.
@@ -25,10 +26,10 @@ impl Report<'_> {
             vec![("Device", format!("{}; CUDA driver {driver}, runtime {runtime}", known(&self.device)))];
         if self.timelines > 0 {
             let steady = &self.steady;
-            let others = if steady.others > 0 {
-                format!(" and {} copies or fills", steady.others)
-            } else {
-                String::new()
+            let others = match steady.others {
+                0 => String::new(),
+                1 => " and 1 copy or fill".into(),
+                others => format!(" and {others} copies or fills"),
             };
             lines.push((
                 "Start-up",
@@ -47,7 +48,10 @@ impl Report<'_> {
         if self.timelines > 1 {
             lines.push((
                 "Scope",
-                format!("the busiest of {} pairs of process and GPU; findings cover all", self.timelines),
+                format!(
+                    "process {} on GPU {}, the busiest of {} such pairs; findings cover all",
+                    self.steady.process, self.steady.device, self.timelines
+                ),
             ));
         }
         lines
@@ -103,6 +107,7 @@ impl Report<'_> {
         let Some(prediction) = &self.prediction else {
             return self
                 .no_prediction
+                .filter(|_| self.has_work())
                 .iter()
                 .map(|why| ("Loop", format!("There is no prediction: {why}.")))
                 .collect();

@@ -40,6 +40,7 @@ fn a_truncated_trace_is_read_as_far_as_it_goes() {
     for whole in [plain("launch-bound").into_bytes(), fixture("launch-bound.json.gz")] {
         let report = explain(&whole[..whole.len() / 2]);
         assert_eq!(causes(&report), ["launch-bound"]);
+        assert_eq!(report["findings"][0]["certainty"], "likely");
         assert_says(&report["notes"], "truncated");
     }
     let text = plain("lazy-loading");
@@ -57,6 +58,7 @@ fn what_is_missing_is_said() {
         (r#"{"graphlaunch": {"cut_short": 1}, "traceEvents": []}"#, "may be truncated"),
         (r#"[{"ph": "X", "cat": "cpu_op", "ts": 1, "dur": 1}]"#, "ProfilerActivity.CUDA"),
         (r#"[{"ph": "X", "cat": "kernel", "ts": "soon", "dur": 1}]"#, "no usable time"),
+        (r#"[{"ph": "X", "cat": "kernel", "ts": 0, "dur": 0}]"#, "no usable time"),
     ] {
         assert_says(&explain(text.as_bytes())["notes"], note);
     }

@@ -24,7 +24,7 @@ pub unsafe fn run_periodic_loop(
     if LEGACY.contains(&(stream as usize)) && !is_left_to_stand_in {
         return Err(Error::input(
             "the legacy default stream cannot be captured; make a stream with cudaStreamCreate, pass it here, \
-                 and launch on it: kernel<<<grid, block, 0, stream>>>",
+                 and launch on it: kernel<<<grid, block, 0, stream>>>. If you did, check that it succeeded",
         ));
     }
     // Opening the GPU would launch kernels on a second stream, after which the stand-in makes no twins.
