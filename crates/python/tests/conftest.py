@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import types
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +38,14 @@ def lacking(what):
     pytest.skip(what)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", default="1/1", help="K/N runs the Kth of N shares of the tests, for N processes")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    share, shares = map(int, config.getoption("share").split("/"))
+    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % shares == share - 1]
     for item in items:
         if "gpu" in item.fixturenames:
             item.add_marker(pytest.mark.gpu)
