@@ -90,6 +90,14 @@ static std::string with_clock() {
 // The test driver runs nothing until it is asked something. This question does not send the queue.
 static void let_the_gpu_run(CUevent old) { cuEventQuery(old); }
 
+// The loop is just long enough to earn a twin.
+static void exit_while_compiling() {
+    Solver solver;
+    for (unsigned i = 0; i < 7000; i++) OK(solver.step(i, 1, 1, 1));
+    std::this_thread::sleep_for(std::chrono::milliseconds(15));
+    exit(0);
+}
+
 static const std::map<std::string, std::function<void()>> CASES = {
     {"linked", [] { run_through(reinterpret_cast<void*>(cuLaunchKernel)); }},
     {"dlopen", [] { run_through(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel")); }},
@@ -265,6 +273,8 @@ static const std::map<std::string, std::function<void()>> CASES = {
         atexit([] { std::thread([] { open_context(), solver.run(5), solver.print(); }).join(); });
         solver.run(1001);
     }},
+    {"exit-while-compiling", exit_while_compiling},
+    {"exit-of-a-thread-while-compiling", [] { std::thread([] { open_context(), exit_while_compiling(); }).join(); }},
     {"fork", [] {
         Solver solver;
         solver.run(1001);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use graphlaunch_batcher::calls::{self, Effect};
 use graphlaunch_sys::driver::*;
 
-use crate::code::{branches, images, twins};
+use crate::code::{branches, compiler, images, twins};
 use crate::driver::current_context;
 use crate::entry::Call;
 use crate::lanes::{self, Place};
@@ -86,6 +86,7 @@ pub fn after_queue(name: &'static str, arguments: &[usize], real: impl FnOnce() 
 pub fn before_call(call: &Call, arguments: &[usize]) -> Result<(), CUresult> {
     let Some(_inside) = process::enter() else { return Ok(()) };
     let Call { name, rule } = *call;
+    compiler::watch_thread();
     if rule.effect == Effect::StaleMemory {
         MEMORY_CHANGES.fetch_add(1, SeqCst);
     }

@@ -1,7 +1,7 @@
 //! The few functions of the C library that `std` does not wrap. They are declared here because this crate is compiled
 //! without Cargo, and so without the `libc` crate.
 
-use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
 use std::sync::LazyLock;
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -12,6 +12,7 @@ const RTLD_LAZY: c_int = 1;
 const RTLD_NOLOAD: c_int = 4;
 const SIG_SETMASK: c_int = 2;
 const PR_SET_TIMERSLACK: c_int = 29;
+const SYS_GETTID: c_long = 186;
 const PT_LOAD: u32 = 1;
 const PF_W: u32 = 2;
 
@@ -51,6 +52,7 @@ unsafe extern "C" {
     fn mincore(page: usize, length: usize, residence: *mut u8) -> c_int;
     fn sched_getaffinity(thread: c_int, bytes: usize, set: *mut Processors) -> c_int;
     fn sched_setaffinity(thread: c_int, bytes: usize, set: *const Processors) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
     pub safe fn sched_getcpu() -> c_int;
     pub safe fn atexit(handler: extern "C" fn()) -> c_int;
     pub safe fn pthread_atfork(
@@ -116,6 +118,11 @@ pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Op
     // SAFETY: as above.
     unsafe { pthread_sigmask(SIG_SETMASK, &before, std::ptr::null_mut()) };
     thread.ok()
+}
+
+pub fn is_main_thread() -> bool {
+    // SAFETY: this call takes no arguments. Older C libraries have no function for it.
+    unsafe { syscall(SYS_GETTID) == c_long::from(std::process::id()) }
 }
 
 /// A `cpu_set_t`.

@@ -71,6 +71,10 @@ extern "C" fn in_child() {
     IS_FORKED.store(true, Relaxed);
 }
 
+pub fn is_forked() -> bool {
+    IS_FORKED.load(Relaxed)
+}
+
 extern "C" fn at_exit() {
     let Some(_inside) = enter() else { return };
     IS_STOPPED.store(true, SeqCst);

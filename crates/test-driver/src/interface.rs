@@ -12,12 +12,14 @@ use graphlaunch_sys::driver::*;
 use crate::{Driver, Result, require};
 
 /// Exports functions whose first parameter is the locked [`Driver`], and checks each against the header's type.
+/// `#[first(function)]` calls that before the lock is taken.
 macro_rules! entry_points {
-    ($(fn $name:ident($driver:tt: &mut Driver $(, $argument:ident: $ty:ty)* $(,)?) -> Result $body:block)*) => {$(
+    ($($(#[first($first:ident)])? fn $name:ident($driver:tt: &mut Driver $(, $argument:ident: $ty:ty)* $(,)?) -> Result $body:block)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: <$ty as $crate::interface::Argument>::Raw),*) -> CUresult {
             // SAFETY: `Argument` promises the same layout, and the caller keeps the header's rules for pointers.
             $(let $argument: $ty = unsafe { std::mem::transmute_copy(&$argument) };)*
+            $($first();)?
             $crate::interface::call(|$driver: &mut Driver| $body)
         }
         const _: functions::$name = $name;

@@ -1,6 +1,7 @@
 //! The code that the program has loaded. No call of the driver gives it back, so it is noted at each load.
 
 pub mod branches;
+pub mod compiler;
 mod cubin;
 mod fatbin;
 pub mod images;

@@ -13,9 +13,9 @@ use std::ptr::null_mut;
 use graphlaunch_ptx::{LoneTwin, Module, lone_twin};
 use graphlaunch_sys::driver::*;
 
-use super::cubin;
 use super::fatbin::Code;
 use super::images::{self, Image};
+use super::{compiler, cubin};
 use crate::driver::{api, checked, device_attribute, output};
 use crate::kernels::Kernel;
 
@@ -55,7 +55,7 @@ pub fn make(name: &str, code: &Code, has_options: bool) -> Result<(Twin, String)
     let text = code.ptx.as_deref().unwrap_or("");
     let module = Module::parse(text).map_err(|error| format!("its PTX could not be parsed: {error}"))?;
     let lone = lone_twin(&module, text, name)?;
-    let compiled = assemble(&lone.ptx).ok_or("the driver could not compile its PTX")?;
+    let compiled = compiler::using(|| assemble(&lone.ptx)).ok_or("the driver could not compile its PTX")?;
     if !keeps_bits(name, code, has_options, &lone, &compiled) {
         return Err(
             "the driver compiles its PTX to other machine code than the binary has, which could round \

@@ -12,6 +12,7 @@ use graphlaunch_batcher::{FastMap, Nanoseconds};
 use graphlaunch_sys::driver::*;
 
 use super::branches::{Branches, Sample};
+use super::compiler;
 use super::twin::{self, Twin};
 use crate::dispatch::LEGACY;
 use crate::driver::{api, beside_captures, in_context, output};
@@ -130,6 +131,7 @@ impl Twins {
 
     fn start(&mut self, place: Place, sample: Sample) {
         self.launches = 0;
+        compiler::watch_thread();
         let kernels = std::mem::take(&mut self.wanted);
         self.tried.extend(kernels.iter().map(|kernel| (kernel.handle, None)));
         let thread = os::spawn(move || {

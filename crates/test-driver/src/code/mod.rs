@@ -4,9 +4,10 @@ mod cubin;
 pub mod cupti;
 mod function;
 pub mod launch;
+mod linker;
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_char, c_uint, c_void};
+use std::ffi::{CStr, CString, c_uint, c_void};
 use std::rc::Rc;
 
 use graphlaunch_sim::bare::Variables;
@@ -19,9 +20,7 @@ use graphlaunch_sys::driver::*;
 pub use function::Function;
 
 use crate::context::ARCHITECTURE;
-use crate::interface::{
-    ContextId, FunctionId, KernelId, LibraryId, LinkId, ModuleId, Out, Text, list, write_text,
-};
+use crate::interface::{ContextId, FunctionId, KernelId, LibraryId, ModuleId, Out, Text, list, write_text};
 use crate::{Driver, Result, complain, require};
 
 /// The driver links this function into code that declares it. A handle is the address of its condition's value.
@@ -265,47 +264,5 @@ entry_points!(
 
     fn cuKernelGetFunction(driver: &mut Driver, function: Out<FunctionId>, kernel: KernelId) -> Result {
         function.set(driver.function_of_kernel(kernel)?.handle)
-    }
-
-    fn cuLinkCreate_v2(
-        driver: &mut Driver,
-        _count: c_uint,
-        _options: *mut CUjit_option,
-        _values: *mut *mut c_void,
-        link: Out<LinkId>,
-    ) -> Result {
-        driver.context().and_then(|_| link.set(driver.links.add(Vec::new())))
-    }
-
-    fn cuLinkAddData_v2(
-        driver: &mut Driver,
-        link: LinkId,
-        kind: CUjitInputType,
-        data: *mut c_void,
-        _bytes: usize,
-        _name: *const c_char,
-        _count: c_uint,
-        _options: *mut CUjit_option,
-        _values: *mut *mut c_void,
-    ) -> Result {
-        require(kind == CU_JIT_INPUT_PTX && driver.links.get(link)?.is_empty(), CUDA_ERROR_NOT_SUPPORTED)?;
-        // SAFETY: the header demands that PTX is terminated.
-        driver.links[link] = unsafe { driver.assemble(data) }?;
-        Ok(())
-    }
-
-    fn cuLinkComplete(
-        driver: &mut Driver,
-        link: LinkId,
-        cubin: Out<*mut c_void>,
-        bytes: Out<usize>,
-    ) -> Result {
-        let linked = driver.links.get_mut(link)?;
-        bytes.set_if_wanted(linked.len());
-        cubin.set(linked.as_mut_ptr().cast())
-    }
-
-    fn cuLinkDestroy(driver: &mut Driver, link: LinkId) -> Result {
-        driver.links.remove(link).map(drop)
     }
 );
