@@ -35,7 +35,8 @@ class Peer:
 
 
 def cubin_bytes(archive: Path) -> int:
-    return sum(one.file_size for one in zipfile.ZipFile(archive).infolist() if one.filename.endswith(".cubin"))
+    """As they are stored."""
+    return sum(one.file_size for one in zipfile.ZipFile(archive).infolist() if ".cubin" in one.filename)
 
 
 def from_the_tool(request: Json, *more: object) -> tuple[Json, list[int], float]:

@@ -1,7 +1,8 @@
 //! The zip file: a manifest, and code and data under their hashes.
 //!
-//! Nothing is compressed, so there can be no zip bomb, and data goes from the page cache to the device.
+//! The zip compresses nothing, so data goes from the page cache to the device. Only version 2's cubins are packed.
 
+mod packing;
 mod read;
 mod write;
 
@@ -29,6 +30,8 @@ pub struct Blob([u8; 32]);
 pub(crate) enum Kind {
     Data,
     Code(CodeKind),
+    /// Its hash is that of the packed bytes.
+    PackedCubin,
 }
 
 /// The forms of a module's code.
@@ -82,7 +85,8 @@ impl TryFrom<String> for Blob {
 }
 
 impl Kind {
-    const ALL: [Self; 3] = [Self::Data, Self::Code(CodeKind::Ptx), Self::Code(CodeKind::Cubin)];
+    const ALL: [Self; 4] =
+        [Self::Data, Self::Code(CodeKind::Ptx), Self::Code(CodeKind::Cubin), Self::PackedCubin];
 
     /// What stands before and after the hash in an entry's name.
     fn affixes(self) -> (&'static str, &'static str) {
@@ -90,7 +94,13 @@ impl Kind {
             Self::Data => ("data/", ""),
             Self::Code(CodeKind::Ptx) => ("code/", ".ptx"),
             Self::Code(CodeKind::Cubin) => ("code/", ".cubin"),
+            Self::PackedCubin => ("code/", ".cubin.lz4"),
         }
+    }
+
+    /// What may be stored in the place of this kind.
+    fn packed(self) -> Option<Self> {
+        (self == Self::Code(CodeKind::Cubin)).then_some(Self::PackedCubin)
     }
 
     fn entry_name(self, blob: &Blob) -> String {

@@ -11,7 +11,7 @@ use rawzip::{
     CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHeaderRecord, ZipLocator,
 };
 
-use super::{Blob, CodeKind, Kind, MAGIC, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
+use super::{Blob, CodeKind, Kind, MAGIC, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece, packing};
 use crate::manifest::Manifest;
 use crate::verify::verify;
 use crate::{Error, Result};
@@ -128,7 +128,10 @@ impl Container {
         }
         let manifest = Manifest::parse(&bytes)?;
         rest?;
-        verify(&manifest, &|kind, blob| container.size(kind, blob)).map_err(Manifest::invalid)?;
+        let packed = |kind: Kind| kind.packed().filter(|_| !manifest.entries.is_empty());
+        let size =
+            |kind, blob: &Blob| container.size(kind, blob).or_else(|| container.size(packed(kind)?, blob));
+        verify(&manifest, &size).map_err(Manifest::invalid)?;
         Ok((container, manifest))
     }
 
@@ -139,8 +142,14 @@ impl Container {
 
     /// A module's code.
     pub fn code(&self, kind: CodeKind, blob: &Blob) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.checked(Kind::Code(kind), blob, &mut bytes).map(|()| bytes)
+        let (kind, mut bytes) = (Kind::Code(kind), Vec::new());
+        let Some(packed) = kind.packed().filter(|packed| self.size(*packed, blob).is_some()) else {
+            return self.checked(kind, blob, &mut bytes).map(|()| bytes);
+        };
+        self.checked(packed, blob, &mut bytes)?;
+        packing::unpack(&bytes, kind.max_bytes()).map_err(|cause| {
+            damaged(format_args!("{} cannot be unpacked ({cause})", packed.entry_name(blob)))
+        })
     }
 
     /// Hands each piece's bytes to `take`, on several threads and in no set order. The outer error is the

@@ -7,7 +7,7 @@ use std::ops::Range;
 use rawzip::time::UtcDateTime;
 use rawzip::{Crc32Option, ZipArchiveWriter};
 
-use super::{Blob, CodeKind, Kind, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece};
+use super::{Blob, CodeKind, Kind, MANIFEST, MAX_ENTRIES, MAX_MANIFEST, Piece, packing};
 use crate::manifest::Manifest;
 use crate::verify::verify;
 use crate::{Error, Result};
@@ -23,6 +23,7 @@ pub struct Writer<'a> {
     zip: ZipArchiveWriter<&'a mut dyn Write>,
     /// The size of each entry so far.
     sizes: HashMap<(Kind, Blob), u64>,
+    has_entries: bool,
 }
 
 fn unwritable(error: impl std::fmt::Display) -> Error {
@@ -37,14 +38,19 @@ fn check_size(what: &str, bytes: usize, limit: u64) -> Result<()> {
 }
 
 impl<'a> Writer<'a> {
-    /// Starts an archive in `out`.
-    pub fn new(out: &'a mut dyn Write) -> Self {
-        Self { zip: ZipArchiveWriter::new(out), sizes: HashMap::new() }
+    /// Starts an archive in `out`. One whose manifest `has_entries` is of version 2, and so has its cubins packed.
+    pub fn new(out: &'a mut dyn Write, has_entries: bool) -> Self {
+        Self { zip: ZipArchiveWriter::new(out), sizes: HashMap::new(), has_entries }
     }
 
     /// Stores a module's code.
     pub fn code(&mut self, kind: CodeKind, bytes: &[u8]) -> Result<Blob> {
-        self.blob(Kind::Code(kind), bytes)
+        let kind = Kind::Code(kind);
+        check_size("a module", bytes.len(), kind.max_bytes())?;
+        match kind.packed().filter(|_| self.has_entries) {
+            Some(packed) => self.blob(packed, &packing::pack(bytes).map_err(unwritable)?),
+            None => self.blob(kind, bytes),
+        }
     }
 
     /// Stores the bytes `range` of some memory. `read` fills in a piece from its offset. Pieces of zeros are
@@ -72,7 +78,9 @@ impl<'a> Writer<'a> {
 
     /// Verifies the manifest against the entries, as a reader will, and ends the file with it.
     pub fn finish(mut self, manifest: &Manifest) -> Result<()> {
-        verify(manifest, &|kind, blob| self.sizes.get(&(kind, *blob)).copied()).map_err(Error::Invalid)?;
+        let stored = |kind: Kind| kind.packed().filter(|_| self.has_entries).unwrap_or(kind);
+        verify(manifest, &|kind, blob| self.sizes.get(&(stored(kind), *blob)).copied())
+            .map_err(Error::Invalid)?;
         let json = serde_json::to_vec(manifest).map_err(unwritable)?;
         check_size("the manifest", json.len(), MAX_MANIFEST)?;
         self.entry(MANIFEST, &json)?;

@@ -95,7 +95,8 @@ fn save(
     let mut draft = graphlaunch_arrays::Draft::new(path).map_err(|error| Error::input(error.to_string()))?;
     let captures = captured::RelocatedCaptures::new(graph, &program, options)?;
     let mut out = std::io::BufWriter::with_capacity(1 << 16, draft.file());
-    let saver = Saver::new(graph, &program, options, Writer::new(&mut out));
+    let has_entries = callables.iter().any(|callable| callable.entry.is_some());
+    let saver = Saver::new(graph, &program, options, Writer::new(&mut out, has_entries));
     Saver { captures: captures.as_ref(), ..saver }.write(&program, callables, names)?;
     drop(out);
     if let Some(captures) = captures.filter(|_| !options.skips_proof) {

@@ -5,7 +5,7 @@ use graphlaunch::{Archive, Call, Device, Entries, Formula, Graph, Outputs, Resul
 use serde_json::json;
 
 use super::bytes_of;
-use super::editing::{edited, manifest};
+use super::editing::{edited, manifest, pack, unpack};
 use super::version1::VERSION_1;
 use crate::support::{assert_mentions, load};
 
@@ -207,4 +207,19 @@ fn entries_that_break_the_formats_rules_are_refused() {
         let bytes = edited(VERSION_2, |manifest| *manifest.pointer_mut(place).unwrap() = value);
         assert_mentions(Archive::from_bytes(bytes).unwrap_err(), &[said]);
     }
+}
+
+#[test]
+fn only_version_2_may_have_a_cubin_packed() {
+    let hash = blake3::hash(b"packed");
+    let with_packed_cubin = |archive| {
+        let image = json!({ "kind": "cubin", "architecture": 61, "code": hash.to_string() });
+        let mut entries = unpack(&edited(archive, |manifest| {
+            manifest["modules"][0]["images"].as_array_mut().unwrap().push(image)
+        }));
+        entries.push((format!("code/{hash}.cubin.lz4"), b"packed".into()));
+        Archive::from_bytes(pack(&entries))
+    };
+    assert!(with_packed_cubin(VERSION_2).is_ok());
+    assert_mentions(with_packed_cubin(VERSION_1).unwrap_err(), &["is missing"]);
 }
