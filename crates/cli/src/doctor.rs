@@ -81,10 +81,11 @@ fn examine_gpu(
     cache: Option<&Path>,
     recalibrate: bool,
 ) -> backend::Result<(DeviceProfile, Costs)> {
-    // Costs that are measured through the stand-in for the driver would mislead other processes.
-    let cache = cache.filter(|_| !graphlaunch_accelerate::is_loaded());
-    let context = Context::open(Arc::new(Gpu::open(ordinal)?), cache)?;
-    let costs = if recalibrate { context.recalibrate(cache)? } else { context.costs().clone() };
+    // The stand-in for the driver only queues plain launches, so they would seem nearly free.
+    let may_measure = !graphlaunch_accelerate::is_loaded();
+    let context = Context::open(Arc::new(Gpu::open(ordinal)?), cache, may_measure)?;
+    let costs =
+        if recalibrate && may_measure { context.recalibrate(cache)? } else { context.costs().clone() };
     Ok((context.profile().clone(), serde_json::to_value(costs).and_then(serde_json::from_value).ok()))
 }
 

@@ -104,9 +104,9 @@ impl Device {
     }
 
     pub(crate) fn over(backend: Arc<dyn Backend>, gpu: Option<(usize, Arc<Gpu>)>) -> Result<Self> {
-        // Costs that are measured through the stand-in for the driver would mislead other processes.
-        let cache = graphlaunch_nvrtc::cache_dir().filter(|_| !graphlaunch_accelerate::is_loaded());
-        let context = Context::open(backend, cache.as_deref()).map_err(Error::backend)?;
+        // The stand-in for the driver only queues plain launches, so they would seem nearly free.
+        let (cache, may_measure) = (graphlaunch_nvrtc::cache_dir(), !graphlaunch_accelerate::is_loaded());
+        let context = Context::open(backend, cache.as_deref(), may_measure).map_err(Error::backend)?;
         Ok(Self { context: Arc::new(context), gpu, fallback: None })
     }
 

@@ -88,8 +88,7 @@ impl LaunchCosts {
     }
 
     /// Whether these can be the costs of a GPU that nothing else was using. Sharing a GPU adds whole time
-    /// slices to the device's figures at random, which also distorts their ratios. A plain launch that is far cheaper
-    /// than a graph's was only queued, by the stand-in for the driver.
+    /// slices to the device's figures at random, which also distorts their ratios.
     pub fn is_plausible(&self) -> bool {
         let in_proportion =
             |cost: f64, least: f64, most: f64| (least * self.node..=most * self.node).contains(&cost);
@@ -98,7 +97,6 @@ impl LaunchCosts {
             && in_proportion(self.relaxed_node, 0.4, 1.15)
             && in_proportion(self.replay_gap, 0.2, 8.0)
             && in_proportion(self.plain_kernel, 0.5, 8.0)
-            && self.plain_launch >= self.replay_launch / 2.0
             && self.latency < 100.0
     }
 
@@ -211,7 +209,6 @@ mod tests {
     fn the_costs_of_a_shared_gpu_are_not_plausible() {
         assert!(LaunchCosts::H100.is_plausible());
         assert!(!LaunchCosts { latency: 2000.0, ..LaunchCosts::H100 }.is_plausible());
-        assert!(!LaunchCosts { plain_launch: 0.3, ..LaunchCosts::H100 }.is_plausible());
         assert!(!LaunchCosts { replay_gap: 19.0, ..LaunchCosts::H100 }.is_plausible());
         assert!(!LaunchCosts { relaxed_node: 0.05, ..LaunchCosts::H100 }.is_plausible());
     }

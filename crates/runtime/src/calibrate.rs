@@ -15,12 +15,15 @@ use crate::backend::{
 /// The most microseconds from a launch to its end on a GPU that is neither shared nor instrumented.
 const SLOWEST_LAUNCH: f64 = 100.0;
 
-/// The stored costs, or else fresh ones. Either way the driver's graph code has been warmed up.
-pub(crate) fn cached(context: &Context, cache: Option<&Path>) -> Result<LaunchCosts> {
+/// The stored costs, or else fresh or usual ones. In any case the driver's graph code has been warmed up.
+pub(crate) fn cached(context: &Context, cache: Option<&Path>, may_measure: bool) -> Result<LaunchCosts> {
     let stored = cache.and_then(|cache| {
         serde_json::from_slice::<LaunchCosts>(&std::fs::read(file(context, cache)).ok()?).ok()
     });
-    let Some(costs) = stored.filter(LaunchCosts::is_plausible) else { return fresh(context, cache) };
+    let usual = (!may_measure).then_some(LaunchCosts::H100);
+    let Some(costs) = stored.filter(LaunchCosts::is_plausible).or(usual) else {
+        return fresh(context, cache);
+    };
     let probe = Probe::new(context)?;
     probe.replays(&mut *probe.graph(4, 1, true)?, 1)?;
     Ok(costs)

@@ -24,8 +24,8 @@ pub struct Context {
 
 impl Context {
     /// Prepares `backend`, so that no later call pays a first-use cost. A GPU's launch costs are read
-    /// from `cache`, or measured and stored there.
-    pub fn open(backend: Arc<dyn Backend>, cache: Option<&Path>) -> Result<Self> {
+    /// from `cache`, or else, if it `may_measure`, measured and stored there.
+    pub fn open(backend: Arc<dyn Backend>, cache: Option<&Path>, may_measure: bool) -> Result<Self> {
         let module = backend.load("the built-in kernels", Image::Ptx(&builtin_ptx(backend.profile())))?;
         let load = |(builtin, width)| {
             Ok(((builtin, width), module.clone().function(&builtin_symbol(builtin, width))?))
@@ -35,7 +35,7 @@ impl Context {
         let mut context =
             Self { backend, costs: LaunchCosts::H100, builtins, stream, ordering: Ordering::default() };
         if !context.profile().simulated {
-            context.costs = calibrate::cached(&context, cache)?;
+            context.costs = calibrate::cached(&context, cache, may_measure)?;
         }
         graphlaunch_log::debug!("opened {}, with {:?}", context.profile().name, context.costs);
         Ok(context)

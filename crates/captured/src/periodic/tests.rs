@@ -36,7 +36,7 @@ impl Logger {
         work: impl Fn(u64) -> Option<u64> + Send + Sync + 'static,
         pause: Pause<'_>,
     ) -> Result<()> {
-        let (context, log) = (Context::open(self.clone().into_backend(), None)?, self.0.clone());
+        let (context, log) = (Context::open(self.clone().into_backend(), None, true)?, self.0.clone());
         let enqueue = move |step| {
             let (work, log) = (work(step).ok_or("no such step")?, &mut *lock(&log));
             log.calls += 1;
