@@ -14,6 +14,9 @@ inline void check(cudaError_t status, const char* call) {
     exit(1);
 }
 
+// Set by a program that must make no stream, as ordinary ones do not.
+static bool has_only_default_stream = false;
+
 // Everything goes to this stream: once work has piled up on two, each node of a graph is 0.2 us slower.
 inline cudaStream_t the_stream() {
     static cudaStream_t stream = nullptr;

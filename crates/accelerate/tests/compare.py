@@ -1,8 +1,9 @@
 """Runs the programs of this folder with and without the stand-in, on a GPU or under scripts/with-test-driver.
 
-usage: compare.py TOOL [SEEDS]
+With --programs, the programs are kept in that folder, and those that are there are not built again.
 """
 
+import argparse
 import ctypes
 import json
 import os
@@ -17,11 +18,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-TOOL = str(Path(sys.argv[1]).resolve())
-SEEDS = range(int(sys.argv[2]) if len(sys.argv) > 2 else 12)
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("tool", type=Path)
+parser.add_argument("seeds", type=int, nargs="?", default=12)
+parser.add_argument("--programs", type=Path, metavar="FOLDER")
+parser.add_argument("--build-only", action="store_true")
+OPTIONS = parser.parse_args()
+TOOL, SEEDS = str(OPTIONS.tool.resolve()), range(OPTIONS.seeds)
 IS_SIMULATED = "GRAPHLAUNCH_TEST_DRIVER_VERSION" in os.environ
 SCRATCH = tempfile.TemporaryDirectory()
-CASES, RANDOM = f"{SCRATCH.name}/cases", f"{SCRATCH.name}/random"
+PROGRAMS = Path(OPTIONS.programs or SCRATCH.name).resolve()
+CASES, RANDOM = f"{PROGRAMS}/cases", f"{PROGRAMS}/random"
 
 Report = dict[str, Any]
 
@@ -53,6 +60,7 @@ EXPECTED = [
     Case("attributes", lambda report: report["replayed"] > 0),
     Case("polling", lambda report: any(cut["cause"] == "a pause of the host" for cut in report["cuts"])),
     Case("long", lambda report: is_batched(report) and report["overlapped"] > 0),
+    *(Case(f"exit-{whose}while-compiling", variable="CUDA_CACHE_DISABLE") for whose in ["", "of-a-thread-"]),
     Case("never-repeating", lambda report: report["launches"] == 9642 and 0 < report["replayed"] <= 1640),
     Case("independent", lambda report: is_batched(report) and report["branched"] > 0),
     Case("overlapping", lambda report: report["overlapped"] > 0 and report["branched"] == 0),
@@ -122,7 +130,7 @@ def compare(command: list[str], options: tuple[str, ...] = (), variable: str | N
 
 
 def check_case(case: Case) -> None:
-    report = compare([f"{SCRATCH.name}/{case.program}", case.name], case.options, case.variable)
+    report = compare([f"{PROGRAMS}/{case.program}", case.name], case.options, case.variable)
     assert case.holds(report), report
 
 
@@ -133,7 +141,7 @@ def check_child_processes() -> None:
 
 def check_under_tool(tool: list[str], words: str) -> None:
     """The tool may stand on either side of the command, and must have seen the kernel or run the program."""
-    ours, program = [TOOL, "accelerate", "--"], [f"{SCRATCH.name}/static", "copies"]
+    ours, program = [TOOL, "accelerate", "--"], [f"{PROGRAMS}/static", "copies"]
     expected = run(*program).stdout
     for command in [[*tool, *ours, *program], [*ours, *tool, *program]]:
         done = run(*command)
@@ -184,9 +192,12 @@ def main() -> int:
         else:
             checks[f"under {tool[0]}"] = partial(check_under_tool, tool, words)
 
-    programs = ["cases", "random", *([] if IS_SIMULATED else RUNTIMES)]
+    programs = [PROGRAMS / name for name in ["cases", "random", *([] if IS_SIMULATED else RUNTIMES)]]
+    PROGRAMS.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
-        list(pool.map(build, [f"{SCRATCH.name}/{program}" for program in programs]))
+        list(pool.map(build, [str(program) for program in programs if not program.exists()]))
+        if OPTIONS.build_only:
+            return 0
         passed = sum(pool.map(passes, checks, checks.values()))
     print(f"accelerate: {passed} of {len(checks)} passed")
     return int(passed < len(checks))

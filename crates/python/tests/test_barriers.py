@@ -144,7 +144,7 @@ def test_a_triton_kernel_is_a_barrier(torch, prompt):
         return x
 
     report = assert_calls_are_eager(step, lambda: [torch.linspace(0, 1, 512, device="cuda").view(8, 64)])
-    assert "32 are merged" in report and "shift ×4" in report, report
+    assert "merged into 8 kernels, and 4 keep their own" in report and "shift ×4" in report, report
 
 
 def test_a_raw_kernel_finds_an_array_that_was_freed_just_before(cupy, prompt):
