@@ -53,6 +53,12 @@ def test_random_cupy_programs_have_eagers_bits(cupy, prompt, seed):
     assert "are merged into" in report and not re.search("failed|other bits", report), report
 
 
+def test_cupys_floats_are_merged_with_doubles(cupy, prompt):
+    """CuPy flushes a subnormal float as it widens it."""
+    report = assert_calls_are_eager(lambda x: x + np.float64(0.12) * x, lambda: [cupy.array([1e-40, 3], "float32")])
+    assert "2 are merged" in report, report
+
+
 def test_arrays_that_trade_their_neighbours_in_place_do_not_race(xp):
     def step(u, v):
         old = xp.copy(u)

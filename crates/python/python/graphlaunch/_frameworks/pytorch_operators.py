@@ -30,6 +30,11 @@ _HOST_RANDOM = ("it draws random numbers on the host", "Draw them on the GPU, wi
 _DATA_SHAPE = "Use a mask with `torch.where`, which keeps the shape"
 #: The namespaces whose kernels depend on nothing but their operands and the settings.
 _KNOWN = ("aten", "prims", "c10d", "_c10d_functional")
+#: Beside the pointwise ones, the operators by which constants are made. None leaves any of its results unwritten.
+_EXACT = frozenset(
+    """arange full zeros ones scalar_tensor eye _to_copy clone cat stack diff cumsum all any sum amax amin max min
+    tril triu flip roll copy_ fill_ zero_""".split()
+)
 
 
 class _Schema(NamedTuple):
@@ -61,6 +66,15 @@ def _schema(operator: Any) -> _Schema:
     reads_data = torch.Tag.data_dependent_output in tags or "_linalg_check_errors" in name
     is_seeded = torch.Tag.nondeterministic_seeded in tags and operator.namespace == "aten"
     return _Schema(name, tuple(written), operator.namespace in _KNOWN, is_seeded, is_random, has_data_shape, reads_data)
+
+
+@functools.cache
+def _is_exact(name: str) -> bool:
+    namespace, own, overload = [*name.split("."), "", ""][:3]
+    operator = getattr(getattr(_aten, own, None), overload, None) if namespace == "aten" else None
+    if operator is None or torch.Tag.nondeterministic_seeded in operator.tags:
+        return False
+    return own in _EXACT or torch.Tag.pointwise in operator.tags
 
 
 def _generator_offset() -> int:
@@ -113,6 +127,10 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             return operator(*arguments, **keywords)
         schema, resident = _schema(operator), self._framework.is_resident
         tensors, changed = operands_of(operator, arguments, keywords)
+        if operator is _aten._local_scalar_dense.default and resident(arguments[0]):
+            if question := call.constants.question(schema.name, self._described(arguments), _is_exact):
+                self._read_back = None
+                return call.read_constant(question, lambda: operator(*arguments))
         self._inspect(operator, schema, arguments, keywords, tensors, changed)
         if not schema.is_known:
             call.extension = schema.name

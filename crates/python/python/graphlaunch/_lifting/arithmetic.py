@@ -283,6 +283,8 @@ def candidates(name: str, operands: Sequence[Any], common: str, result: str, *, 
     for arrays_type, numbers_type in dict.fromkeys([(common, wide), (common, common), (wide, wide)]):
         terms = _terms(operands, arrays_type, numbers_type)
         flushing = _flushing(name, common, terms) if flushes and wide == "f32" else []
+        if flushes and wide == "f64":
+            flushing = _texts(name, common, _terms(operands, arrays_type, numbers_type, flushes=True))
         for text in (*flushing, *_texts(name, common, terms)):
             if name in TESTS:
                 found.append(converted(f"({text})", "bool", result))
@@ -291,11 +293,13 @@ def candidates(name: str, operands: Sequence[Any], common: str, result: str, *, 
     return list(dict.fromkeys(found))
 
 
-def _terms(operands: Sequence[Any], arrays_type: str, numbers_type: str) -> list[Any]:
+def _terms(operands: Sequence[Any], arrays_type: str, numbers_type: str, *, flushes: bool = False) -> list[Any]:
+    """With `flushes`, a subnormal float becomes zero as it is converted."""
     terms, count = list(operands), 0
     for place, operand in enumerate(operands):
         if type(operand) is View:
-            terms[place], count = Term(converted(f"{{{count}}}", operand.type, arrays_type)), count + 1
+            own = f"gl_ftz_flush({{{count}}})" if flushes and operand.type == "f32" else f"{{{count}}}"
+            terms[place], count = Term(converted(own, operand.type, arrays_type)), count + 1
         elif isinstance(operand, (int, float)):
             terms[place] = Term(literal(operand, numbers_type))
             terms[place].value = operand

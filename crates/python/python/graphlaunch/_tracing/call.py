@@ -14,6 +14,7 @@ from .. import _frameworks
 from .._frameworks import Array
 from .._lifting.journal import Journal
 from . import obstacles, trees
+from .constants import Constants, Question
 from .numbers import Number, plain
 from .observer import observing
 from .obstacles import Obstacle, here
@@ -105,6 +106,7 @@ class Call:
     def __init__(self, inputs: list[Region], known: dict[int, object], *, finds_code: bool = False) -> None:
         self.thread, self.is_paused = threading.get_ident(), False
         self.trace = Trace()
+        self.constants = Constants(self.trace.operators)
         self.obstacles: list[Obstacle] = []
         #: The functions that ran outside the breaks, and inside the user's.
         self.codes: Codes = {}
@@ -193,6 +195,11 @@ class Call:
     def obstruct(self, cause: str, remedy: str) -> None:
         """Notes that the call is about to do what a replay cannot."""
         self.obstacles.append(Obstacle(cause, remedy, here()))
+
+    def read_constant(self, question: Question, read: Callable[[], Any]) -> Any:
+        """Gives what `read` takes from arrays that hold only constants."""
+        self.constants.answers.append((question, answer := read()))
+        return answer
 
     def launching(self) -> contextlib.AbstractContextManager[object]:
         """Marks the launches of one operator, which the trace accounts for."""

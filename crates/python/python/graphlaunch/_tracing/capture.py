@@ -7,7 +7,7 @@ import dataclasses
 import math
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _frameworks
@@ -16,7 +16,8 @@ from .._lifting import switch
 from .._lifting.journal import Journal, Moment
 from . import numbers, trees
 from .call import Call, unfit_result
-from .obstacles import Obstacle
+from .constants import Question
+from .obstacles import READS_BACK, Obstacle
 from .recording import Break
 from .regions import Ranges, Region, regions_of
 from .session import Ruined, Segment, Session
@@ -40,7 +41,7 @@ class CapturedCall(Call):
         super().__init__(inputs, known, finds_code=finds_code)
         self.session, self.indexes_by_array = session, watched.indexes_by_array
         self._generators, self.draws = watched.generators, watched.draws
-        self.draws_unseen = watched.draws_unseen
+        self.draws_unseen, self._answers = watched.draws_unseen, iter(watched.constants.answers)
         self.journal = Journal(self._now) if finds_code and switch.is_on() else None
         self.parts: list[Segment | Break] = []
         self.tape = numbers.Tape(values, self._table_entry)
@@ -124,6 +125,15 @@ class CapturedCall(Call):
         # The rest of the call runs eagerly.
         self.end()
         self.has_run = True
+
+    def read_constant(self, question: Question, read: Callable[[], Any]) -> Any:
+        asked, answer = next(self._answers, (None, None))
+        # A break or a launch that no operator made may have changed any array.
+        is_all_seen = self.is_capturing and not self.has_run and self.session.position() == len(self._accounted)
+        if is_all_seen and asked == question:
+            return super().read_constant(question, lambda: answer)
+        self.obstruct(*READS_BACK)
+        return read()
 
     @contextlib.contextmanager
     def launching(self) -> Iterator[None]:
