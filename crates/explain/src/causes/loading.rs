@@ -1,4 +1,5 @@
-//! `lazy-loading` as other threads feel it. A load waits for the running kernels, and holds the driver's lock meanwhile.
+//! `lazy-loading` as other threads feel it. A load waits for the running kernels, and so does all that is launched after
+//! it: in the call, if the load holds the driver's lock, or else on the GPU.
 
 use super::{Certainty, Finding, Idle, LONGEST_LAUNCH, Loss, Words};
 use crate::span::{Cover, Span};
@@ -24,8 +25,9 @@ pub fn stalled_threads(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> 
         .collect();
     let first_launches = timeline.works.iter().zip(&timeline.first_use).filter(|(_, is_first)| **is_first);
     let stalls: Vec<_> = (first_launches.filter_map(|(work, _)| Some((work, timeline.call(work)?))))
-        .filter(|(_, call)| {
-            call.span.length() > LONGEST_LAUNCH && (!is_recorded || timeline.loads.within(call.span) > 0.0)
+        .filter(|(_, call)| match is_recorded {
+            true => timeline.loads.within(call.span) > 0.0,
+            false => call.span.length() > LONGEST_LAUNCH,
         })
         .filter_map(|(work, call)| stall(timeline, work, call, &slow_calls))
         .collect();
@@ -34,9 +36,8 @@ pub fn stalled_threads(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> 
     let mut loss = Loss::default();
     stalled.spans.iter().for_each(|span| loss.add(span.length(), *span));
     loss.marks.calls.extend(stalls.iter().flat_map(|stall| &stall.calls).map(|(call, _)| call));
-    let worst = stalls
-        .iter()
-        .max_by(|a, b| timeline.launch(a.late).length().total_cmp(&timeline.launch(b.late).length()))?;
+    let waited = |stall: &Stall<'_>| stall.late.span.start - timeline.launch(stall.late).start;
+    let worst = stalls.iter().max_by(|a, b| waited(a).total_cmp(&waited(b)))?;
     let words = Words {
         cause: "lazy-loading",
         certainty: if is_recorded { Certainty::Proven } else { Certainty::Likely },
@@ -45,8 +46,8 @@ pub fn stalled_threads(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> 
             timeline.name(worst.late)
         ),
         evidence: format!(
-            "Its first launch took {}, and returned only once {} had ended. Meanwhile {} of other threads stood still, for {}.",
-            time(timeline.launch(worst.late).length()),
+            "Its first launch waited {}, until {} had ended. Meanwhile {} of other threads stood still, for {}.",
+            time(waited(worst)),
             timeline.name(worst.running),
             count(loss.marks.calls.len(), "call"),
             time(loss.time),
@@ -62,11 +63,27 @@ fn stall<'a>(
     loading: &Call,
     slow_calls: &[(usize, &Call)],
 ) -> Option<Stall<'a>> {
-    let earlier =
-        &timeline.works[..timeline.works.partition_point(|work| work.span.start < loading.span.start)];
-    let running = (earlier.iter().filter(|work| work.is_kernel() && work.span.end <= loading.span.end))
+    let is_blocked = loading.span.length() > LONGEST_LAUNCH;
+    let held = if is_blocked { loading.span } else { Span::new(loading.span.start, late.span.start) };
+    (held.length() > LONGEST_LAUNCH).then_some(())?;
+    let (earlier, later) =
+        timeline.works.split_at(timeline.works.partition_point(|work| work.span.start < held.start));
+    let running = (earlier.iter().filter(|work| work.is_kernel() && work.span.end <= held.end))
         .max_by(|a, b| a.span.end.total_cmp(&b.span.end))
-        .filter(|work| work.span.overlap(loading.span) > loading.span.length() / 2.0)?;
+        .filter(|work| work.span.overlap(held) > held.length() / 2.0)?;
+    // Behind a quick call, only work that the order of streams does not hold back shows that the load did.
+    let is_free = |work: &Work| work.stream != running.stream;
+    let has_held_work = |thread: u32| {
+        let released = later.iter().skip_while(|work| work.span.start < running.span.end);
+        let mut released = released.take_while(|work| work.span.start < running.span.end + LONGEST_LAUNCH);
+        is_free(late)
+            && released.any(|work| {
+                is_free(work)
+                    && timeline.call(work).is_some_and(|call| {
+                        call.thread == thread && call.span.end < running.span.end - LONGEST_LAUNCH
+                    })
+            })
+    };
     // The thread that launched the running kernel may have meant to wait for it.
     let launcher = timeline.call(running).map(|call| call.thread);
     let has_own_reason =
@@ -75,7 +92,8 @@ fn stall<'a>(
         .filter(|(_, call)| call.thread != loading.thread && !has_own_reason(call))
         .filter(|(_, call)| call.span.start < running.span.end && call.span.end >= running.span.end)
         .filter(|(_, call)| call.span.start + LONGEST_LAUNCH > loading.span.start)
-        .map(|(at, call)| (*at, call.span.inside(loading.span)))
+        .filter(|(_, call)| is_blocked || has_held_work(call.thread))
+        .map(|(at, call)| (*at, call.span.inside(held)))
         .collect();
     (!calls.is_empty()).then_some(Stall { late, running, calls })
 }
