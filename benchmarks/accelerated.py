@@ -18,6 +18,8 @@ from unchanged import LAUNCH_BOUND
 
 PEER = "handwritten/ordinary.cu"
 PROCESSES = 3
+# By the steps of a loop: the batches that are tried by hand, which are the best of the sweep in `batches`.
+BATCHES = {10_000: (20, 50), 100_000: (100, 200)}
 ACCELERATE = [ROOT / "graphlaunch", "accelerate"]
 
 
@@ -83,15 +85,14 @@ def fresh(*forms: tuple[Sequence[object], Sequence[str] | None]) -> list[float]:
 def loops() -> None:
     with_ptx, without_ptx = peer(PEER), peer(PEER, "without-ptx")
     rows = []
-    for steps in [10_000, 100_000]:
+    for steps in BATCHES:
         for workload, n in LAUNCH_BOUND:
             loop = [workload, n, steps]
-            plain, hand, bare, full = fresh(
-                ([with_ptx, *loop], None),
-                ([with_ptx, *loop, "by-hand"], None),
-                ([without_ptx, *loop], []),
-                ([with_ptx, *loop], []),
+            by_hand = [([with_ptx, *loop, batch], None) for batch in BATCHES[steps]]
+            plain, bare, full, *hands = fresh(
+                ([with_ptx, *loop], None), ([without_ptx, *loop], []), ([with_ptx, *loop], []), *by_hand
             )
+            hand = min(hands)
             rows.append([f"{workload} {n:,}", f"{steps:,}", plain, hand, bare, full, hand / bare, hand / full])
     header = ["Workload", "Steps", "Plain", "By hand", "No PTX", "With PTX", "No PTX over by hand", "PTX over by hand"]
     table("Unchanged loops, microseconds a step", header, rows)

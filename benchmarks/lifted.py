@@ -159,7 +159,9 @@ def solver_in_jax(make: Callable[[Library], Solver]) -> Timer:
         if until is None:
             return jax.lax.fori_loop(0, 2000, lambda _, now: advanced(step, now), state, unroll=4)
         return jax.lax.while_loop(
-            lambda now: (now[0] < 2000) & ~until(*now[1]), lambda now: (now[0] + 1, advanced(step, now[1])), (0, state)
+            lambda now: (now[0] < 2000) & ~until(*now[1]),
+            lambda now: (now[0] + 1, advanced(step, now[1])),
+            (1, advanced(step, state)),
         )
 
     compiled, state = jax.jit(loop), [jnp.asarray(one, jnp.float32) for one in first]

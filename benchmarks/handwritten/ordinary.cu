@@ -117,7 +117,8 @@ int main(int argc, char** argv) {
         {"irregular", irregular},
         {"polling", polling},
     };
-    if (argc < 4 || !programs.count(argv[1])) return fputs("usage: ordinary PROGRAM N STEPS [BATCH]\n", stderr), 2;
+    if (argc < 4 || !programs.count(argv[1]) || (argc > 4 && atoi(argv[4]) < 1))
+        return fputs("usage: ordinary PROGRAM N STEPS [BATCH]\n", stderr), 2;
     const int steps = atoi(argv[3]);
     has_only_default_stream = argc == 4;
     State state;

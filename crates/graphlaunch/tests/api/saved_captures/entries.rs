@@ -56,7 +56,7 @@ fn entries_share_private_memory_and_load_their_code_on_first_use_gpu() -> Result
         model.reset()?;
     }
 
-    let second = format!("code/{}.cubin", manifest(&bytes)["captures"]["cubins"][1].as_str().unwrap());
+    let second = format!("code/{}.cubin.lz4", manifest(&bytes)["captures"]["cubins"][1].as_str().unwrap());
     let mut members = unpack(&bytes);
     members.iter_mut().filter(|(name, _)| *name == second).for_each(|(_, cubin)| cubin[0] ^= 1);
     let mut damaged = load(pack(&members))?;
