@@ -29,7 +29,7 @@ pub use lowered::{Action, Argument, Kernel, Launch, Lowered};
 pub use operation::check;
 pub use steps::{Array, ArrayId, Formula, Operand, Step};
 pub use tile::{Demand, Loop, Rated, Tiling, tile};
-pub use writer::{FLUSHING, PRELUDE};
+pub use writer::{LIFTING_PRELUDE, PRELUDE};
 
 /// What the kernels must be compiled with. Contracting `a * b + c` would let fusion change the bits.
 /// Diagnostics 117 and 940 are a `return` without a value and a path without a `return`, which give garbage.

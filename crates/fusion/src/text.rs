@@ -41,6 +41,7 @@ const CHEAP_CALLS: &[&str] = &[
     "gl_ftz_sub",
     "gl_ftz_mul",
     "gl_ftz_flush",
+    "gl_veil",
     "gl_to_f16",
     "gl_from_f16",
 ];

@@ -10,7 +10,7 @@ use crate::{Argument, Array, ArrayId, Boundary, Kernel};
 /// The CUDA C that every kernel starts with.
 pub const PRELUDE: &str = include_str!("prelude.cuh");
 /// More of it, for the formulas that call its functions. Other kernels keep their names without it.
-pub const FLUSHING: &str = include_str!("flushing.cuh");
+pub const LIFTING_PRELUDE: &str = include_str!("lifting.cuh");
 
 /// Adds a formatted line to a [`Writer`]'s body.
 macro_rules! emit {
@@ -200,10 +200,14 @@ impl<'a> Writer<'a> {
         };
         let parameters = self.arguments.iter().enumerate().map(declare).collect::<Vec<_>>().join(", ");
         let bounds = resident.map_or(threads.to_string(), |blocks| format!("{threads}, {blocks}"));
-        let flushes = self.functions.iter().any(|function| function.text.contains("gl_ftz_"));
-        let flushing = if flushes { FLUSHING } else { "" };
+        let is_lifted = |text: &str| text.contains("gl_ftz_") || text.contains("gl_veil");
+        let more = if self.functions.iter().any(|function| is_lifted(&function.text)) {
+            LIFTING_PRELUDE
+        } else {
+            ""
+        };
         let source = |name: &str, with_sites: bool| {
-            let mut source = format!("{PRELUDE}{flushing}#ifndef GL_HAS_{name}\n#define GL_HAS_{name}\n");
+            let mut source = format!("{PRELUDE}{more}#ifndef GL_HAS_{name}\n#define GL_HAS_{name}\n");
             let _ = writeln!(source, "namespace {name}_formulas {{");
             for (at, Function { result, opening, text, closing, site }) in self.functions.iter().enumerate() {
                 let file =

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use graphlaunch::Access;
-use graphlaunch::fronts_only::{COMPILER_OPTIONS, FLUSHING, PRELUDE};
+use graphlaunch::fronts_only::{COMPILER_OPTIONS, LIFTING_PRELUDE, PRELUDE};
 use pyo3::prelude::*;
 
 use crate::call::{Held, call};
@@ -18,7 +18,7 @@ impl Source {
     /// Kernels that may call what a formula may, and are compiled as formulas are.
     #[staticmethod]
     fn generated(name: &str, text: &str) -> Self {
-        let source = graphlaunch::Source::cuda(name, format!("{PRELUDE}{FLUSHING}{text}"));
+        let source = graphlaunch::Source::cuda(name, format!("{PRELUDE}{LIFTING_PRELUDE}{text}"));
         Self(COMPILER_OPTIONS.iter().fold(source, |source, option| source.option(*option)))
     }
 

@@ -53,6 +53,16 @@ def test_random_cupy_programs_have_eagers_bits(cupy, prompt, seed):
     assert "are merged into" in report and not re.search("failed|other bits", report), report
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+def test_a_function_of_a_constant_array_is_left_to_the_gpu(torch, prompt, dtype):
+    def step(x):
+        constants = [torch.full_like(x, value) for value in (2, 0.3, 1.3, 0.7, 5.1)]
+        return [x + function(one) for one in constants for function in (torch.sin, torch.rsqrt, torch.tanh, torch.log)]
+
+    report = assert_calls_are_eager(step, lambda: [torch.zeros(6, dtype=getattr(torch, dtype), device="cuda")])
+    assert "are merged into" in report, report
+
+
 def test_cupys_floats_are_merged_with_doubles(cupy, prompt):
     """CuPy flushes a subnormal float as it widens it."""
     report = assert_calls_are_eager(lambda x: x + np.float64(0.12) * x, lambda: [cupy.array([1e-40, 3], "float32")])

@@ -255,20 +255,6 @@ fn another_thread_that_waits_for_its_own_long_kernel_is_not_stalled_by_a_load() 
 }
 
 #[test]
-fn a_load_that_holds_back_another_threads_kernels_is_lazy_loading() {
-    let mut program = Program::new();
-    program.launch(0, 0, 4, (10, 30_000));
-    program.kernel = "late";
-    program.launch(5000, 2, 4, (30_015, 10));
-    program.event("overhead", "Lazy Function Loading", (5001, 2), json!({}));
-    (program.thread, program.kernel) = (2, "k");
-    (1..17).for_each(|i| program.launch(310 * i, 1, 4, (310 * i + 7, 300)));
-    program.launch(5300, 1, 4, (30_016, 300));
-    program.call("cudaStreamSynchronize", (5310, 25_010));
-    assert_eq!(causes(&program.report()), ["lazy-loading"]);
-}
-
-#[test]
 fn gaps_and_findings_have_the_users_names() {
     let mut program = Program::new();
     program.event("user_annotation", "solve", (0, 2000), json!({}));

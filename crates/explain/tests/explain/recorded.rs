@@ -38,6 +38,12 @@ fn a_lazy_load_is_found_when_a_later_launch_of_the_kernel_starts_first() {
     assert_eq!(causes(&report("lazy-loading-overtaken")), ["lazy-loading"]);
 }
 
+/// This trace is from an H200. The loading call returns at once, and the GPU holds the other thread's kernel back.
+#[test]
+fn a_lazy_load_that_stops_another_thread_is_found() {
+    assert_eq!(causes(&report("lazy-threads")), ["lazy-loading"]);
+}
+
 /// This trace is from an H200, whose host nearly builds each graph while the last one runs.
 #[test]
 fn a_rebuilt_graph_is_found_on_a_fast_host() {

@@ -10,7 +10,7 @@ mod raw;
 
 pub use graphlaunch_captured::{PeriodCheck, PeriodicLoop};
 pub use graphlaunch_cuda::frameworks;
-pub use graphlaunch_fusion::{COMPILER_OPTIONS, FLUSHING, PRELUDE};
+pub use graphlaunch_fusion::{COMPILER_OPTIONS, LIFTING_PRELUDE, PRELUDE};
 pub use graphlaunch_ir::Site;
 pub use graphlaunch_nvrtc::search_python_packages;
 pub use graphlaunch_runtime::{forbid_replays, is_deciding_trial};

@@ -17,6 +17,8 @@ from .scalars import COMPUTED_AS, REALS, converted, literal, widened
 _LIBRARY = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10 log1p sqrt rsqrt"
 _FUNCTIONS = {name: name for name in f"{_LIBRARY} erf erfc erfinv atan2 hypot fmod floor ceil trunc".split()}
 _FUNCTIONS["round"] = "nearbyint"
+#: The functions whose results IEEE 754 fixes, so that it does no harm if the compiler computes them.
+_EXACT = frozenset("fma fmax fmin fabs fmod sqrt floor ceil trunc nearbyint".split())
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _LOGIC = {"logical_and": "&", "logical_or": "|", "logical_xor": "^"}
 _BITS = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
@@ -140,6 +142,9 @@ class _Integers(_Any):
 
 class _Reals(_Any):
     def _call(self, name: str, *arguments: str) -> str:
+        if name not in _EXACT:
+            # An array may turn out to hold a constant.
+            arguments = tuple(f"gl_veil({one})" if "{" in one else one for one in arguments)
         return f"{name}{'' if self._type == 'f64' else 'f'}({', '.join(arguments)})"
 
     def _rounded(self, text: str) -> str:
