@@ -79,8 +79,8 @@ def traced() -> None:
 def lifted() -> None:
     jobs: dict[str, dict[str, Json]] = {}
     for run in map(json.loads, output_of(sys.executable, "benchmarks/lifted.py", env=with_package()).splitlines()):
-        if "error" in run or not run.get("eagers_bits", True):
-            raise Failure(f"{run['job']} has failed, or differs from eager code: {run}")
+        if "error" in run or not run.get("eagers_bits", True) or "runs plainly" in run.get("why", ""):
+            raise Failure(f"{run['job']} has failed, runs plainly, or differs from eager code: {run}")
         jobs.setdefault(run["job"], {})[run["way"]] = run
 
     def times(job: str, *ways: str) -> list[object]:
@@ -95,7 +95,8 @@ def lifted() -> None:
         elif "graph" not in ways:
             solvers.append([job, *times(job, "graph", "compile", "jax", "torch", "cupy"), ""])
         else:
-            peaks = [ways[way]["peak_mib_beyond_model"] + ways[way]["model_mib"] for way in ("torch", "graph")]
+            # The process makes the model anew for each way, so only the first has it once.
+            peaks = [ways[way]["peak_mib_beyond_model"] + ways["graph"]["model_mib"] for way in ("torch", "graph")]
             gain = ways["graph"]["us"] / ours["us"]
             models.append([job, *times(job, "graph", "compile", "torch"), gain, peaks[0] / peaks[1]])
         if "tiled_after_s" in ours:

@@ -1,4 +1,4 @@
-//! Reads steps. A new kind needs a row in [`KEYS`], a [`Kind`], and an arm here and in `lower`.
+//! Reads steps. A new kind needs a row in `KEYS`, a [`Kind`], and an arm here and in `lower`.
 
 use std::collections::BTreeSet;
 
