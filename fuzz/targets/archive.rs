@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `PK` | the whole file |
 //! | `{` | a manifest, which is packed with the members of the tests' archives |
+//! | LZ4's magic number | a packed cubin, which only a load on a GPU would unpack |
 //! | anything else | edits to a manifest, four bytes each. The length chooses version 1 or 2, with or without a captured step |
 
 #![no_main]
@@ -17,6 +18,9 @@ use serde_json::{Value, json};
 #[allow(dead_code)]
 #[path = "../../crates/graphlaunch/tests/api/archives/editing.rs"]
 mod editing;
+#[allow(dead_code)]
+#[path = "../../crates/archive/src/container/packing.rs"]
+mod packing;
 
 const VERSION_1: &[u8] = include_bytes!("../../crates/graphlaunch/tests/api/archives/version1.glaunch");
 const VERSION_2: &[u8] = include_bytes!("../../crates/graphlaunch/tests/api/archives/version2.glaunch");
@@ -171,6 +175,7 @@ libfuzzer_sys::fuzz_target!(
         let bytes = match input {
             [b'P', b'K', ..] => input.to_vec(),
             [b'{', ..] => packed(&String::from_utf8_lossy(input)),
+            [0x04, 0x22, 0x4d, 0x18, ..] => return drop(packing::unpack(input, MAX_MEMORY)),
             edits => packed(&edited(edits)),
         };
         let mut archive = match Archive::from_bytes(bytes) {
