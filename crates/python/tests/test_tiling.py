@@ -20,7 +20,10 @@ def test_random_stencils_have_eagers_bits(lifting, place, seed):
     print(text)
     report = assert_loop_is_eager(step, first, (50, 21))
     assert "are merged into" in report, report
-    assert re.search("In a long run|not tiled .*(keeps its kernel|strides over)", report), report
+    if "no step reads what the one before has computed" in report:
+        assert same(gl.Loop(step, *first()).run(1)) == same(gl.Loop(step, *first()).run(2))
+    else:
+        assert re.search("In a long run|not tiled .*(keeps its kernel|strides over)", report), report
 
 
 def test_a_periodic_stencil_is_one_tiled_formula(xp):
