@@ -12,7 +12,7 @@ from lifting_checks import SEEDS, assert_calls_are_eager, assert_loop_is_eager, 
 from same import bits
 
 import graphlaunch as gl
-from graphlaunch._lifting import arithmetic, branches, jobs, switch, vetting
+from graphlaunch._lifting import arithmetic, branches, jobs, kernels, merging, switch, vetting
 
 _TOGETHER = 10
 
@@ -23,6 +23,43 @@ def test_random_programs_have_eagers_bits(lifting, place, seed):
     print(text)
     report = assert_steps_are_eager(step, first, 10)
     assert "are merged into" in report, report
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_random_programs_whose_chains_of_moves_are_cut_have_eagers_bits(lifting, place, seed, monkeypatch):
+    monkeypatch.setattr(merging, "_MOST_REPEATS", seed % 3 * 4)
+    test_random_programs_have_eagers_bits(lifting, place, seed)
+
+
+def stream_and_collide(*fields):
+    moved = [one.roll(by, (0, 1)) for one, by in zip(fields, [(1, 0), (0, 1), (-1, -1), (1, -1)], strict=True)]
+    mean = 0.25 * sum(moved[1:], moved[0])
+    return [one + 0.6 * (mean - one) for one in moved]
+
+
+def upwind(u):
+    u = u.clone()
+    u[1:] = 0.9 * u[:-1]
+    u[:, 1:] = 0.9 * u[:, :-1]
+    u[0] = u[-1]
+    return [u]
+
+
+@pytest.mark.parametrize(("step", "count"), [(stream_and_collide, 4), (upwind, 1)])
+def test_a_chain_of_rolls_or_shifts_makes_no_huge_kernel(lifting, place, monkeypatch, step, count):
+    def function(*state):
+        for _ in range(12):
+            state = step(*state)
+        return state
+
+    def first():
+        return [lifting.sin(lifting.arange(26.0 * 27, device=place) + at).view(26, 27) for at in range(count)]
+
+    sources, source_of = [], kernels.source_of
+    monkeypatch.setattr(kernels, "source_of", lambda wanted: sources.append(source_of(wanted)) or sources[-1])
+    report = assert_calls_are_eager(function, first, 9)
+    assert "are merged into" in report, report
+    assert max(source.count("\n") for source in sources) < 2500
 
 
 @pytest.mark.parametrize("start", SEEDS[::_TOGETHER])

@@ -144,6 +144,29 @@ class Lowering:
         return tests + ([f"({text} <= {high * scale - start})"] if high is not None and most > high else [])
 
 
+class Swollen(Exception):
+    """A sweep would compute the same layers at too many places."""
+
+
+class BoundedLowering(Lowering):
+    """Gives up once it has computed layers again, at other coordinates, more than `most_repeats` times."""
+
+    def __init__(self, frames: Mapping[int, View], shape: tuple[int, ...], most_repeats: float) -> None:
+        super().__init__(frames, shape)
+        self._repeats_left, self._evaluated = most_repeats, set[Layer]()
+
+    def at(self, contents: Contents, block: int, coordinates: tuple[Index, ...], pins: Pins = ()) -> Cell | None:
+        # Pins change no cell here, so they would only make repeats.
+        return super().at(contents, block, coordinates)
+
+    def _evaluate(self, layer: Layer, coordinates: tuple[Index, ...], pins: Pins) -> Cell | None:
+        self._repeats_left -= layer in self._evaluated
+        if self._repeats_left < 0:
+            raise Swollen
+        self._evaluated.add(layer)
+        return super()._evaluate(layer, coordinates, pins)
+
+
 def _is_whole(index: Index) -> list[str]:
     multiple, factor = cells.whole(index)
     if not any(one % factor for one in multiple[1:]):

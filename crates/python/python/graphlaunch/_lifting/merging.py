@@ -6,13 +6,14 @@ A lifted step is put off until something needs its result in memory. What nothin
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import cells, frames, kernels
 from .cells import Load
-from .contents import Contents, Layer, Lowering, Stored, laid_over, reached, settled
+from .contents import BoundedLowering, Contents, Layer, Stored, Swollen, laid_over, reached, settled
 from .journal import View
 from .kernels import Kernel, Store, Sweep
 from .meanings import COPY, Assignment
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _MOST_DEPTH, _MOST_POINTERS, _MOST_SWEEPS = 100, 192, 32
 #: Computing about this many operators again takes as long as one more launch.
 _WORK_OF_A_LAUNCH = 4_000_000
+#: How often one sweep may compute an operator again for another place. Each time is a line or two to compile.
+_MOST_REPEATS = 1000
 
 
 class Tiles(NamedTuple):
@@ -59,11 +62,19 @@ class Plan(NamedTuple):
 
 
 def plan_of(program: Program, loops: Sequence[Tiles] = ()) -> Plan:
-    return _Planner(program).plan(loops)
+    """A *move* reads or writes other than a whole array, as each piece of a roll does.
+
+    A cell computes all the pieces that it may lie in, so a chain of moves multiplies the code. If that swells a kernel,
+    the chains are cut shorter. With none left, nothing can swell.
+    """
+    for most_moves in (math.inf, 1):
+        with contextlib.suppress(Swollen):
+            return _Planner(program, most_moves).plan(loops)
+    return _Planner(program, 0).plan(loops)
 
 
 class _Planner:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, most_moves: float) -> None:
         self._program, self._frames, self._tasks = program, dict(program.frames), list[Task]()
         self._sizes = [block.size for block in program.blocks]
         blocks, lasting, spent = program.blocks, program.stretch.lasting, program.stretch.spent
@@ -82,6 +93,9 @@ class _Planner:
         #: The blocks whose contents are not in memory, and the views through which each layer has been read.
         self._pending: dict[int, Layer] = {}
         self._views: dict[Layer, set[View]] = collections.defaultdict(set)
+        #: For each layer, the longest chain of moves between it and the layers that it is computed from.
+        self._moves: dict[Contents, int] = {}
+        self._most_moves = most_moves
 
     def plan(self, loops: Sequence[Tiles]) -> Plan:
         program, tiled = self._program, {number: tiles for tiles in loops for number in tiles.steps}
@@ -127,9 +141,23 @@ class _Planner:
 
     def _assign(self, assignment: Assignment) -> None:
         block = assignment.target.block
+        if self._moves_of(assignment) > self._most_moves:
+            # All at once, since a solver's fields then share one kernel.
+            self._store([one for one in self._pending if self._last_use.get(one, -1) >= self._now])
         wanted = [view.block for view in assignment.sources if self._is_better_stored(view, assignment.target)]
         self._store(wanted + [block] * (block in self._pending and self._pending[block].depth > _MOST_DEPTH))
-        self._held[block] = self._pending[block] = laid_over(self._held, self._frames[block], assignment, self._now)
+        layer = laid_over(self._held, self._frames[block], assignment, self._now)
+        self._moves[layer] = max(self._moves_of(assignment), self._moves.get(layer.below, 0))
+        self._held[block] = self._pending[block] = layer
+
+    def _moves_of(self, assignment: Assignment) -> int:
+        is_partial = assignment.target != self._frames[assignment.target.block]
+        chains = [
+            self._moves[self._pending[view.block]] + (is_partial or view != self._frames[view.block])
+            for view in assignment.sources
+            if view.block in self._pending
+        ]
+        return max(chains, default=0)
 
     def _is_better_stored(self, view: View, target: View) -> bool:
         layer, frame = self._pending.get(view.block), self._frames[view.block]
@@ -198,7 +226,7 @@ class _Planner:
             groups.append((shape, used.union(*(one[1] for one in near)), [*(b for one in near for b in one[2]), block]))
         sweeps = []
         for shape, _, blocks in groups:
-            lowering, stores = Lowering(self._frames, shape), []
+            lowering, stores = BoundedLowering(self._frames, shape, _MOST_REPEATS if self._most_moves else math.inf), []
             for block in blocks:
                 axes = iter(range(len(shape)))
                 index = tuple(
