@@ -56,7 +56,7 @@ test-pytorch: test-python
 	test -x $(TORCH)/bin/pytest || micromamba create --quiet --yes -p $(TORCH) -c conda-forge python=3.12 pytorch-cpu pytest pip
 	$(TORCH)/bin/pip install --quiet --force-reinstall --no-deps target/wheel/graphlaunch-*.whl
 	OMP_NUM_THREADS=1 $(TORCH)/bin/python -m pytest -q -m "not gpu" -k "not pretend" \
-		$(addprefix crates/python/tests/test_,barriers.py breaks.py constants.py export_state.py graphed.py lifting.py loops.py \
+		$(addprefix crates/python/tests/test_,accessors.py barriers.py breaks.py constants.py export_state.py graphed.py lifting.py loops.py \
 			repeat.py stale_replays.py tiling.py training.py)
 
 # The page of `explain --html`, in the Chromium on PATH.

@@ -30,7 +30,7 @@ from .. import _frameworks, _native
 from .._frameworks import Array
 from .digests import digest_of_array, position_of, progress_of
 from .obstacles import Site, is_extension, is_infrastructure, is_users, is_users_module, package_of
-from .slots import ABSENT, ClassAttribute, Element, Entry, Field, Memory, Slot
+from .slots import ABSENT, ClassAttribute, Element, Entry, Field, Member, Memory, Slot
 from .trees import ATOMS, is_written_in_python, slots_of
 
 #: Each function that ran, as its code and its globals, by their identities.
@@ -145,8 +145,12 @@ class Snapshot:
                 entries.append((holder, positions[id(holder)].get(slot.key, 0), slot.key, old))
             elif isinstance(slot, Memory):
                 probes.append((slot.holder.data_ptr, (), old.data_ptr()))
+            elif old is ABSENT:
+                probes.append((slot.get, (), old))
             elif isinstance(slot, Field):
-                probes.append((slot.get, (), old) if old is ABSENT else (getattr, (slot.holder, slot.key), old))
+                probes.append((getattr, (slot.holder, slot.key), old))
+            elif isinstance(slot, Member):
+                probes.append((slot.key.__get__, (slot.holder,), old))
             elif id(slot.holder) not in self._lists:
                 probes.append((operator.getitem, (slot.holder, slot.key), old))
         sizes = [(container, size) for _, container, size in self._sizes]
@@ -308,9 +312,9 @@ class Snapshot:
         if kind in (list, tuple, dict, collections.OrderedDict, types.MethodType):
             return
         self._waiting.append((kind.__name__, kind))
-        for name in slots_of(kind):  # type: ignore[arg-type]
-            if name in self._names or self._is_reflective:
-                self._add(Field(f"{path}.{name}", thing, name))
+        for member in slots_of(kind):  # type: ignore[arg-type]
+            if member.__name__ in self._names or self._is_reflective:
+                self._add(Member(f"{path}.{member.__name__}", thing, member))
         try:
             # Not `getattr`, which could run the object's own code.
             attributes = object.__getattribute__(thing, "__dict__")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .trees import Identity, comparable
+from .trees import Identity, comparable, native_base
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing", "__call__": None})()
 
@@ -49,7 +49,10 @@ class Entry(Slot):
         if value is ABSENT:
             self.holder.pop(self.key, None)
         else:
+            # Its own method may keep a copy elsewhere, as an attribute say, but must not change the value again.
             self.holder[self.key] = value
+            if self.get() is not value:
+                native_base(type(self.holder)).__setitem__(self.holder, self.key, value)  # type: ignore[arg-type]
 
 
 class Element(Slot):
@@ -58,14 +61,33 @@ class Element(Slot):
     __slots__ = ()
 
     def get(self) -> Any:
-        return self.holder[self.key] if self.key < len(self.holder) else ABSENT
+        base = native_base(type(self.holder))  # type: ignore[arg-type]
+        return base.__getitem__(self.holder, self.key) if self.key < base.__len__(self.holder) else ABSENT
 
     def set(self, value: Any) -> None:
-        self.holder[self.key] = value
+        native_base(type(self.holder)).__setitem__(self.holder, self.key, value)  # type: ignore[arg-type]
+
+
+class Member(Slot):
+    """One of `__slots__`. Its key is its descriptor, since a subclass may have a property of the same name."""
+
+    __slots__ = ()
+
+    def get(self) -> Any:
+        try:
+            return self.key.__get__(self.holder)
+        except AttributeError:
+            return ABSENT
+
+    def set(self, value: Any) -> None:
+        if value is not ABSENT:
+            self.key.__set__(self.holder, value)
+        elif self.get() is not ABSENT:
+            self.key.__delete__(self.holder)
 
 
 class Field(Slot):
-    """An attribute that is in no dictionary: a closure's variable, one of `__slots__`, or a tensor's gradient."""
+    """An attribute that is in no dictionary: a closure's variable, a function's defaults, or a tensor's gradient."""
 
     __slots__ = ()
 

@@ -1,8 +1,12 @@
-"""Arguments and results as a structure and a list of leaves."""
+"""Arguments and results as a structure and a list of leaves.
+
+An object is taken apart and rebuilt past its own constructor, properties and item methods, which have had their effect.
+"""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -16,8 +20,10 @@ import numpy as np
 from .. import _frameworks
 from .obstacles import package_of
 
-#: A leaf is `None`. Anything else is its type, its keys, its attributes' names, and the structure of each part.
-Structure = tuple[type, tuple[Any, ...], tuple[str, ...], tuple[Any, ...]] | None
+#: A name in an object's dictionary, or one of its `__slots__`.
+Attribute = str | types.MemberDescriptorType
+#: A leaf is `None`. Anything else is its type, its keys, its attributes, and the structure of each part.
+Structure = tuple[type, tuple[Any, ...], tuple[Attribute, ...], tuple[Any, ...]] | None
 #: Says whether a container or an object is taken apart, or is a leaf.
 Opens = Callable[[Any], bool]
 
@@ -83,19 +89,44 @@ def is_record(kind: type) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def slots_of(kind: type) -> tuple[str, ...]:
-    declaring = [base for base in kind.__mro__ if "__slots__" in vars(base)]
-    members = [item for base in declaring for item in vars(base).items()]
-    return tuple(name for name, member in members if isinstance(member, types.MemberDescriptorType))
+def slots_of(kind: type) -> tuple[types.MemberDescriptorType, ...]:
+    members = [member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).values()]
+    slots = [one for one in members if isinstance(one, types.MemberDescriptorType) and issubclass(kind, one.__objclass__)]
+    return tuple(dict.fromkeys(slots))
+
+
+@functools.lru_cache(maxsize=1024)
+def native_base(kind: type) -> Any:
+    """The class whose methods reach an object's own storage."""
+    natives = (base for base in kind.__mro__ if getattr(vars(base).get("__new__"), "__self__", None) is base)
+    return collections.OrderedDict if issubclass(kind, collections.OrderedDict) else next(natives)
+
+
+def _attributes_of(thing: Any) -> dict[Attribute, Any]:
+    kind: Any = type(thing)
+    attributes: dict[Attribute, Any] = {}
+    for member in slots_of(kind):
+        with contextlib.suppress(AttributeError):
+            attributes[member] = member.__get__(thing)
+    return attributes | _dictionary_of(thing) if kind.__dictoffset__ else attributes
+
+
+def _dictionary_of(thing: Any) -> Any:
+    return object.__getattribute__(thing, "__dict__")
 
 
 def flatten(tree: Any, leaves: list[Any], opens: Opens, within: tuple[int, ...] = ()) -> Structure:
     """Appends the leaves, and gives the structure."""
     kind = type(tree)
     keys: tuple[Any, ...] = ()
-    names: tuple[str, ...] = ()
-    if issubclass(kind, tuple):
+    names: tuple[Attribute, ...] = ()
+    if kind is tuple:
         parts = tree
+    elif issubclass(kind, tuple):
+        parts = list(tuple.__iter__(tree))
+        if kind.__dictoffset__ and id(tree) not in within and (fields := _dictionary_of(tree)):
+            within = (*within, id(tree))
+            keys, names, parts = tuple(range(len(parts))), tuple(fields), [*parts, *fields.values()]
     elif (kind is list or kind is dict or can_be_rebuilt(kind)) and opens(tree) and id(tree) not in within:  # type: ignore[arg-type]
         within = (*within, id(tree))
         if kind is list:
@@ -103,9 +134,8 @@ def flatten(tree: Any, leaves: list[Any], opens: Opens, within: tuple[int, ...] 
         elif kind is dict:
             keys, parts = tuple(tree), tree.values()
         else:
-            items = dict(tree.items()) if issubclass(kind, dict) else {}
-            fields = {name: getattr(tree, name) for name in slots_of(kind) if hasattr(tree, name)}  # type: ignore[arg-type]
-            fields |= getattr(tree, "__dict__", {})
+            items = dict(native_base(kind).items(tree)) if issubclass(kind, dict) else {}
+            fields = _attributes_of(tree)
             keys, names, parts = tuple(items), tuple(fields), [*items.values(), *fields.values()]
     else:
         leaves.append(tree)
@@ -120,17 +150,23 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     parts = [next(leaves) if part is None else unflatten(part, leaves) for part in inner]
     if kind is list:
         return parts
-    if issubclass(kind, tuple):
-        return tuple.__new__(kind, parts) if hasattr(kind, "_fields") else kind(parts)
+    if kind is tuple:
+        return tuple(parts)
     if kind is dict:
         return dict(zip(keys, parts, strict=True))
-    # Its own methods are left out, since they have already had their effect on these parts.
-    base: Any = next(base for base in kind.__mro__ if base in _BASES)
-    tree = base.__new__(kind)
-    for key, part in zip(keys, parts, strict=False):
-        base.__setitem__(tree, key, part)
-    for name, part in zip(names, parts[len(keys) :], strict=True):
-        base.__setattr__(tree, name, part)
+    base, count = native_base(kind), len(parts) - len(names)
+    if issubclass(kind, tuple):
+        tree = base.__new__(kind, parts[:count])
+    else:
+        tree = base.__new__(kind)
+        for key, part in zip(keys, parts, strict=False):
+            base.__setitem__(tree, key, part)
+    dictionary = _dictionary_of(tree) if kind.__dictoffset__ else {}
+    for name, part in zip(names, parts[count:], strict=True):
+        if isinstance(name, str):
+            dictionary[name] = part
+        else:
+            name.__set__(tree, part)
     return tree
 
 
@@ -160,6 +196,6 @@ def paths(structure: Structure, root: str) -> Iterator[str]:
         yield root
         return
     _, keys, names, inner = structure
-    steps = [f"[{key!r}]" for key in keys] + [f".{name}" for name in names]
+    steps = [f"[{key!r}]" for key in keys] + [f".{getattr(name, '__name__', name)}" for name in names]
     for position, part in enumerate(inner):
         yield from paths(part, root + (steps[position] if steps else f"[{position}]"))
