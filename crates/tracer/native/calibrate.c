@@ -3,7 +3,7 @@
 //     calibrate TRACER_LIBRARY DEVICE
 //
 // Prints one JSON object of microseconds. Both halves run in one process, so that they meet the same
-// processor and clocks. The tracer's spool then tells how long an empty kernel seems to last.
+// processor and clocks. The tracer's spool then tells how long the least kernel seems to last.
 
 #include <dlfcn.h>
 #include <stdint.h>
@@ -14,15 +14,19 @@
 // BURST launches fit in the driver's queue, so the host never waits for the device among them.
 enum { ROUNDS = 21, BURST = 200, NODES = 100, NON_BLOCKING = 1, THREAD_LOCAL_CAPTURE = 1 };
 
+// `least` changes one word. A kernel that touches no memory takes half as long in a graph as any real one.
 static const char PTX[] =
     ".version 6.3\n.target sm_50\n.address_size 64\n"
-    ".visible .entry empty(.param .u64 a, .param .u64 b) { ret; }\n"
+    ".visible .entry least(.param .u64 word, .param .u64 b) {\n"
+    "  .reg .u64 at; .reg .u32 value;\n"
+    "  ld.param.u64 at, [word]; ld.global.u32 value, [at]; add.u32 value, value, 1; st.global.u32 [at], value; ret; }\n"
     ".visible .entry hold(.param .u64 ns, .param .u64 b) {\n"
     "  .reg .u64 now, end; .reg .pred more;\n"
     "  ld.param.u64 end, [ns]; mov.u64 now, %globaltimer; add.u64 end, end, now;\n"
     "again: mov.u64 now, %globaltimer; setp.lt.u64 more, now, end; @more bra again; ret; }\n";
 
-static void *driver, *stream, *empty, *hold, *events[2];
+static void *driver, *stream, *least, *hold, *events[2];
+static uint64_t word;
 static int (*launch_kernel)(void*, int, int, int, int, int, int, int, void*, void**, void**);
 static int (*launch_graph)(void*, void*);
 
@@ -62,12 +66,12 @@ static void launch(void* kernel, uint64_t argument) {
     check(launch_kernel(kernel, 1, 1, 1, 32, 1, 1, 0, stream, arguments, NULL), "cuLaunchKernel");
 }
 
-// Queues `count` replays of `graph`, or without one as many empty kernels. Gives the host's time for each.
+// Queues `count` replays of `graph`, or without one as many launches of `least`. Gives the host's time for each.
 static double queue(void* graph, int count) {
     const double start = now();
     for (int i = 0; i < count; i++) {
         if (graph) check(launch_graph(graph, stream), "cuGraphLaunch");
-        else launch(empty, 0);
+        else launch(least, word);
     }
     return (now() - start) / count;
 }
@@ -130,8 +134,9 @@ int main(int count, char** arguments) {
     CU("cuDevicePrimaryCtxRetain", &context, device, 0);
     CU("cuCtxSetCurrent", context, 0, 0);
     CU("cuModuleLoadData", &module, PTX, 0);
-    CU("cuModuleGetFunction", &empty, module, "empty");
+    CU("cuModuleGetFunction", &least, module, "least");
     CU("cuModuleGetFunction", &hold, module, "hold");
+    CU("cuMemAlloc_v2", &word, sizeof(uint32_t), 0);
     CU("cuStreamCreate", &stream, NON_BLOCKING, 0);
     CU("cuEventCreate", &events[0], 0, 0);
     CU("cuEventCreate", &events[1], 0, 0);

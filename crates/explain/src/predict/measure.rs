@@ -24,7 +24,7 @@ pub struct Leg {
     pub host: f64,
     /// The host's time outside CUDA's calls, up to the next leg and without `own_work`.
     pub own_code: f64,
-    /// The device's time beyond that of empty kernels.
+    /// The device's time beyond that of the least kernels.
     pub work: f64,
     /// The kernels that do not overlap another, each of which has a gap before it.
     pub in_line: f64,
