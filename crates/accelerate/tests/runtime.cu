@@ -113,18 +113,19 @@ static const std::map<std::string, std::function<void()>> CASES = {
         printf("%d\n", cudaLaunchKernelEx(&config, early, solver.u[0], solver.u[1]));
         cudaGetLastError(), solver.print();
     }},
-    // The events must enclose all the launches.
+    // The events must enclose the last launch, which is the long one. On a shared GPU all kernels seem long, and the
+    // first 64 after each wait then go out plainly, so there are many more.
     {"events", [] {
         cudaEvent_t events[2];
         for (cudaEvent_t& event : events) OK(cudaEventCreate(&event));
         for (int round = 0; round < 20; round++) {
             OK(cudaEventRecord(events[0]));
-            for (int i = 0; i < 25; i++) spin<<<1, 1>>>(40000);
+            for (int i = 1; i <= 250; i++) spin<<<1, 1>>>(i < 250 ? 1000 : 10000000);
             OK(cudaEventRecord(events[1]));
             OK(cudaEventSynchronize(events[1]));
             float milliseconds;
             OK(cudaEventElapsedTime(&milliseconds, events[0], events[1]));
-            printf("%d\n", milliseconds > 25 * 40000 / 3e6);
+            printf("%d\n", milliseconds > 10000000 / 3e6);
         }
     }},
     {"libraries", [] {
@@ -152,9 +153,9 @@ static const std::map<std::string, std::function<void()>> CASES = {
         for (int i = 0; i < 100; i++) count<<<1, 1>>>(), cudaDeviceSynchronize(), printf("%d\n", managed);
     }},
     {"printf", [] {
-        for (int i = 0; i < 1000; i++) {
+        for (int i = 0; i < 2500; i++) {
             say<<<1, 1>>>(i);
-            if (i % 100 == 0) cudaDeviceSynchronize(), printf("host %d\n", i);
+            if (i % 250 == 0) cudaDeviceSynchronize(), printf("host %d\n", i);
         }
         cudaDeviceReset();
     }},
