@@ -23,8 +23,7 @@ def same(tree):
 
 
 def assert_loop_is_eager(step, first, counts=(70, 1, 45), **options):
-    """Gives what `why` last said of its replays. A short run after a guard has failed may end before a new recording."""
-    report = ""
+    """Gives what `why` says of the loop."""
     loop, state, until, steps = gl.Loop(step, *first(), **options), first(), options.get("until"), 0
     for count in counts:
         for _ in range(count):
@@ -34,8 +33,7 @@ def assert_loop_is_eager(step, first, counts=(70, 1, 45), **options):
                 break
         assert same(loop.run(count)) == same(state[0] if len(state) == 1 else state)
         assert loop.steps == steps
-        report = report if report and "not yet recorded" in gl.why(loop) else gl.why(loop)
-    return report
+    return gl.why(loop)
 
 
 def assert_steps_are_eager(step, first, calls):

@@ -112,6 +112,15 @@ def test_cupy_reductions_and_transforms_are_recorded(cupy):
     assert loop.replayed > 860
 
 
+def test_using_a_ufunc_with_other_types_costs_no_recording(cupy):
+    loop = gl.Loop(lambda u: cupy.tanh(u) + cupy.sum(u) * 0, cupy.ones(8))
+    loop.run(30)
+    before = loop.replayed
+    cupy.sum(cupy.tanh(cupy.ones((2, 3, 4), "float16")[:, ::2, ::2]), axis=1)
+    loop.run(10)
+    assert before > 0 and loop.replayed == before + 10
+
+
 def test_a_counter_that_only_a_launch_shows_runs_plainly(cupy, tmp_path):
     with open(tmp_path / "counter", "wb") as file, pytest.warns(gl.FallbackWarning, match="other arguments"):
         assert gl.repeat(lambda u: u + file.seek(1, 1), 30, cupy.zeros(1)).item() == 465

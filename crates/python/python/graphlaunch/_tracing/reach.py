@@ -38,6 +38,8 @@ Codes = dict[tuple[int, int], tuple[types.CodeType, dict[str, Any]]]
 
 #: Compilers keep caches that change by themselves, and lead to much that a call has nothing to do with.
 _CLOSED_PACKAGES = frozenset({"graphlaunch", "triton", "numba", "numba_cuda", "llvmlite", "cuda"})
+#: So do CuPy's ufuncs and kernels, whenever any code calls one with other types.
+_CLOSED_MODULES = frozenset({"cupy._core._kernel", "cupy._core._reduction"})
 _CLOSED_TYPES = (logging.Logger, io.IOBase, types.CodeType, types.FrameType, type(threading.Lock()))
 #: Code that uses one of these may reach an attribute that it does not name.
 _REFLECTION = frozenset("getattr setattr vars __dict__ globals attrgetter eval exec __getattribute__".split())
@@ -246,7 +248,7 @@ class Snapshot:
                 self._add(Entry(f"{path}.{name}", vars(thing), name))
         elif hasattr(kind, "_graphed"):
             self._waiting.append((path, thing._graphed))
-        elif not issubclass(kind, _CLOSED_TYPES) and package_of(kind.__module__) not in _CLOSED_PACKAGES:
+        elif not _is_closed(kind):
             self._visit_attributes(path, thing)
             self._visit_contents(path, thing)
 
@@ -381,6 +383,11 @@ class Snapshot:
             self._probe(path, lambda: tuple(part for part in gc.get_referents(thing) if type(part) in ATOMS))
         # Globals are followed by name, and only for code that runs.
         self._waiting.extend((path, part) for part in parts if type(part) is not dict or "__name__" not in part)
+
+
+def _is_closed(kind: type) -> bool:
+    module = str(kind.__module__)
+    return issubclass(kind, _CLOSED_TYPES) or package_of(module) in _CLOSED_PACKAGES or module in _CLOSED_MODULES
 
 
 def _is_opaque_function(thing: Any) -> bool:
