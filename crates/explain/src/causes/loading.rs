@@ -29,7 +29,12 @@ pub fn stalled_threads(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> 
             true => timeline.loads.within(call.span) > 0.0,
             false => call.span.length() > LONGEST_LAUNCH,
         })
-        .filter_map(|(work, call)| stall(timeline, work, call, &slow_calls))
+        .filter_map(|(work, call)| {
+            // A call may be slow for its own reasons, and still return long before the running kernel ends.
+            [true, false]
+                .into_iter()
+                .find_map(|is_blocked| stall(timeline, work, call, is_blocked, &slow_calls))
+        })
         .collect();
 
     let stalled: Cover = stalls.iter().flat_map(|stall| &stall.calls).map(|(_, span)| *span).collect();
@@ -57,13 +62,14 @@ pub fn stalled_threads(timeline: &Timeline<'_>, idle: &Idle) -> Option<Finding> 
     loss.matters(idle).then(|| loss.finding(timeline, words))
 }
 
+/// With `is_blocked` the load waits inside its call, and otherwise on the GPU.
 fn stall<'a>(
     timeline: &Timeline<'a>,
     late: &'a Work,
     loading: &Call,
+    is_blocked: bool,
     slow_calls: &[(usize, &Call)],
 ) -> Option<Stall<'a>> {
-    let is_blocked = loading.span.length() > LONGEST_LAUNCH;
     let held = if is_blocked { loading.span } else { Span::new(loading.span.start, late.span.start) };
     (held.length() > LONGEST_LAUNCH).then_some(())?;
     let (earlier, later) =
@@ -80,7 +86,7 @@ fn stall<'a>(
             && released.any(|work| {
                 is_free(work)
                     && timeline.call(work).is_some_and(|call| {
-                        call.thread == thread && call.span.end < running.span.end - LONGEST_LAUNCH
+                        call.thread == thread && call.span.start < running.span.end - LONGEST_LAUNCH
                     })
             })
     };

@@ -242,6 +242,22 @@ fn a_load_that_stalls_another_thread_is_lazy_loading() {
 }
 
 #[test]
+fn a_load_that_waits_on_the_gpu_is_found_however_long_the_calls_take() {
+    for (loading, launching) in [(130, 15), (900, 15), (130, 23_900), (900, 23_900)] {
+        let mut program = Program::new();
+        program.launch(0, 0, 4, (10, 30_000));
+        program.kernel = "late";
+        program.launch_in((5000, loading), 2, 4, (30_019, 10));
+        program.event("overhead", "Lazy Function Loading", (5010, loading - 20), json!({}));
+        (program.thread, program.kernel) = (2, "k");
+        (1..17).for_each(|i| program.launch(310 * i, 1, 4, (310 * i + 7, 300)));
+        program.launch_in((6120, launching), 1, 4, (30_025, 300));
+        program.call("cudaStreamSynchronize", (6121 + launching, 24_210 - launching));
+        assert_eq!(causes(&program.report()), ["lazy-loading"], "{loading} and {launching}");
+    }
+}
+
+#[test]
 fn another_thread_that_waits_for_its_own_long_kernel_is_not_stalled_by_a_load() {
     let mut program = Program::new();
     program.launch(0, 0, 4, (10, 30_000));
