@@ -144,8 +144,8 @@ def check_predictions(bench: Bench) -> Iterator[Row]:
         error, seen = compare(bench, workload)
         if abs(error) > TOLERANCE:
             # The cost of a plain launch differs by up to 30% between two processes.
-            error, seen = sorted([(error, seen), compare(bench, workload), compare(bench, workload)])[1]
-            seen += " (median of 3)"
+            error, seen = sorted([(error, seen), *(compare(bench, workload) for _ in range(4))])[2]
+            seen += " (median of 5)"
         yield abs(error) <= TOLERANCE, f"{workload[0]} {workload[1]}", seen
 
 

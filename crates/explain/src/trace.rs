@@ -191,7 +191,7 @@ pub struct Calibration {
     pub plain_launch: f64,
     /// `plain_launch` under the tracer.
     pub traced_launch: f64,
-    /// How long the least kernel, which changes one word, lasts in a trace.
+    /// How long the calibration's small kernel lasts in a trace.
     pub traced_kernel: f64,
     pub plain_kernel: f64,
     pub node: f64,

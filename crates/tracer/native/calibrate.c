@@ -3,7 +3,7 @@
 //     calibrate TRACER_LIBRARY DEVICE
 //
 // Prints one JSON object of microseconds. Both halves run in one process, so that they meet the same
-// processor and clocks. The tracer's spool then tells how long the least kernel seems to last.
+// processor and clocks. The tracer's spool then tells how long the small kernel seems to last.
 
 #include <dlfcn.h>
 #include <stdint.h>
@@ -12,21 +12,24 @@
 #include <time.h>
 
 // BURST launches fit in the driver's queue, so the host never waits for the device among them.
-enum { ROUNDS = 21, BURST = 200, NODES = 100, NON_BLOCKING = 1, THREAD_LOCAL_CAPTURE = 1 };
+enum { ROUNDS = 21, DRIFTING_ROUNDS = 120, BURST = 200, NODES = 100, BLOCKS = 4, THREADS = 128 };
+enum { NON_BLOCKING = 1, THREAD_LOCAL_CAPTURE = 1 };
 
-// `least` changes one word. A kernel that touches no memory takes half as long in a graph as any real one.
+// In `small` each thread finds its own word and changes it. A kernel that does less is quicker in a graph than real ones.
 static const char PTX[] =
     ".version 6.3\n.target sm_50\n.address_size 64\n"
-    ".visible .entry least(.param .u64 word, .param .u64 b) {\n"
-    "  .reg .u64 at; .reg .u32 value;\n"
-    "  ld.param.u64 at, [word]; ld.global.u32 value, [at]; add.u32 value, value, 1; st.global.u32 [at], value; ret; }\n"
+    ".visible .entry small(.param .u64 words, .param .u64 b) {\n"
+    "  .reg .u64 at; .reg .u32 block, threads, i, value;\n"
+    "  mov.u32 block, %ctaid.x; mov.u32 threads, %ntid.x; mov.u32 i, %tid.x; mad.lo.u32 i, block, threads, i;\n"
+    "  ld.param.u64 at, [words]; mad.wide.u32 at, i, 4, at;\n"
+    "  ld.global.u32 value, [at]; add.u32 value, value, 1; st.global.u32 [at], value; ret; }\n"
     ".visible .entry hold(.param .u64 ns, .param .u64 b) {\n"
     "  .reg .u64 now, end; .reg .pred more;\n"
     "  ld.param.u64 end, [ns]; mov.u64 now, %globaltimer; add.u64 end, end, now;\n"
     "again: mov.u64 now, %globaltimer; setp.lt.u64 more, now, end; @more bra again; ret; }\n";
 
-static void *driver, *stream, *least, *hold, *events[2];
-static uint64_t word;
+static void *driver, *stream, *small, *hold, *events[2];
+static uint64_t words;
 static int (*launch_kernel)(void*, int, int, int, int, int, int, int, void*, void**, void**);
 static int (*launch_graph)(void*, void*);
 
@@ -63,15 +66,15 @@ static double median(double* values) {
 
 static void launch(void* kernel, uint64_t argument) {
     void* arguments[] = {&argument, &argument};
-    check(launch_kernel(kernel, 1, 1, 1, 32, 1, 1, 0, stream, arguments, NULL), "cuLaunchKernel");
+    check(launch_kernel(kernel, BLOCKS, 1, 1, THREADS, 1, 1, 0, stream, arguments, NULL), "cuLaunchKernel");
 }
 
-// Queues `count` replays of `graph`, or without one as many launches of `least`. Gives the host's time for each.
+// Queues `count` replays of `graph`, or without one as many launches of `small`. Gives the host's time for each.
 static double queue(void* graph, int count) {
     const double start = now();
     for (int i = 0; i < count; i++) {
         if (graph) check(launch_graph(graph, stream), "cuGraphLaunch");
-        else launch(least, word);
+        else launch(small, words);
     }
     return (now() - start) / count;
 }
@@ -122,6 +125,25 @@ static void* line_of(int nodes, double* creation) {
     return executable;
 }
 
+// The host's time for a launch through the CUDA runtime. The tracer sees two calls in it, so a trivial one is added.
+// A host's speed drifts by as much as the tracer costs, so this is the time of its quiet moments.
+static double quiet_time_of_two_calls(void) {
+    int (*get_flags)(void*, unsigned*) = find(driver, "cuStreamGetFlags");
+    double times[DRIFTING_ROUNDS];
+    for (int round = 0; round < DRIFTING_ROUNDS; round++) {
+        const double start = now();
+        for (int i = 0; i < BURST; i++) {
+            unsigned flags;
+            check(get_flags(stream, &flags), "cuStreamGetFlags");
+            launch(small, words);
+        }
+        times[round] = (now() - start) / BURST;
+        CU("cuStreamSynchronize", stream, 0, 0);
+    }
+    qsort(times, DRIFTING_ROUNDS, sizeof *times, ascending);
+    return times[DRIFTING_ROUNDS / 10];
+}
+
 int main(int count, char** arguments) {
     check(count != 3, "reading the arguments");
     driver = dlopen("libcuda.so.1", RTLD_LAZY);
@@ -134,9 +156,9 @@ int main(int count, char** arguments) {
     CU("cuDevicePrimaryCtxRetain", &context, device, 0);
     CU("cuCtxSetCurrent", context, 0, 0);
     CU("cuModuleLoadData", &module, PTX, 0);
-    CU("cuModuleGetFunction", &least, module, "least");
+    CU("cuModuleGetFunction", &small, module, "small");
     CU("cuModuleGetFunction", &hold, module, "hold");
-    CU("cuMemAlloc_v2", &word, sizeof(uint32_t), 0);
+    CU("cuMemAlloc_v2", &words, BLOCKS * THREADS * sizeof(uint32_t), 0);
     CU("cuStreamCreate", &stream, NON_BLOCKING, 0);
     CU("cuEventCreate", &events[0], 0, 0);
     CU("cuEventCreate", &events[1], 0, 0);
@@ -150,9 +172,9 @@ int main(int count, char** arguments) {
     const double plain_kernel = device_time(NULL, BURST / 2, host_time(NULL));
     const double plain_launch = host_time(NULL);
 
+    const double untraced = quiet_time_of_two_calls();
     ((int (*)(void))find(dlopen(arguments[1], RTLD_LAZY), "InitializeInjection"))();
-    host_time(NULL);
-    const double traced_launch = host_time(NULL);
+    const double traced_launch = plain_launch * quiet_time_of_two_calls() / untraced;
 
     printf("{\"plain_launch\":%.3f,\"traced_launch\":%.3f,\"plain_kernel\":%.3f,\"node\":%.3f,"
            "\"replay_launch\":%.3f,\"replay_gap\":%.3f,\"create_graph\":%.3f,\"create_node\":%.3f}\n",

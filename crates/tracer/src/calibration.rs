@@ -47,7 +47,7 @@ fn measure(tracer: &Tracer, native: &Native, device: u64) -> Result<Value, Box<d
         return Err(format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim()).into());
     }
     let mut costs: serde_json::Map<String, Value> = serde_json::from_slice(&output.stdout)?;
-    let least_kernel = Spools::scan(folder.path())?.median_kernel()?.ok_or("its kernels were not traced")?;
-    costs.insert("traced_kernel".into(), least_kernel.into());
+    let small_kernel = Spools::scan(folder.path())?.median_kernel()?.ok_or("its kernels were not traced")?;
+    costs.insert("traced_kernel".into(), small_kernel.into());
     Ok(costs.into())
 }

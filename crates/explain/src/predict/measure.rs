@@ -24,7 +24,7 @@ pub struct Leg {
     pub host: f64,
     /// The host's time outside CUDA's calls, up to the next leg and without `own_work`.
     pub own_code: f64,
-    /// The device's time beyond that of the least kernels.
+    /// The device's time beyond that of as many of the calibration's kernels. Shorter ones make it negative.
     pub work: f64,
     /// The kernels that do not overlap another, each of which has a gap before it.
     pub in_line: f64,
@@ -207,7 +207,10 @@ impl Scene<'_> {
     fn device_time(&self, whole: Span, launches: usize) -> (f64, f64) {
         let before = |time: f64| self.busy.spans.partition_point(|span| span.end < time);
         let in_line = (before(whole.end) + 1).saturating_sub(before(whole.start)).min(launches) as f64;
-        ((self.busy.within(whole) - in_line * self.timeline.costs.traced_kernel).max(0.0), in_line)
+        let costs = &self.timeline.costs;
+        // Even an empty kernel takes about half as long in a graph as the calibration's.
+        let least = -in_line * costs.node / 2.0;
+        ((self.busy.within(whole) - in_line * costs.traced_kernel).max(least), in_line)
     }
 
     fn sample(&self, first_pass: usize, end_pass: usize, period: usize) -> Sample {
