@@ -32,17 +32,10 @@ INCLUDED = [*HERE.parent.glob("*/*.cuh"), *HERE.parents[1].glob("examples/*/*.cu
 AFTER_IMPORT = "import runpy, sys, torch; sys.stdin.read(); runpy.run_path(sys.argv.pop(), run_name='__main__')"
 # What the first finding must say, apart from its cause.
 WORDS = {"gpu-full": "only the last wave", "lazy-loading": "`solve<double>` was loaded"}
-# Name, size and steps: the launch-bound sizes, then the largest.
-WORKLOADS = [
-    ("skeleton", 1000, 10_000),
-    ("hotspot", 64, 10_000),
-    ("hotspot3d", 64, 5000),
-    ("fdtd", 25, 5000),
-    ("skeleton", 10_000_000, 200),
-    ("hotspot", 1024, 1000),
-    ("hotspot3d", 512, 1000),
-    ("fdtd", 300, 100),
-]
+# Name, size and steps.
+Workload = tuple[str, int, int]
+LAUNCH_BOUND = [("skeleton", 1000, 10_000), ("hotspot", 64, 10_000), ("hotspot3d", 64, 5000), ("fdtd", 25, 5000)]
+LARGE = [("skeleton", 10_000_000, 200), ("hotspot", 1024, 1000), ("hotspot3d", 512, 1000), ("fdtd", 300, 100)]
 TOLERANCE = 0.25
 
 # Whether it passed, what was checked, and what was seen.
@@ -122,29 +115,45 @@ def check_causes(bench: Bench) -> Iterator[Row]:
     yield processes == 2, "child processes", f"findings in {processes} processes"
 
 
-def compare(bench: Bench, workload: tuple[str, int, int]) -> tuple[float, str]:
-    """How far the real speed-up lies from the predicted one, and both in words."""
+def measured_gain(bench: Bench, workload: Workload) -> float:
     words = [str(bench.programs / "handwritten"), *map(str, workload), "3"]
     line = subprocess.run(words, stdout=PIPE, text=True, check=True).stdout
     if bench.traces:
         with open(bench.traces / "handwritten.jsonl", "a") as saved:
             saved.write(line)
     times = json.loads(line)
-    real = times["stream_us"] / times["graph_us"]
-    guess = bench.explain("workload", *workload).report["prediction"]
-    if not guess:
+    return float(times["stream_us"] / times["graph_us"])
+
+
+def compare(bench: Bench, workload: Workload) -> tuple[float, str]:
+    """How far the real speed-up lies from the predicted one, and both in words.
+
+    On a shared host, launches take up to 60% longer for a while, and both gains grow with that. So each side gives its least.
+    """
+    turns = range(3 if workload in LAUNCH_BOUND else 1)
+    runs = [(measured_gain(bench, workload), bench.explain("workload", *workload).report["prediction"]) for _ in turns]
+    if not all(guess for _, guess in runs):
         return float("inf"), "no prediction"
+    real, guess = min(real for real, _ in runs), min((guess for _, guess in runs), key=lambda one: one["speedup"])
     error = real / guess["speedup"] - 1
     interval = f"{guess['speedup_low']:.2f} to {guess['speedup_high']:.2f}"
     return error, f"predicted {guess['speedup']:.2f}x ({interval}), measured {real:.2f}x: {error:+.0%}"
 
 
-def check_predictions(bench: Bench) -> Iterator[Row]:
-    for workload in WORKLOADS:
+def calibrate_anew(caches: Path) -> None:
+    """A calibration is kept in the cache, and one that was made on a busy machine would mislead the later checks."""
+    os.environ["GRAPHLAUNCH_CACHE_DIR"] = tempfile.mkdtemp(dir=caches)
+
+
+def check_predictions(bench: Bench, caches: Path) -> Iterator[Row]:
+    for workload in LAUNCH_BOUND + LARGE:
         error, seen = compare(bench, workload)
         if abs(error) > TOLERANCE:
-            # The cost of a plain launch differs by up to 30% between two processes.
-            error, seen = sorted([(error, seen), *(compare(bench, workload) for _ in range(4))])[2]
+            tries = [(error, seen)]
+            for _ in range(4):
+                calibrate_anew(caches)
+                tries.append(compare(bench, workload))
+            error, seen = sorted(tries)[2]
             seen += " (median of 5)"
         yield abs(error) <= TOLERANCE, f"{workload[0]} {workload[1]}", seen
 
@@ -191,15 +200,14 @@ def check_pytorch(run: Explained) -> Row:
 
 
 def check_all(bench: Bench, caches: Path) -> Iterator[Row]:
-    # A calibration is kept in the cache, and one that was made on a busy machine would mislead the later checks.
-    os.environ["GRAPHLAUNCH_CACHE_DIR"] = str(caches / "untimed")
+    calibrate_anew(caches)
     yield from check_untimed(bench)
-    os.environ["GRAPHLAUNCH_CACHE_DIR"] = str(caches / "causes")
+    calibrate_anew(caches)
     with bench.start("pytorch", [sys.executable, "-c", AFTER_IMPORT, str(HERE / "eager_model.py")]) as pytorch:
         yield from check_causes(bench)
         yield check_pytorch(finish(pytorch))
-    os.environ["GRAPHLAUNCH_CACHE_DIR"] = str(caches / "predictions")
-    yield from check_predictions(bench)
+    calibrate_anew(caches)
+    yield from check_predictions(bench, caches)
 
 
 def main() -> int:
